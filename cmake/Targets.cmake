@@ -1,0 +1,23 @@
+# lockstep_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) makes the library lockstep_NAME.
+function(lockstep_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 argument "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(lockstep_${name} STATIC ${argument_SOURCES})
+  target_link_libraries(lockstep_${name} PUBLIC lockstep_headers ${argument_PUBLIC}
+                        PRIVATE ${argument_PRIVATE})
+endfunction()
+
+# lockstep_test(NAME SOURCES ... LIBRARIES ...) makes a GoogleTest program and registers its cases.
+function(lockstep_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 argument "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${argument_SOURCES})
+  target_link_libraries(${name}_test PRIVATE lockstep_test_support GTest::gmock_main
+                        ${argument_LIBRARIES})
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT 900)
+endfunction()
+
+# Every include is spelled from the root of the source tree, or of the build tree if generated.
+add_library(lockstep_headers INTERFACE)
+target_include_directories(lockstep_headers INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(lockstep_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR})

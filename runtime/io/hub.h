@@ -1,0 +1,20 @@
+// Hugging Face hub names, resolved through the standard cache.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "common/status.h"
+
+namespace lockstep {
+
+// The parts of a model, fetched apart so that compiling never downloads weights.
+enum class ModelPart { kConfig, kTokenizer, kWeights };
+
+// Whether `name` has the form of a hub name: "owner/model" or "model".
+bool is_hub_name(const std::string& name);
+
+// The cache's snapshot folder for `name`, after downloading whatever it lacks of `part`.
+absl::StatusOr<std::filesystem::path> fetch_from_hub(const std::string& name, ModelPart part);
+
+}  // namespace lockstep

@@ -1,0 +1,3 @@
+add_subdirectory(io)
+add_subdirectory(text)
+add_subdirectory(data)
