@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+// Whether `path` leads to a regular file, through any links.
+bool is_file(const std::filesystem::path& path);
+
 // The bytes of a file. A missing or unreadable file, or a folder, is refused.
 absl::StatusOr<std::string> read_file(const std::filesystem::path& path);
 

@@ -1,6 +1,7 @@
 // Hugging Face hub names, resolved through the standard cache.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 
@@ -10,6 +11,11 @@ namespace lockstep {
 
 // The parts of a model, fetched apart so that compiling never downloads weights.
 enum class ModelPart { kConfig, kTokenizer, kWeights };
+
+// The files of ModelPart::kTokenizer. A model has some of them.
+inline constexpr std::array<const char*, 6> kTokenizerFiles = {
+    "tokenizer.json",          "tokenizer.model",     "tokenizer_config.json",
+    "special_tokens_map.json", "chat_template.jinja", "generation_config.json"};
 
 // Whether `name` has the form of a hub name: "owner/model" or "model".
 bool is_hub_name(const std::string& name);

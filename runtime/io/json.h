@@ -14,6 +14,9 @@ namespace lockstep {
 // Keeps keys in file order, so that files we rewrite stay recognisable.
 using Json = nlohmann::ordered_json;
 
+// For objects with very many keys, such as a vocabulary: Json finds a key by linear search.
+using SortedJson = nlohmann::json;
+
 // A file that holds one JSON object.
 struct JsonDocument {
   std::string name;                  // What messages call it: usually its path.
@@ -27,6 +30,17 @@ struct JsonDocument {
 // Refuses bad syntax, anything but an object, absurd nesting, and a top-level key given twice.
 absl::StatusOr<JsonDocument> parse_json_document(const std::string& text, const std::string& name);
 absl::StatusOr<JsonDocument> read_json_document(const std::filesystem::path& path);
+
+// Reads one JSON object of any size, without the lines of its keys.
+absl::StatusOr<SortedJson> read_sorted_json(const std::filesystem::path& path);
+
+// The value under `key`, or null if `object` has no such key or is no object.
+template <typename AnyJson>
+const AnyJson& member(const AnyJson& object, const std::string& key) {
+  static const AnyJson kNull;
+  const auto found = object.find(key);
+  return found == object.end() ? kNull : *found;
+}
 
 // A value as it appears in a message: JSON, cut short if long, with control characters escaped.
 std::string excerpt(const Json& value);

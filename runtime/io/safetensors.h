@@ -12,6 +12,8 @@
 
 namespace lockstep {
 
+class PendingFile;
+
 // A rectangle of a tensor seen as a matrix: the last dimension gives the columns, and all others
 // together the rows. A vector is one row.
 struct Block {
@@ -61,6 +63,13 @@ class WeightWriter {
 
   // Makes the file visible under its name, atomically.
   absl::Status commit();
+
+ private:
+  WeightWriter(std::unique_ptr<PendingFile> file,
+               std::map<std::string, WeightReader::Tensor> tensors);
+
+  std::unique_ptr<PendingFile> file_;
+  std::map<std::string, WeightReader::Tensor> tensors_;
 };
 
 }  // namespace lockstep

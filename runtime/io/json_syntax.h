@@ -1,0 +1,31 @@
+// What the JSON library does not tell: the line of a fault, and where each member lies.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+namespace lockstep {
+
+// A piece of a file, and the line that it starts on.
+struct TextSpan {
+  std::string_view text;
+  int line = 1;
+};
+
+// Refuses bad syntax, and nesting so deep that copying or printing the value could overflow the
+// stack. The message ends with `advice`.
+absl::Status check_json_syntax(const TextSpan& span, const std::string& name,
+                               const std::string& advice);
+
+// The elements of a valid array, or the keys and values in turn of a valid object.
+std::vector<TextSpan> json_members(const TextSpan& span);
+
+// The line of each key of a valid object. A key given twice is refused.
+absl::StatusOr<std::map<std::string, int>> json_key_lines(const TextSpan& span,
+                                                          const std::string& name);
+
+}  // namespace lockstep

@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <bit>
+
+#include "common/check.h"
+#include "runtime/io/descriptor.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json.h"
+#include "runtime/io/safetensors.h"
+#include "runtime/io/safetensors_header.h"
+
+namespace lockstep {
+namespace {
+
+using Tensors = std::map<std::string, WeightReader::Tensor>;
+
+float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float from_float16(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t exponent = (bits >> 10) & 0x1fU;
+  const uint32_t fraction = bits & 0x3ffU;
+  if (exponent == 0) {
+    return std::bit_cast<float>(sign |
+                                std::bit_cast<uint32_t>(static_cast<float>(fraction) * 0x1p-24F));
+  }
+  const uint32_t rebiased = exponent == 0x1f ? 0xff : exponent + (127 - 15);
+  return std::bit_cast<float>(sign | (rebiased << 23) | (fraction << 13));
+}
+
+absl::Status read_widened(const InputFile& file, int64_t offset, int64_t count, bool is_bfloat16,
+                          float* destination) {
+  constexpr int64_t kChunk = 1 << 16;
+  std::vector<uint16_t> buffer;
+  for (int64_t done = 0; done < count; done += kChunk) {
+    buffer.resize(std::min(kChunk, count - done));
+    RETURN_IF_ERROR(file.read_at(offset + (2 * done), buffer.data(), 2 * std::ssize(buffer)));
+    if (is_bfloat16) {
+      std::ranges::transform(buffer, destination + done, from_bfloat16);
+    } else {
+      std::ranges::transform(buffer, destination + done, from_float16);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> read_shards(const std::filesystem::path& folder) {
+  const std::filesystem::path index = folder / kWeightsIndexFile;
+  ASSIGN_OR_RETURN(const auto shard_of, read_safetensors_index(index));
+  std::map<std::string, Tensors> shards;
+  Tensors tensors;
+  for (const auto& [name, shard] : shard_of) {
+    if (!shards.contains(shard)) {
+      if (!is_file(folder / shard)) {
+        return refusal(index.string(), ": lists the shard ", excerpt(shard),
+                       ", which is missing.\n  Download or copy it into ", folder.string(), ".");
+      }
+      ASSIGN_OR_RETURN(shards[shard], read_safetensors_header(folder / shard));
+    }
+    const auto found = shards[shard].find(name);
+    if (found == shards[shard].end()) {
+      return refusal(index.string(), ": puts tensor ", excerpt(name), " in ", excerpt(shard),
+                     ", which does not hold it.\n  Take the index and all shards from the same ",
+                     "copy of the model.");
+    }
+    tensors.insert(*found);
+  }
+  return tensors;
+}
+
+absl::Status explain_missing_weights(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::map<std::string, std::string> example_by_extension;
+  for (std::filesystem::directory_iterator entry(folder, error);
+       !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
+    if (entry->path().filename() != "training_args.bin") {
+      example_by_extension[entry->path().extension()] = entry->path().filename();
+    }
+  }
+  if (error) {
+    return refusal(folder.string(), ": cannot be read as a model folder: ", error.message(),
+                   ".\n  Give the folder that holds config.json and ", kWeightsFile, ".");
+  }
+  if (example_by_extension.contains(".safetensors")) {
+    return refusal(folder.string(), ": has ", example_by_extension[".safetensors"], " but no ",
+                   kWeightsIndexFile, ".\n  Copy the index there, or name a whole model's file ",
+                   kWeightsFile, ".");
+  }
+  for (const char* extension : {".bin", ".pth", ".pt", ".pdparams"}) {
+    if (example_by_extension.contains(extension)) {
+      return refusal(folder.string(), ": has its weights only as ", example_by_extension[extension],
+                     ", a Python pickle, which Lockstep does not read.\n  Convert them to ",
+                     "safetensors: load the model with transformers and call save_pretrained().");
+    }
+  }
+  return refusal(folder.string(), ": has neither ", kWeightsFile, " nor ", kWeightsIndexFile,
+                 ".\n  Add the weights, or set continue_training to false to start from random "
+                 "ones.");
+}
+
+}  // namespace
+
+absl::StatusOr<WeightReader> WeightReader::open(const std::filesystem::path& folder) {
+  WeightReader reader;
+  if (is_file(folder / kWeightsFile)) {
+    ASSIGN_OR_RETURN(reader.tensors_, read_safetensors_header(folder / kWeightsFile));
+  } else if (is_file(folder / kWeightsIndexFile)) {
+    ASSIGN_OR_RETURN(reader.tensors_, read_shards(folder));
+  } else {
+    return explain_missing_weights(folder);
+  }
+  return reader;
+}
+
+absl::Status WeightReader::read(const std::string& name, const Block& block, float* destination,
+                                int64_t stride) const {
+  const auto found = tensors_.find(name);
+  LOCKSTEP_CHECK(found != tensors_.end());
+  const Tensor& tensor = found->second;
+  if (tensor.type != "F32" && tensor.type != "F16" && tensor.type != "BF16") {
+    return refusal(tensor.file.string(), ": tensor ", excerpt(name), " has type ", tensor.type,
+                   ".\n  Use a model that is not quantized: its weights must be F32, F16 or BF16.");
+  }
+  ASSIGN_OR_RETURN(const InputFile file, InputFile::open(tensor.file));
+  return for_each_run(tensor, block, stride, [&](const ElementRun& run) {
+    if (tensor.type == "F32") {
+      return file.read_at(tensor.offset + (4 * run.in_tensor), destination + run.in_buffer,
+                          4 * run.count);
+    }
+    return read_widened(file, tensor.offset + (2 * run.in_tensor), run.count, tensor.type == "BF16",
+                        destination + run.in_buffer);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,67 @@
+#include <functional>
+#include <numeric>
+
+#include "common/check.h"
+#include "runtime/io/descriptor.h"
+#include "runtime/io/json.h"
+#include "runtime/io/safetensors.h"
+#include "runtime/io/safetensors_header.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+// The header's length and its JSON, padded with spaces so that the tensors are aligned.
+std::string frame_header(const SortedJson& header) {
+  std::string text = header.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
+  text.append((8 - (text.size() % 8)) % 8, ' ');
+  const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
+    const std::filesystem::path& path, const Shapes& shapes) {
+  SortedJson header;
+  // transformers refuses a file that does not name its framework.
+  header["__metadata__"]["format"] = "pt";
+  std::map<std::string, WeightReader::Tensor> tensors;
+  int64_t end = 0;
+  for (const auto& [name, shape] : shapes) {
+    const int64_t begin = end;
+    end += std::accumulate(shape.begin(), shape.end(), kFloatBytes, std::multiplies());
+    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, end}}};
+    tensors[name] = {.type = "F32", .shape = shape, .file = path, .offset = begin};
+  }
+  const std::string start = frame_header(header);
+  for (auto& [name, tensor] : tensors) {
+    tensor.offset += std::ssize(start);
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<PendingFile> file, PendingFile::create(path));
+  RETURN_IF_ERROR(file->resize(std::ssize(start) + end));
+  RETURN_IF_ERROR(file->write_at(0, start.data(), std::ssize(start)));
+  return std::unique_ptr<WeightWriter>(new WeightWriter(std::move(file), std::move(tensors)));
+}
+
+WeightWriter::WeightWriter(std::unique_ptr<PendingFile> file,
+                           std::map<std::string, WeightReader::Tensor> tensors)
+    : file_(std::move(file)), tensors_(std::move(tensors)) {}
+
+WeightWriter::~WeightWriter() = default;
+
+absl::Status WeightWriter::write(const std::string& name, const Block& block, const float* source,
+                                 int64_t stride) const {
+  const auto found = tensors_.find(name);
+  LOCKSTEP_CHECK(found != tensors_.end());
+  const WeightReader::Tensor& tensor = found->second;
+  return for_each_run(tensor, block, stride, [&](const ElementRun& run) {
+    return file_->write_at(tensor.offset + (kFloatBytes * run.in_tensor), source + run.in_buffer,
+                           kFloatBytes * run.count);
+  });
+}
+
+absl::Status WeightWriter::commit() { return file_->commit(); }
+
+}  // namespace lockstep
