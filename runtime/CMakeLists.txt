@@ -1,3 +1,6 @@
 add_subdirectory(io)
 add_subdirectory(text)
 add_subdirectory(data)
+add_subdirectory(device)
+add_subdirectory(cpu)
+add_subdirectory(transport)

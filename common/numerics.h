@@ -1,0 +1,66 @@
+// Constants that the compiler, the kernels and the manual trainer must agree on.
+// docs/numerics.md gives the reasons for them.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+namespace lockstep {
+
+constexpr int64_t divide_up(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+constexpr bool is_power_of_two(int64_t value) {
+  return value > 0 && std::has_single_bit(static_cast<uint64_t>(value));
+}
+
+inline constexpr int64_t kMaxGrains = 64;
+inline constexpr int64_t kGrainAlignment = 16;
+
+// The size of a feature dimension once it is cut into equal, aligned grains. The zeros come last,
+// so an element keeps its index.
+constexpr int64_t padded_size(int64_t size, int64_t grains) {
+  return round_up(size, grains * kGrainAlignment);
+}
+
+// Weight gradients are int64 multiples of 2^-kFixedPointBits.
+inline constexpr int kFixedPointBits = 44;
+
+// The int64 words of an exact sum of floats: see runtime/device/wide_sum.h.
+inline constexpr int64_t kWideSumWords = 13;
+
+// Attention kernels keep whole heads in a cache tile.
+inline constexpr int64_t kMaxHeadSize = 256;
+
+// The head's weight gradient is rounded to fixed point once for each chunk of this many labels.
+inline constexpr int64_t kHeadChunkTokens = 512;
+
+// The floats that the head keeps for each token and grain: maximum, sum and the label's logit.
+inline constexpr int64_t kHeadStatistics = 3;
+
+// Vocabulary entries whose logits exist at one time in the backward pass. It changes no bit.
+inline constexpr int64_t kHeadBackwardBlock = 1536;
+
+// A block of logits, and a chunk's input gradient for each of the rank's grains.
+constexpr int64_t head_workspace_bytes(int64_t tokens, int64_t width, int64_t grains) {
+  return std::min(tokens, kHeadChunkTokens) * (kHeadBackwardBlock + grains * width) * 4;
+}
+
+// An all-reduce goes in pieces, so that its workspace stays small beside a large gradient.
+inline constexpr int64_t kReductionPieceElements = int64_t{1} << 20;
+
+constexpr int64_t reduction_workspace_bytes(int64_t elements, int64_t element_bytes,
+                                            int64_t ranks) {
+  return round_up(std::min(elements, kReductionPieceElements), ranks) * element_bytes;
+}
+
+// Of every buffer in an arena: a cache line, and what cuBLASLt asks of a workspace.
+inline constexpr int64_t kBufferAlignment = 256;
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+set(vector_sources simd/portable.cc)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  list(APPEND vector_sources simd/avx2.cc simd/avx512.cc)
+  set_source_files_properties(simd/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(simd/avx512.cc PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512dq;-mavx512vl;-mfma;-mprefer-vector-width=512")
+endif()
+
+lockstep_library(cpu
+  SOURCES ${vector_sources} simd/primitives.cc cpu_device.cc matrix_product.cc thread_pool.cc
+          workers.cc kernels/attention.cc kernels/elementwise.cc kernels/head.cc kernels/linear.cc
+          kernels/lookup.cc kernels/movement.cc kernels/norm.cc kernels/optimizer.cc
+          kernels/rotary.cc
+  PUBLIC lockstep_device Threads::Threads)
+# Lets sqrt and rint vectorize. It changes no result.
+target_compile_options(lockstep_cpu PRIVATE -fno-math-errno)

@@ -1,0 +1,282 @@
+// Tiled attention, which never stores more than one tile of scores.
+//
+// A task owns one tile of positions, of queries or of keys, and holds it transposed, a position to
+// a lane. The other side passes by in tiles that are read in place. So every sum runs down a lane
+// in ascending position, no two tasks write one element, and tiles are anchored in the row.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "common/check.h"
+#include "runtime/cpu/kernels/kernels.h"
+#include "runtime/cpu/matrix_product.h"
+#include "runtime/cpu/sum_tree.h"
+
+namespace lockstep::cpu {
+namespace {
+
+constexpr int64_t kTile = kMaxTileColumns;
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+// Room for [head size, kTile] or [kTile, kTile] floats.
+constexpr int64_t kSlotFloats = kMaxHeadSize * kTile;
+static_assert(6 * kSlotFloats * sizeof(float) <= sizeof(Scratch::tiles));
+static_assert(2 * kSlotFloats * sizeof(float) <= sizeof(Scratch::levels[0]));
+
+struct Span {
+  int64_t first;
+  int64_t count;
+
+  int64_t end() const { return first + count; }
+};
+
+// One task. All three kernels take query, key, value and key limits as their first operands.
+class TileTask {
+ public:
+  TileTask(const Primitives& primitives, Scratch& scratch, const KernelCall& call, int64_t row,
+           int64_t tile)
+      : primitives_(primitives),
+        scratch_(scratch),
+        call_(call),
+        query_(call.inputs[0]),
+        key_(call.inputs[1]),
+        value_(call.inputs[2]),
+        limits_(call.inputs[3].at<int32_t>(row)),
+        row_(row),
+        tokens_(query_.live_tokens(row)),
+        head_size_(call.integer("head_size")),
+        group_size_(query_.width() / key_.width()),
+        scale_(static_cast<float>(1 / std::sqrt(static_cast<double>(head_size_)))),
+        owned_(tile_at(tile * kTile)),
+        lanes_(round_up(owned_.count, primitives.tile_columns)) {}
+
+  void attend(int64_t head) {
+    const float* queries = load_owned(query_, head, slot(0));
+    float* scores = slot(1);
+    float* output = zeroed(slot(2));
+    RunningSoftmax softmax{};
+    std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
+    for_each_visible_key_tile([&](Span keys) {
+      dot(key_, head / group_size_, keys, queries, scores);
+      mask(keys, owned_, scores, kTile, 1);
+      primitives_.softmax_step(score_tile(scores, keys), softmax);
+      primitives_.scale_lanes({output, kTile}, head_size_, lanes_, softmax.correction);
+      add_weighted(value_, head / group_size_, keys, scores, output);
+    });
+    for (int64_t lane = 0; lane < owned_.count; ++lane) {
+      call_.outputs[1].at(row_, owned_.first + lane)[head] =
+          softmax.maximum[lane] + static_cast<float>(std::log(double{softmax.total[lane]}));
+      softmax.total[lane] = 1 / softmax.total[lane];
+    }
+    primitives_.scale_lanes({output, kTile}, head_size_, owned_.count, softmax.total);
+    store_owned(output, call_.outputs[0], head);
+  }
+
+  void find_query_gradient(int64_t head) {
+    const float* queries = load_owned(query_, head, slot(0));
+    const float* output_gradients = load_owned(call_.inputs[6], head, slot(1));
+    const float* outputs = load_owned(call_.inputs[4], head, slot(2));
+    std::array<float, kTile> deltas{};
+    for (int64_t feature = 0; feature < head_size_; ++feature) {
+      for (int64_t lane = 0; lane < kTile; ++lane) {
+        deltas[lane] += outputs[feature * kTile + lane] * output_gradients[feature * kTile + lane];
+      }
+    }
+    const std::array<float, kTile> normalizers = per_query(call_.inputs[5], head, owned_);
+    float* scores = slot(3);
+    float* gradients = slot(4);
+    float* result = zeroed(slot(5));
+    for_each_visible_key_tile([&](Span keys) {
+      dot(key_, head / group_size_, keys, queries, scores);
+      mask(keys, owned_, scores, kTile, 1);
+      dot(value_, head / group_size_, keys, output_gradients, gradients);
+      primitives_.score_gradients_by_lane(score_tile(scores, keys), normalizers.data(),
+                                          deltas.data(), gradients);
+      add_weighted(key_, head / group_size_, keys, gradients, result);
+    });
+    store_owned(result, call_.outputs[0], head);
+    for (int64_t lane = 0; lane < owned_.count; ++lane) {
+      call_.outputs[1].at(row_, owned_.first + lane)[head] = deltas[lane];
+    }
+  }
+
+  // The group's query heads are cut into grains, as ranks that share this head would cut them.
+  void find_key_value_gradients(int64_t key_head) {
+    const float* keys = load_owned(key_, key_head, slot(0));
+    const float* values = load_owned(value_, key_head, slot(1));
+    const int64_t grains = call_.integer("grains");
+    const int64_t heads_per_grain = group_size_ / grains;
+    // A level holds the gradient of the keys, then that of the values.
+    const int64_t floats = 2 * head_size_ * kTile;
+    for (int64_t grain = 0; grain < grains; ++grain) {
+      const TreeStep step = tree_step(grain, grains);
+      std::fill_n(scratch_.levels[step.level], floats, 0.0F);
+      for (int64_t head = 0; head < heads_per_grain; ++head) {
+        add_query_head(key_head * group_size_ + grain * heads_per_grain + head, keys, values,
+                       scratch_.levels[step.level]);
+      }
+      for (int level = step.level; level > step.level - step.merges; --level) {
+        float* below = scratch_.levels[level - 1];
+        std::transform(below, below + floats, scratch_.levels[level], below, std::plus<>());
+      }
+    }
+    store_owned(scratch_.levels[0], call_.outputs[0], key_head);
+    store_owned(scratch_.levels[0] + floats / 2, call_.outputs[1], key_head);
+  }
+
+ private:
+  void add_query_head(int64_t head, const float* keys, const float* values, float* sums) {
+    const TensorView& output_gradient = call_.inputs[6];
+    float* scores = slot(2);
+    float* gradients = slot(3);
+    const int64_t end = last_limit(owned_);
+    for (int64_t first = owned_.first; first < end; first += kTile) {
+      const Span queries = {first, std::min(kTile, end - first)};
+      dot(query_, head, queries, keys, scores);
+      mask(owned_, queries, scores, 1, kTile);
+      dot(output_gradient, head, queries, values, gradients);
+      primitives_.score_gradients_by_row(
+          score_tile(scores, queries), per_query(call_.inputs[4], head, queries).data(),
+          per_query(call_.inputs[5], head, queries).data(), gradients);
+      add_weighted(query_, head, queries, gradients, sums);
+      add_weighted(output_gradient, head, queries, scores, sums + head_size_ * kTile);
+    }
+  }
+
+  Span tile_at(int64_t first) const { return {first, std::min(kTile, tokens_ - first)}; }
+  float* slot(int index) const { return scratch_.tiles + index * kSlotFloats; }
+  ScoreTile score_tile(float* scores, Span others) const {
+    return {{scores, kTile}, others.count, lanes_, scale_};
+  }
+
+  float* zeroed(float* tile) const {
+    std::fill_n(tile, head_size_ * kTile, 0.0F);
+    return tile;
+  }
+
+  // The first query that sees none of `keys`.
+  int64_t last_limit(Span keys) const {
+    return *std::max_element(limits_ + keys.first, limits_ + keys.end());
+  }
+
+  template <typename Visit>
+  void for_each_visible_key_tile(Visit visit) const {
+    for (int64_t first = 0; first <= owned_.first; first += kTile) {
+      if (last_limit(tile_at(first)) > owned_.first) {
+        visit(tile_at(first));
+      }
+    }
+  }
+
+  // A key is seen by the queries from its own position up to its limit.
+  void mask(Span keys, Span queries, float* scores, int64_t key_stride,
+            int64_t query_stride) const {
+    for (int64_t key = keys.first; key < keys.end(); ++key) {
+      float* of_key = scores + (key - keys.first) * key_stride;
+      for (int64_t query = 0; query < std::min(key - queries.first, queries.count); ++query) {
+        of_key[query * query_stride] = kMasked;
+      }
+      for (int64_t query = std::max<int64_t>(limits_[key] - queries.first, 0);
+           query < queries.count; ++query) {
+        of_key[query * query_stride] = kMasked;
+      }
+    }
+  }
+
+  float* head_at(const TensorView& tensor, int64_t head, int64_t token) const {
+    return tensor.at(row_, token) + head * head_size_;
+  }
+
+  std::array<float, kTile> per_query(const TensorView& tensor, int64_t head, Span queries) const {
+    std::array<float, kTile> values{};
+    const float* first = tensor.at(row_, queries.first) + head;
+    const int64_t heads = tensor.width();
+    for (int64_t query = 0; query < queries.count; ++query) {
+      values[query] = first[query * heads];
+    }
+    return values;
+  }
+
+  // Lanes past the row's end hold zeros. What they compute is never stored.
+  const float* load_owned(const TensorView& tensor, int64_t head, float* tile) const {
+    if (owned_.count < kTile) {
+      zeroed(tile);
+    }
+    primitives_.transpose(row_major(head_at(tensor, head, owned_.first), tensor.width()),
+                          owned_.count, head_size_, {tile, kTile});
+    return tile;
+  }
+
+  void store_owned(const float* tile, const TensorView& tensor, int64_t head) const {
+    primitives_.transpose(row_major(tile, kTile), head_size_, owned_.count,
+                          {head_at(tensor, head, owned_.first), tensor.width()});
+  }
+
+  // result[other, lane] = tensor[other] · owned[lane]
+  void dot(const TensorView& tensor, int64_t head, Span others, const float* owned,
+           float* result) const {
+    multiply_tiles(row_major(head_at(tensor, head, others.first), tensor.width()), others.count,
+                   head_size_, owned, {}, result);
+  }
+
+  // sums[lane] += the sum over others of weights[other, lane] × tensor[other]
+  void add_weighted(const TensorView& tensor, int64_t head, Span others, const float* weights,
+                    float* sums) const {
+    multiply_tiles(transposed(head_at(tensor, head, others.first), tensor.width()), head_size_,
+                   others.count, weights, {sums, kTile}, sums);
+  }
+
+  void multiply_tiles(Matrix left, int64_t rows, int64_t depth, const float* right, Rows initial,
+                      float* result) const {
+    primitives_.multiply_block({.rows = rows,
+                                .columns = lanes_,
+                                .depth = depth,
+                                .left = left,
+                                .right = right,
+                                .right_depth_stride = kTile,
+                                .right_panel_stride = primitives_.tile_columns,
+                                .initial = initial,
+                                .result = {result, kTile}});
+  }
+
+  const Primitives& primitives_;
+  Scratch& scratch_;
+  const KernelCall& call_;
+  const TensorView& query_;
+  const TensorView& key_;
+  const TensorView& value_;
+  const int32_t* limits_;
+  const int64_t row_;
+  const int64_t tokens_;
+  const int64_t head_size_;
+  const int64_t group_size_;
+  const float scale_;
+  const Span owned_;
+  const int64_t lanes_;
+};
+
+// Runs `kMethod` for every tile of every head of the first output. The longest tasks start first:
+// those of late queries, and of early keys.
+template <void (TileTask::*kMethod)(int64_t), bool kOwnsKeys>
+void for_each_tile(Workers& workers, const KernelCall& call) {
+  const TensorView& result = call.outputs[0];
+  LOCKSTEP_CHECK(call.integer("head_size") <= kMaxHeadSize);
+  const int64_t heads = result.width() / call.integer("head_size");
+  for (int64_t row = 0; row < result.rows(); ++row) {
+    const int64_t tiles = divide_up(result.live_tokens(row), kTile);
+    workers.for_each_task(tiles * heads, [&](int64_t index, Scratch& scratch) {
+      const int64_t tile = kOwnsKeys ? index / heads : tiles - 1 - index / heads;
+      (TileTask(workers.primitives(), scratch, call, row, tile).*kMethod)(index % heads);
+    });
+  }
+}
+
+}  // namespace
+
+KernelTable attention_kernels() {
+  return {{"attention", for_each_tile<&TileTask::attend, false>},
+          {"attention_query_grad", for_each_tile<&TileTask::find_query_gradient, false>},
+          {"attention_key_value_grad", for_each_tile<&TileTask::find_key_value_gradients, true>}};
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,229 @@
+// The language-model head with its loss. Logits exist only a block at a time, and the backward
+// kernel computes them again.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "common/check.h"
+#include "runtime/cpu/kernels/kernels.h"
+#include "runtime/cpu/matrix_product.h"
+#include "runtime/cpu/sum_tree.h"
+
+namespace lockstep::cpu {
+namespace {
+
+// Vocabulary entries in one step of the running softmax. It is part of the order of sums.
+constexpr int64_t kForwardBlock = 768;
+static_assert(kForwardBlock * kMaxBlockColumns * sizeof(float) <= sizeof(Scratch::tiles));
+
+struct Statistics {
+  float maximum;
+  float total;        // Of exp(logit - maximum).
+  float label_logit;  // Zero in every grain but the label's.
+};
+static_assert(sizeof(Statistics) == kHeadStatistics * sizeof(float));
+
+// The operands that the forward and backward kernels share.
+struct Head {
+  explicit Head(const KernelCall& call)
+      : hidden(call.inputs[0]),
+        weight(call.inputs[1]),
+        labels(call.inputs[2]),
+        width(hidden.width()),
+        grains(call.integer("grains")),
+        grain_size(weight.shape[0] / grains),
+        first_entry(call.shard_index * weight.shape[0]),
+        real_entries(call.integer("vocabulary") - first_entry) {}
+
+  // Where the grain's entries end in this shard, without the padding.
+  int64_t grain_end(int64_t grain) const {
+    return std::min((grain + 1) * grain_size, real_entries);
+  }
+  int64_t local_label(int64_t row, int64_t token) const {
+    return *labels.at<int32_t>(row, token) - first_entry;
+  }
+  const float* entry(int64_t index) const { return weight.as<float>() + index * width; }
+
+  const TensorView& hidden;
+  const TensorView& weight;
+  const TensorView& labels;
+  int64_t width;
+  int64_t grains;
+  int64_t grain_size;
+  int64_t first_entry;
+  int64_t real_entries;
+};
+
+struct TokenSpan {
+  int64_t row;
+  int64_t first;
+  int64_t count;
+};
+
+// Tokens lie in the lanes, so the weights are read as they are and never packed.
+void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head& head,
+                      TokenSpan tokens, int64_t grain, Statistics* statistics) {
+  RunningSoftmax softmax{};
+  std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
+  std::array<float, kMaxBlockColumns> label_logits{};
+  const Rows logits = {scratch.tiles, kMaxBlockColumns};
+  const int64_t end = head.grain_end(grain);
+  for (int64_t first = grain * head.grain_size; first < end; first += kForwardBlock) {
+    const int64_t entries = std::min(kForwardBlock, end - first);
+    const ProductTerm term = {row_major(head.entry(first), head.width),
+                              transposed(head.hidden.at(tokens.row, tokens.first), head.width),
+                              head.width};
+    multiply_on_this_thread(
+        primitives, scratch,
+        {.rows = entries, .columns = tokens.count, .terms = {&term, 1}, .result = logits});
+    for (int64_t lane = 0; lane < tokens.count; ++lane) {
+      const int64_t label = head.local_label(tokens.row, tokens.first + lane) - first;
+      if (label >= 0 && label < entries) {
+        label_logits[lane] = logits.data[label * logits.stride + lane];
+      }
+    }
+    primitives.softmax_step({logits, entries, tokens.count}, softmax);
+  }
+  for (int64_t lane = 0; lane < tokens.count; ++lane) {
+    statistics[lane * head.grains + grain] = {softmax.maximum[lane], softmax.total[lane],
+                                              label_logits[lane]};
+  }
+}
+
+void head_statistics(Workers& workers, const KernelCall& call) {
+  const Head head(call);
+  for (int64_t row = 0; row < head.hidden.rows(); ++row) {
+    const int64_t tokens = head.hidden.live_tokens(row);
+    if (tokens == 0) {
+      continue;
+    }
+    int64_t parts = divide_up(tokens, kMaxBlockColumns);
+    while (parts * head.grains % workers.threads() != 0) {
+      ++parts;
+    }
+    const int64_t size = round_up(divide_up(tokens, parts), workers.primitives().tile_columns);
+    workers.for_each_task(divide_up(tokens, size) * head.grains, [&](int64_t task,
+                                                                     Scratch& scratch) {
+      const int64_t first = task / head.grains * size;
+      grain_statistics(workers.primitives(), scratch, head,
+                       {row, first, std::min(size, tokens - first)}, task % head.grains,
+                       reinterpret_cast<Statistics*>(call.outputs[0].at(row, first)));
+    });
+  }
+}
+
+void head_log_probs(Workers& workers, const KernelCall& call) {
+  const int64_t grains = call.inputs[0].width() / kHeadStatistics;
+  LOCKSTEP_CHECK(grains <= kMaxGrains);
+  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t token) {
+    const std::span parts(reinterpret_cast<Statistics*>(call.inputs[0].at(row, token)), grains);
+    const double maximum = std::ranges::max(parts, {}, &Statistics::maximum).maximum;
+    double total = 0;
+    double label_logit = 0;
+    for (const Statistics& part : parts) {
+      total += part.total * std::exp(part.maximum - maximum);
+      label_logit += part.label_logit;
+    }
+    const double normalizer = maximum + std::log(total);
+    *call.outputs[0].at(row, token) = static_cast<float>(label_logit - normalizer);
+    *call.outputs[1].at(row, token) = static_cast<float>(normalizer);
+  });
+}
+
+class HeadBackward {
+ public:
+  HeadBackward(Workers& workers, const KernelCall& call, TokenSpan tokens)
+      : workers_(workers),
+        call_(call),
+        head_(call),
+        tokens_(tokens),
+        hidden_(head_.hidden.at(tokens.row, tokens.first)),
+        logits_(reinterpret_cast<float*>(call.workspace.data())),
+        partials_(logits_ + tokens.count * kHeadBackwardBlock) {
+    LOCKSTEP_CHECK(std::ssize(call.workspace) >=
+                   head_workspace_bytes(tokens.count, head_.width, head_.grains));
+  }
+
+  void run() {
+    const int64_t elements = tokens_.count * head_.width;
+    std::fill_n(partials_, head_.grains * elements, 0.0F);
+    for (int64_t grain = 0; grain < head_.grains; ++grain) {
+      const int64_t end = head_.grain_end(grain);
+      for (int64_t first = grain * head_.grain_size; first < end; first += kHeadBackwardBlock) {
+        const int64_t entries = std::min(kHeadBackwardBlock, end - first);
+        find_logit_gradients(first, entries);
+        add_gradients(first, entries, partials_ + grain * elements);
+      }
+    }
+    sum_by_tree(partials_, head_.grains, elements, elements,
+                call_.outputs[0].at(tokens_.row, tokens_.first));
+  }
+
+ private:
+  // The gradient of log p(label) by a logit is [the logit is the label's] - its probability.
+  void find_logit_gradients(int64_t first, int64_t entries) {
+    const ProductTerm term = {row_major(hidden_, head_.width),
+                              transposed(head_.entry(first), head_.width), head_.width};
+    multiply(workers_, {.rows = tokens_.count,
+                        .columns = entries,
+                        .terms = {&term, 1},
+                        .result = {logits_, entries}});
+    const TensorView block = {.shape = {1, tokens_.count, entries}};
+    workers_.for_each_token(block, [&](int64_t /*row*/, int64_t index) {
+      const int64_t token = tokens_.first + index;
+      const float normalizer = *call_.inputs[3].at(tokens_.row, token);
+      const float gradient = *call_.inputs[4].at(tokens_.row, token);
+      float* logits = logits_ + index * entries;
+      workers_.primitives().scaled_exponentials(logits, entries, normalizer, -gradient);
+      const int64_t label = head_.local_label(tokens_.row, token) - first;
+      if (label >= 0 && label < entries) {
+        logits[label] += gradient;
+      }
+    });
+  }
+
+  void add_gradients(int64_t first, int64_t entries, float* partial) {
+    const ProductTerm to_hidden = {row_major(logits_, entries),
+                                   row_major(head_.entry(first), head_.width), entries};
+    multiply(workers_, {.rows = tokens_.count,
+                        .columns = head_.width,
+                        .terms = {&to_hidden, 1},
+                        .result = {partial, head_.width},
+                        .continues_result = true});
+    const GradientSum sum(call_);
+    const ProductTerm to_weight = {transposed(logits_, entries), row_major(hidden_, head_.width),
+                                   tokens_.count};
+    sum.report(multiply(workers_, {.rows = entries,
+                                   .columns = head_.width,
+                                   .terms = {&to_weight, 1},
+                                   .sum = sum.from_row(first)}));
+  }
+
+  Workers& workers_;
+  const KernelCall& call_;
+  const Head head_;
+  const TokenSpan tokens_;
+  const float* hidden_;
+  float* logits_;
+  float* partials_;
+};
+
+void head_grad(Workers& workers, const KernelCall& call) {
+  const TensorView& hidden = call.inputs[0];
+  for (int64_t row = 0; row < hidden.rows(); ++row) {
+    const int64_t tokens = hidden.live_tokens(row);
+    for (int64_t first = 0; first < tokens; first += kHeadChunkTokens) {
+      HeadBackward(workers, call, {row, first, std::min(kHeadChunkTokens, tokens - first)}).run();
+    }
+  }
+}
+
+}  // namespace
+
+KernelTable head_kernels() {
+  return {{"head_statistics", head_statistics},
+          {"head_log_probs", head_log_probs},
+          {"head_grad", head_grad}};
+}
+
+}  // namespace lockstep::cpu

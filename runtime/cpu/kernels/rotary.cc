@@ -1,0 +1,43 @@
+#include "runtime/cpu/kernels/kernels.h"
+
+namespace lockstep::cpu {
+namespace {
+
+void rotary_angles(Workers& workers, const KernelCall& call) {
+  const std::vector<double>& frequencies = call.numbers("frequencies");
+  workers.for_each_token(call.outputs[0], [&](int64_t row, int64_t token) {
+    const auto position = static_cast<float>(*call.inputs[0].at<int32_t>(row, token));
+    float* cosines = call.outputs[0].at(row, token);
+    float* sines = cosines + frequencies.size();
+    for (size_t i = 0; i < frequencies.size(); ++i) {
+      // The angle is rounded to float32, as it was when the published models were trained.
+      const double angle = position * static_cast<float>(frequencies[i]);
+      cosines[i] = static_cast<float>(std::cos(angle));
+      sines[i] = static_cast<float>(std::sin(angle));
+    }
+  });
+}
+
+void rotary(Workers& workers, const KernelCall& call) {
+  const int64_t width = call.inputs[0].width();
+  const int64_t half = call.inputs[1].width() / 2;
+  const float direction = call.integer("inverse") != 0 ? -1 : 1;
+  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t token) {
+    const float* input = call.inputs[0].at(row, token);
+    const float* cosines = call.inputs[1].at(row, token);
+    float* __restrict result = call.outputs[0].at(row, token);
+    for (int64_t head = 0; head < width; head += 2 * half) {
+      for (int64_t i = 0; i < half; ++i) {
+        const float sine = direction * cosines[half + i];
+        result[head + i] = input[head + i] * cosines[i] - input[head + half + i] * sine;
+        result[head + half + i] = input[head + half + i] * cosines[i] + input[head + i] * sine;
+      }
+    }
+  });
+}
+
+}  // namespace
+
+KernelTable rotary_kernels() { return {{"rotary_angles", rotary_angles}, {"rotary", rotary}}; }
+
+}  // namespace lockstep::cpu

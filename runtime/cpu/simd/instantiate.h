@@ -1,0 +1,37 @@
+// Builds the table of primitives for one instruction set.
+//
+// `Target` gives kLanes, kTileRows, kTileVectors, a Vector type and fma() on it. It must be declared
+// in an unnamed namespace, and the headers below must call no inline function that is not a
+// template on it: the linker keeps one copy of such a function, which might be the AVX-512 one.
+#pragma once
+
+#include "runtime/cpu/simd/activations.h"
+#include "runtime/cpu/simd/block_product.h"
+#include "runtime/cpu/simd/fixed_point.h"
+#include "runtime/cpu/simd/packing.h"
+#include "runtime/cpu/simd/primitives.h"
+#include "runtime/cpu/simd/softmax.h"
+
+namespace lockstep::cpu::simd {
+
+template <typename Target>
+constexpr Primitives instantiate(const char* name) {
+  static_assert(kMaxTileColumns % kTileColumns<Target> == 0);
+  return {.name = name,
+          .tile_rows = Target::kTileRows,
+          .tile_columns = kTileColumns<Target>,
+          .multiply_block = multiply_block<Target>,
+          .add_fixed_point = add_fixed_point<Target>,
+          .transpose = transpose<Target>,
+          .pack_panels = pack_panels<Target>,
+          .softmax_step = softmax_step<Target>,
+          .scale_lanes = scale_lanes<Target>,
+          .score_gradients_by_lane = score_gradients<Target, true>,
+          .score_gradients_by_row = score_gradients<Target, false>,
+          .scaled_exponentials = scaled_exponentials<Target>,
+          .swiglu = swiglu<Target>,
+          .swiglu_gradients = swiglu_gradients<Target>,
+          .adamw = adamw<Target>};
+}
+
+}  // namespace lockstep::cpu::simd

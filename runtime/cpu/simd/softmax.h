@@ -1,0 +1,63 @@
+// The softmax of attention and of the head, a tile at a time.
+#pragma once
+
+#include "runtime/cpu/simd/activations.h"
+#include "runtime/cpu/simd/primitives.h"
+
+namespace lockstep::cpu::simd {
+
+template <typename Target>
+void softmax_step(const ScoreTile& tile, RunningSoftmax& softmax) {
+  const int64_t lanes = tile.lanes;
+  const float scale = tile.scale;
+  float maximum[kMaxBlockColumns];
+  float total[kMaxBlockColumns] = {};
+  __builtin_memcpy(maximum, softmax.maximum, sizeof(maximum));
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const float* scores = tile.scores.data + row * tile.scores.stride;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      const float scaled = scores[lane] * scale;
+      maximum[lane] = scaled > maximum[lane] ? scaled : maximum[lane];
+    }
+  }
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    float* scores = tile.scores.data + row * tile.scores.stride;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      scores[lane] = exponential<Target>(scores[lane] * scale - maximum[lane]);
+      total[lane] += scores[lane];
+    }
+  }
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    softmax.correction[lane] = exponential<Target>(softmax.maximum[lane] - maximum[lane]);
+    softmax.total[lane] = softmax.total[lane] * softmax.correction[lane] + total[lane];
+    softmax.maximum[lane] = maximum[lane];
+  }
+}
+
+template <typename Target>
+void scale_lanes(Rows values, int64_t rows, int64_t lanes, const float* __restrict factors) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      values.data[row * values.stride + lane] *= factors[lane];
+    }
+  }
+}
+
+template <typename Target, bool kByLane>
+void score_gradients(const ScoreTile& tile, const float* __restrict normalizers,
+                     const float* __restrict deltas, float* __restrict gradients) {
+  const int64_t lanes = tile.lanes;
+  const float scale = tile.scale;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    float* scores = tile.scores.data + row * tile.scores.stride;
+    float* row_gradients = gradients + row * tile.scores.stride;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      const int64_t query = kByLane ? lane : row;
+      const float probability = exponential<Target>(scores[lane] * scale - normalizers[query]);
+      scores[lane] = probability;
+      row_gradients[lane] = probability * (row_gradients[lane] - deltas[query]) * scale;
+    }
+  }
+}
+
+}  // namespace lockstep::cpu::simd

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace lockstep::cpu {
+
+// The cores that this process may run on.
+int available_cores();
+
+// Runs the tasks of one kernel at a time. The calling thread takes part as thread 0.
+class ThreadPool {
+ public:
+  using Task = absl::FunctionRef<void(int64_t task, int thread)>;
+
+  // Kernels are often shorter than a wake-up, so idle threads spin briefly if `may_spin`. That is
+  // only right when every thread has a core.
+  ThreadPool(int threads, bool may_spin);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  // Returns when all tasks are done. They start in order, each on whichever thread is free.
+  void run(int64_t task_count, Task task);
+
+ private:
+  void serve(int thread);
+  void take_tasks(int thread);
+  void wait_for_change(const std::atomic<int>& word, int old_value) const;
+
+  const bool may_spin_;
+  const Task* task_ = nullptr;  // Null tells the helpers to stop.
+  int64_t task_count_ = 0;
+  alignas(64) std::atomic<int64_t> next_task_ = 0;
+  alignas(64) std::atomic<int> round_ = 0;
+  alignas(64) std::atomic<int> busy_helpers_ = 0;
+  std::vector<std::jthread> helpers_;
+};
+
+}  // namespace lockstep::cpu

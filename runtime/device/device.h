@@ -1,0 +1,51 @@
+// What the executor needs of a processor: one arena, streams, events and kernels.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "common/status.h"
+#include "runtime/device/kernel_call.h"
+
+namespace lockstep {
+
+// Work on one stream runs in order. Work on two streams is ordered only by events.
+enum class Stream { kCompute, kCommunication };
+
+// A point in a stream.
+enum class Event : int64_t {};
+
+// One rank's device. Calls come from one thread at a time, and may return before their work is
+// done; a fault in that work is then reported by a later call.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // The rank's only allocation: zeroed, aligned to kBufferAlignment, and owned by the device.
+  virtual absl::StatusOr<std::byte*> allocate_arena(int64_t bytes) = 0;
+
+  // `source` may be reused as soon as the call returns.
+  virtual absl::Status upload(Stream stream, std::span<const std::byte> source,
+                              std::byte* destination) = 0;
+  // Returns once the stream has caught up and `destination` is filled.
+  virtual absl::Status download(Stream stream, const std::byte* source,
+                                std::span<std::byte> destination) = 0;
+  // Between the arenas of two ranks of this process, or within one.
+  virtual absl::Status copy(Stream stream, std::span<const std::byte> source,
+                            std::byte* destination) = 0;
+
+  virtual bool has_kernel(const std::string& name) const = 0;
+  virtual absl::Status launch(Stream stream, const KernelCall& call) = 0;
+
+  // Marks the end of what `stream` has been given so far.
+  virtual absl::StatusOr<Event> record(Stream stream) = 0;
+  // Later work on `stream` starts only after `event`. The host does not wait.
+  virtual absl::Status wait(Stream stream, Event event) = 0;
+  // The host waits for `stream` to drain.
+  virtual absl::Status synchronize(Stream stream) = 0;
+
+  // For summaries, such as "cpu (avx2)".
+  virtual std::string description() const = 0;
+};
+
+}  // namespace lockstep

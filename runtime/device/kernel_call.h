@@ -1,0 +1,40 @@
+// One launch of a kernel, in a form that every device takes.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/device/tensor_view.h"
+
+namespace lockstep {
+
+// Doubles hold every integer that an attribute needs.
+struct KernelAttribute {
+  std::string name;
+  std::vector<double> values;
+
+  KernelAttribute(std::string name, std::vector<double> values)
+      : name(std::move(name)), values(std::move(values)) {}
+  KernelAttribute(std::string name, double value) : name(std::move(name)), values{value} {}
+};
+
+// A kernel has the name, operands, results and attributes of its op in dialects/tensor/ops.td.
+// An operand that the op updates in place is listed only among the outputs. A kernel that adds to
+// a fixed-point gradient has one more output: the word that it sets on a bad contribution.
+struct KernelCall {
+  std::string kernel;
+  std::vector<TensorView> inputs;
+  std::vector<TensorView> outputs;
+  std::vector<KernelAttribute> attributes;
+  std::span<std::byte> workspace;
+  // Which shard this rank holds, for kernels that need global indices, such as a token's id.
+  int64_t shard_index = 0;
+
+  // The attribute must be there.
+  const std::vector<double>& numbers(const char* name) const;
+  double number(const char* name) const { return numbers(name).at(0); }
+  int64_t integer(const char* name) const { return static_cast<int64_t>(number(name)); }
+};
+
+}  // namespace lockstep
