@@ -1,0 +1,3 @@
+lockstep_library(data
+  SOURCES fields.cc packing.cc preference_data.cc preference_text.cc truncation.cc
+  PUBLIC lockstep_text)

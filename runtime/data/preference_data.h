@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/status.h"
+#include "runtime/data/packing.h"
 
 namespace lockstep {
 
@@ -24,8 +25,6 @@ struct PreferencePair {
 };
 
 using PreferenceRow = std::vector<PreferencePair>;
-
-enum class Packing { kNone, kInOrder, kGreedy };
 
 struct PreferenceOptions {
   std::filesystem::path file;

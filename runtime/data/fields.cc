@@ -1,0 +1,130 @@
+#include "runtime/data/fields.h"
+
+#include "runtime/text/unicode.h"
+
+namespace lockstep {
+namespace {
+
+std::string element_name(const std::string& key, size_t index) {
+  return absl::StrCat(key, "[", index, "]");
+}
+
+absl::StatusOr<std::string> read_stripped_text(const Record& record, const std::string& field,
+                                               const Json& value) {
+  if (!value.is_string()) {
+    return bad_value(record, field, value, "which is not a string", "Write it as text in quotes.");
+  }
+  std::string text(strip(value.get_ref<const std::string&>()));
+  if (text.empty()) {
+    return bad_value(record, field, value, "which is empty", "Fill it in, or remove the row.");
+  }
+  return text;
+}
+
+absl::StatusOr<Message> read_message(const Record& record, const std::string& field,
+                                     const Json& value) {
+  const Json& role = member(value, "role");
+  const Json& content = member(value, "content");
+  if (role.is_null() || !content.is_string()) {
+    return bad_value(record, field, value, "which is not a message",
+                     R"(Write it as {"role": "user", "content": "text"}.)");
+  }
+  if (role != "system" && role != "user" && role != "assistant") {
+    return bad_value(record, field + ".role", role, "which is not a known role",
+                     R"(Use "system", "user" or "assistant".)");
+  }
+  return Message{.role = role.get<std::string>(), .content = content.get<std::string>()};
+}
+
+}  // namespace
+
+bool has_field(const Record& record, const std::string& key) {
+  return !member(record.object, key).is_null();
+}
+
+absl::Status bad_value(const Record& record, const std::string& field, const Json& value,
+                       const std::string& problem, const std::string& fix) {
+  return refusal(record.place, ": ", field, " is ", excerpt(value), ", ", problem, ".\n  ", fix);
+}
+
+absl::Status require_fields(const Record& record, const std::vector<std::string>& keys,
+                            const std::string& form) {
+  for (const std::string& key : keys) {
+    if (!has_field(record, key)) {
+      return refusal(record.place, ": ", key,
+                     record.object.contains(key) ? " is null" : " is missing",
+                     " in this row, whose fields are ", list_fields(record), ".\n  ", form);
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string list_fields(const Record& record) {
+  Json keys = Json::array();
+  for (const auto& item : record.object.items()) {
+    keys.push_back(item.key());
+  }
+  return excerpt(keys);
+}
+
+absl::StatusOr<TokenIds> read_token_ids(const Record& record, const std::string& key,
+                                        int64_t vocabulary_size) {
+  const Json& list = member(record.object, key);
+  if (!list.is_array() || list.empty()) {
+    return bad_value(record, key, list, list.is_array() ? "which is empty" : "which is not a list",
+                     "Give at least one token id, as [1, 15, 2].");
+  }
+  TokenIds ids;
+  ids.reserve(list.size());
+  for (const Json& id : list) {
+    if (!id.is_number_integer()) {
+      return bad_value(record, element_name(key, ids.size()), id, "which is not an integer",
+                       "Write token ids as whole numbers, without quotes or a decimal point.");
+    }
+    // A negative id wraps around to a huge one.
+    if (id.get<uint64_t>() >= static_cast<uint64_t>(vocabulary_size)) {
+      return bad_value(record, element_name(key, ids.size()), id,
+                       absl::StrCat("outside the model's vocabulary of ", vocabulary_size),
+                       absl::StrCat("Use ids from 0 to ", vocabulary_size - 1,
+                                    ", made by this model's tokenizer."));
+    }
+    ids.push_back(id.get<int32_t>());
+  }
+  return ids;
+}
+
+absl::StatusOr<std::vector<std::string>> read_stripped_texts(const Record& record,
+                                                             const std::string& key) {
+  const Json& value = member(record.object, key);
+  std::vector<std::string> texts;
+  if (value.is_array()) {
+    for (size_t index = 0; index < value.size(); ++index) {
+      ASSIGN_OR_RETURN(texts.emplace_back(),
+                       read_stripped_text(record, element_name(key, index), value[index]));
+    }
+  } else if (!value.is_null()) {
+    ASSIGN_OR_RETURN(texts.emplace_back(), read_stripped_text(record, key, value));
+  }
+  return texts;
+}
+
+absl::StatusOr<Conversation> read_messages(const Record& record, const std::string& key,
+                                           const std::string& role) {
+  const Json& value = member(record.object, key);
+  if (value.is_string()) {
+    return Conversation{{.role = role, .content = value.get<std::string>()}};
+  }
+  if (!value.is_array() || value.empty()) {
+    return bad_value(record, key, value, "which is neither text nor a list of messages",
+                     absl::StrCat(R"(Write it as "text", or as [{"role": ")", role,
+                                  R"(", "content": "text"}].)"));
+  }
+  Conversation messages;
+  for (size_t index = 0; index < value.size(); ++index) {
+    ASSIGN_OR_RETURN(messages.emplace_back(),
+                     read_message(record, element_name(key, index), value[index]));
+  }
+  return messages;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+// Reads the fields of a data row. Every refusal names the place, the field, its value and the fix.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "runtime/io/records.h"
+#include "runtime/text/chat_template.h"
+#include "runtime/text/tokenizer.h"
+
+namespace lockstep {
+
+// A null field counts as absent, because tables of mixed rows are exported that way.
+bool has_field(const Record& record, const std::string& key);
+
+// "place: `field` is `value`, `problem`.\n  `fix`"
+absl::Status bad_value(const Record& record, const std::string& field, const Json& value,
+                       const std::string& problem, const std::string& fix);
+
+// Refuses a row that lacks one of `keys`. `form` says what such a row holds.
+absl::Status require_fields(const Record& record, const std::vector<std::string>& keys,
+                            const std::string& form);
+
+// The row's own keys, for a message.
+std::string list_fields(const Record& record);
+
+// A list of at least one id, each below `vocabulary_size`.
+absl::StatusOr<TokenIds> read_token_ids(const Record& record, const std::string& key,
+                                        int64_t vocabulary_size);
+
+// PaddleNLP's texts: a list, or a bare string for a list of one. They are stripped of outer white
+// space, and none may be empty. An absent field gives no texts.
+absl::StatusOr<std::vector<std::string>> read_stripped_texts(const Record& record,
+                                                             const std::string& key);
+
+// A list of at least one {role, content}. A bare string counts as one message from `role`.
+absl::StatusOr<Conversation> read_messages(const Record& record, const std::string& key,
+                                           const std::string& role);
+
+}  // namespace lockstep

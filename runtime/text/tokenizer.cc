@@ -1,0 +1,61 @@
+#include "runtime/text/tokenizer.h"
+
+#include "runtime/io/file.h"
+#include "runtime/io/json.h"
+#include "runtime/text/byte_level_tokenizer.h"
+#include "runtime/text/sentencepiece_tokenizer.h"
+#include "runtime/text/settings.h"
+
+namespace lockstep {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::path& folder) {
+  const std::filesystem::path json_file = folder / "tokenizer.json";
+  const std::filesystem::path model_file = folder / "tokenizer.model";
+  if (!is_file(json_file) && !is_file(model_file)) {
+    return refusal(folder.string(), ": has neither tokenizer.json nor tokenizer.model.\n  Set ",
+                   "tokenizer_name_or_path to a model that has one, or give rows of token ids.");
+  }
+  ASSIGN_OR_RETURN(TokenizerSettings settings, TokenizerSettings::read(folder));
+  if (is_file(json_file)) {
+    ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(json_file));
+    if (is_byte_level(definition) || !is_file(model_file)) {
+      return load_byte_level_tokenizer(definition, json_file.string(), settings);
+    }
+    // Tokens that were added to a SentencePiece model may be recorded only here.
+    ASSIGN_OR_RETURN(const auto added, parse_added_tokens(definition, json_file.string()));
+    settings.added_tokens.insert(settings.added_tokens.end(), added.begin(), added.end());
+  }
+  return load_sentencepiece_tokenizer(model_file, settings);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    return load_folder(path);
+  }
+  ASSIGN_OR_RETURN(const TokenizerSettings settings, TokenizerSettings::read(path.parent_path()));
+  if (path.extension() != ".json") {
+    return load_sentencepiece_tokenizer(path, settings);
+  }
+  ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(path));
+  return load_byte_level_tokenizer(definition, path.string(), settings);
+}
+
+absl::StatusOr<TokenIds> Tokenizer::encode_prompt(std::string_view text) const {
+  ASSIGN_OR_RETURN(const TokenIds body, encode(text));
+  TokenIds ids = special_tokens().before_prompt;
+  append(ids, body);
+  append(ids, special_tokens().after_prompt);
+  return ids;
+}
+
+absl::StatusOr<TokenIds> Tokenizer::encode_reply(std::string_view text) const {
+  ASSIGN_OR_RETURN(TokenIds ids, encode(text));
+  ids.push_back(special_tokens().end_of_sequence);
+  return ids;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+// Text to token ids, as the model's authors got them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+namespace lockstep {
+
+using TokenIds = std::vector<int32_t>;
+
+struct SpecialTokens {
+  TokenIds before_prompt;  // Such as BOS.
+  TokenIds after_prompt;
+  int32_t end_of_sequence = 0;
+};
+
+class Tokenizer {
+ public:
+  // Loads a model folder, or a tokenizer file with the settings that lie beside it.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> load(const std::filesystem::path& path);
+
+  virtual ~Tokenizer() = default;
+
+  // Adds no special tokens, but finds those that `text` spells out. `text` is valid UTF-8.
+  virtual absl::StatusOr<TokenIds> encode(std::string_view text) const = 0;
+
+  // The id of a token as the vocabulary spells it.
+  virtual std::optional<int32_t> find(const std::string& token) const = 0;
+
+  virtual const SpecialTokens& special_tokens() const = 0;
+
+  // With the special tokens that this tokenizer puts around a text.
+  absl::StatusOr<TokenIds> encode_prompt(std::string_view text) const;
+
+  // With none but a closing EOS.
+  absl::StatusOr<TokenIds> encode_reply(std::string_view text) const;
+};
+
+inline void append(TokenIds& ids, const TokenIds& more) {
+  ids.insert(ids.end(), more.begin(), more.end());
+}
+
+}  // namespace lockstep

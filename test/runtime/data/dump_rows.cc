@@ -1,0 +1,86 @@
+// Prints the pairs of a DPO file as JSON Lines of token ids, for comparison with other tools.
+#include <iostream>
+#include <limits>
+#include <map>
+#include <string>
+
+#include "absl/strings/numbers.h"
+
+#include "runtime/data/preference_data.h"
+#include "runtime/io/hub.h"
+#include "runtime/io/json.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kUsage =
+    "usage: dump_rows FILE [--tokenizer PATH_OR_HUB_NAME] [--chat_template NAME]\n"
+    "                 [--row_length N] [--prompt_limit N] [--packing none|in_order|greedy]";
+
+absl::StatusOr<std::filesystem::path> locate_tokenizer(const std::string& name) {
+  std::error_code ignored;
+  if (std::filesystem::exists(name, ignored)) {
+    return name;
+  }
+  return fetch_from_hub(name, ModelPart::kTokenizer);
+}
+
+bool set_option(const std::string& key, const std::string& value, PreferenceOptions& options) {
+  const std::map<std::string, Packing> packings = {
+      {"none", Packing::kNone}, {"in_order", Packing::kInOrder}, {"greedy", Packing::kGreedy}};
+  if (key == "--row_length") {
+    return absl::SimpleAtoi(value, &options.row_length) && options.row_length >= 2;
+  }
+  if (key == "--prompt_limit") {
+    return absl::SimpleAtoi(value, &options.prompt_limit) && options.prompt_limit >= 1;
+  }
+  if (key == "--tokenizer") {
+    options.find_tokenizer = [name = value] { return locate_tokenizer(name); };
+  } else if (key == "--chat_template") {
+    options.chat_template = value;
+  } else if (key == "--packing" && packings.contains(value)) {
+    options.packing = packings.at(value);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+absl::Status dump_rows(const std::vector<std::string>& arguments) {
+  if (arguments.size() % 2 != 1) {
+    return refusal(kUsage);
+  }
+  constexpr int64_t kNoLimit = std::numeric_limits<int32_t>::max();
+  PreferenceOptions options{.file = arguments[0],
+                            .vocabulary_size = kNoLimit,
+                            .row_length = kNoLimit,
+                            .prompt_limit = kNoLimit};
+  for (size_t index = 1; index < arguments.size(); index += 2) {
+    if (!set_option(arguments[index], arguments[index + 1], options)) {
+      return refusal(kUsage);
+    }
+  }
+  ASSIGN_OR_RETURN(const PreferenceData data, load_preference_data(options));
+  for (const PreferenceRow& row : data.rows) {
+    for (const PreferencePair& pair : row) {
+      std::cout << Json{{"prompt_ids", pair.prompt},
+                        {"chosen_ids", pair.chosen},
+                        {"rejected_ids", pair.rejected}}
+                << '\n';
+    }
+  }
+  std::cerr << data.report << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace lockstep
+
+// NOLINTNEXTLINE(bugprone-exception-escape): lists of integers always print.
+int main(int count, char** arguments) {
+  const absl::Status status = lockstep::dump_rows({arguments + 1, arguments + count});
+  if (!status.ok()) {
+    std::cerr << status.message() << '\n';
+  }
+  return lockstep::exit_status(status);
+}
