@@ -17,7 +17,8 @@ absl::StatusOr<Conversation> read_paddle_turns(const Record& record) {
   }
   std::vector<std::string> answers;
   // Tables write the lack of earlier replies as an empty string.
-  if (member(record.object, "tgt") != "") {
+  if (const Json& earlier = member(record.object, "tgt");
+      !earlier.is_string() || !earlier.get_ref<const std::string&>().empty()) {
     ASSIGN_OR_RETURN(answers, read_stripped_texts(record, "tgt"));
   }
   if (answers.size() + 1 != questions.size()) {

@@ -67,7 +67,7 @@ TEST_F(PreferenceDataTest, TokenIdsAreUsedAsTheyAreWithoutATokenizer) {
 TEST_F(PreferenceDataTest, PaddleRowsAreStrippedAndSorted) {
   EXPECT_EQ(pair_of("{'src':[' q\u3000'],'tgt':[],'response':['a\\n',' b'],'sort':[1,0]}"),
             "^q|a$|b$");
-  EXPECT_EQ(pair_of("{'src':'q','response':['a','b'],'sort':[-1,0.5]}"), "^q|b$|a$");
+  EXPECT_EQ(pair_of("{'src':'q','tgt':'','response':['a','b'],'sort':[-1,0.5]}"), "^q|b$|a$");
   EXPECT_EQ(pair_of("{'src':['q','r'],'tgt':'t','response':['a','b'],'sort':[2,1]}"),
             "^qt$^r|a$|b$");
 }
