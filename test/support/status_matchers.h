@@ -8,17 +8,17 @@
 
 namespace lockstep::testing {
 
-inline const absl::Status& status_of(const absl::Status& status) { return status; }
+inline absl::Status status_of(const absl::Status& status) { return status; }
 
 template <typename Value>
-const absl::Status& status_of(const absl::StatusOr<Value>& value) {
+absl::Status status_of(const absl::StatusOr<Value>& value) {
   return value.status();
 }
 
 // The message of a refusal. Any other outcome gives a text that no test expects.
 template <typename Outcome>
 std::string refusal_message(const Outcome& outcome) {
-  const absl::Status& status = status_of(outcome);
+  const absl::Status status = status_of(outcome);
   if (exit_status(status) != 2) {
     ADD_FAILURE() << "expected a refusal, got " << status;
     return "";

@@ -1,0 +1,25 @@
+// Names by which the trainer finds its way around a compiled step.
+#pragma once
+
+namespace lockstep::step_names {
+
+// Functions. The first runs for each micro-batch, and the second ends the step.
+inline constexpr char kMicroBatch[] = "micro_batch";
+inline constexpr char kUpdate[] = "update";
+
+// Inputs of the update.
+inline constexpr char kLearningRate[] = "learning_rate";
+inline constexpr char kUpdateNumber[] = "update_number";  // From 1.
+
+// Outputs of the update, besides the metrics.
+inline constexpr char kGradientNorm[] = "grad_norm";
+inline constexpr char kFaults[] = "faults";  // A word for each gradient, in their order.
+
+// The metric that every objective reports.
+inline constexpr char kLoss[] = "loss";
+
+// Mesh axes.
+inline constexpr char kDataAxis[] = "data";
+inline constexpr char kTensorAxis[] = "tensor";
+
+}  // namespace lockstep::step_names

@@ -1,0 +1,12 @@
+lockstep_library(compiler SOURCES compile.cc export.cc parity.cc pipeline.cc
+                 PUBLIC lockstep_plan
+                 PRIVATE lockstep_manual lockstep_models lockstep_passes)
+
+add_executable(lockstep tools/lockstep.cc)
+target_link_libraries(lockstep PRIVATE lockstep_compiler lockstep_console)
+target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+# Plans that it writes start the runner beside it.
+add_dependencies(lockstep lockstep-run)
+
+add_executable(lockstep-opt tools/lockstep_opt.cc)
+target_link_libraries(lockstep-opt PRIVATE lockstep_passes MLIROptLib MLIRTransforms)

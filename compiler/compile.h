@@ -1,0 +1,23 @@
+// From a job to a plan, and to a program that the trainer runs.
+#pragma once
+
+#include <ostream>
+
+#include "runtime/plan/plan.pb.h"
+#include "runtime/train/engine.h"
+
+namespace lockstep {
+
+struct CompileOptions {
+  std::ostream& remarks;
+  // If set, gets the IR before the first pass and after each, as numbered .mlir files.
+  std::filesystem::path dump_folder;
+};
+
+// Reads the model's config, but no weights and no data.
+absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options);
+
+// For the job's engine: compiled, or the manual trainer.
+absl::StatusOr<Program> make_program(const Job& job, const CompileOptions& options);
+
+}  // namespace lockstep

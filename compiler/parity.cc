@@ -1,0 +1,74 @@
+#include "compiler/parity.h"
+
+#include "compiler/compile.h"
+#include "models/manual/manual_program.h"
+#include "runtime/job/model_source.h"
+#include "runtime/train/comparison.h"
+#include "runtime/train/run_folder.h"
+
+namespace lockstep {
+namespace {
+
+struct Contestant {
+  std::string label;
+  Program program;
+};
+
+absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, const Json& changes,
+                                   std::ostream& log) {
+  Settings settings = job.settings;
+  settings.set("output_dir", (output_folder(job) / label).string());
+  settings.set("tensor_digests", true);
+  settings.set("logging_steps", 1);
+  for (const auto& [key, value] : changes.items()) {
+    if (value.is_null()) {
+      settings.by_key.erase(key);
+    } else {
+      settings.set(key, value);
+    }
+  }
+  ASSIGN_OR_RETURN(const Job changed, make_job(std::move(settings)));
+  ASSIGN_OR_RETURN(Program program, make_program(changed, {log, {}}));
+  return Contestant{label, std::move(program)};
+}
+
+// All are prepared before any runs, so that a refusal comes before any training.
+absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& job, std::ostream& log) {
+  ASSIGN_OR_RETURN(const Contestant compiled, prepare(job, "compiled", {{"engine", "auto"}}, log));
+  std::vector<Contestant> contestants;
+  ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  if (const std::string reason = manual::missing_support(job, config); reason.empty()) {
+    ASSIGN_OR_RETURN(contestants.emplace_back(), prepare(job, "manual", {{"engine", "manual"}}, log));
+  } else {
+    log << "The manual trainer is left out: " << reason << ". Comparing with one device alone.\n";
+  }
+  contestants.push_back(compiled);
+  const Json one_device = {{"engine", "auto"},
+                           {"devices", 1},
+                           {"tensor_parallel_degree", nullptr},
+                           {"data_parallel_degree", nullptr},
+                           {"sharding_parallel_degree", nullptr},
+                           {"memory_limit", nullptr},
+                           {"global_batch_size", compiled.program.layout.global_batch()}};
+  ASSIGN_OR_RETURN(contestants.emplace_back(), prepare(job, "one-device", one_device, log));
+  return contestants;
+}
+
+}  // namespace
+
+absl::Status check_parity(const Job& job, const TrainingOptions& options) {
+  ASSIGN_OR_RETURN(const std::vector<Contestant> contestants, prepare_all(job, options.log));
+  // The table at the end has the steps, so a log file gets no line for each.
+  std::ostream nowhere(nullptr);
+  std::vector<FinishedRun> runs;
+  for (const auto& [label, program] : contestants) {
+    options.log << "Running " << label << ": " << program.layout.describe() << "\n" << std::flush;
+    TrainingOptions own = {options.log_is_terminal ? options.log : nowhere, options.log_is_terminal,
+                           label == "compiled" ? options.before_update : nullptr};
+    RETURN_IF_ERROR(train(program, own));
+    ASSIGN_OR_RETURN(runs.emplace_back(), FinishedRun::read(label, output_folder(program.job)));
+  }
+  return compare_runs(runs, options.log);
+}
+
+}  // namespace lockstep

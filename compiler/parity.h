@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/train/trainer.h"
+
+namespace lockstep {
+
+// Trains the job three times, in folders under its output_dir: hand-parallel and compiled on its
+// layout, and compiled on one device. Fails, naming the first step and tensor, if they differ.
+// `options.before_update` reaches only the compiled run on the job's layout.
+absl::Status check_parity(const Job& job, const TrainingOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "frontend/graph.h"
+
+namespace lockstep {
+
+// Turns a one-device forward pass into one rank's whole step, with its buffers assigned. The
+// passes' remarks are appended to `remarks`.
+absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
+                          const std::filesystem::path& dump_folder,
+                          std::vector<std::string>& remarks);
+
+}  // namespace lockstep

@@ -1,0 +1,142 @@
+// The `lockstep` command.
+#include <iostream>
+
+#include "common/suggest.h"
+#include "compiler/compile.h"
+#include "compiler/parity.h"
+#include "runtime/job/keys.h"
+#include "runtime/job/values.h"
+#include "runtime/plan/plan_file.h"
+#include "runtime/tools/console.h"
+#include "runtime/train/comparison.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kUsage[] = R"(Usage:
+  lockstep train JOB [--key value ...]     Compiles the job and runs it.
+  lockstep compile JOB -o FILE [--dump-dir DIR] [--key value ...]
+                                           Writes an executable plan, and the IR after each pass.
+  lockstep parity JOB [--key value ...]    Checks that manual, compiled and one device agree.
+  lockstep compare DIR DIR                 The same verdict on two finished runs.
+  lockstep keys                            Lists the job keys.
+
+Example:
+  lockstep train examples/dpo/job.json --tensor_parallel_degree 2 --devices 4
+
+Exit status: 0 for success, 1 for a run that failed or runs that differ, 2 for refused input.)";
+
+// Removes `name value` or `name=value` from the arguments. The value is empty if it is not there.
+absl::StatusOr<std::string> take_option(Arguments& arguments, const std::string& name) {
+  std::string value;
+  for (auto at = arguments.begin(); at != arguments.end();) {
+    if (at->starts_with(name + "=")) {
+      value = at->substr(name.size() + 1);
+      at = arguments.erase(at);
+    } else if (*at != name) {
+      ++at;
+    } else if (at + 1 == arguments.end() || at[1].starts_with("--")) {
+      return refusal("command line: ", name, " has no value.\n  Follow it with a path.");
+    } else {
+      value = at[1];
+      at = arguments.erase(at, at + 2);
+    }
+  }
+  return value;
+}
+
+absl::StatusOr<Job> job_from(const Arguments& arguments) {
+  if (arguments.empty() || arguments.front().starts_with("-")) {
+    return refusal("command line: the job file is missing. It comes first.\n", kUsage);
+  }
+  ASSIGN_OR_RETURN(Job job, read_job(arguments.front(), {arguments.begin() + 1, arguments.end()}));
+  note_inert_keys(job);
+  return job;
+}
+
+absl::Status train_command(const Arguments& given) {
+  Arguments arguments = given;
+  ASSIGN_OR_RETURN(const fs::path dump_folder, take_option(arguments, "--dump-dir"));
+  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+  ASSIGN_OR_RETURN(const Program program, make_program(job, {std::cerr, dump_folder}));
+  return train(program, console_options());
+}
+
+absl::Status compile_command(const Arguments& given) {
+  Arguments arguments = given;
+  ASSIGN_OR_RETURN(const fs::path dump_folder, take_option(arguments, "--dump-dir"));
+  ASSIGN_OR_RETURN(const fs::path file, take_option(arguments, "-o"));
+  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+  std::error_code ignored;
+  if (file.empty() || fs::is_directory(file, ignored) ||
+      fs::equivalent(file, job.settings.job_file, ignored)) {
+    return refusal("command line: -o ", file.empty() ? "is missing" : file.string() + " is taken",
+                   ".\n  Name a new file for the plan, as in -o job.plan.");
+  }
+  if (job.engine != "auto") {
+    return refusal(job.settings.cite("engine"),
+                   " has no plan to compile.\n  Set it to auto, or use `lockstep train`.");
+  }
+  ASSIGN_OR_RETURN(const plan::Plan plan, compile(job, {std::cerr, dump_folder}));
+  fs::create_directories(file.parent_path(), ignored);
+  const fs::path tools = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  if (const absl::Status written = write_plan(plan, file, tools / "lockstep-run"); !written.ok()) {
+    return refusal(written.message());
+  }
+  std::cout << "Wrote " << file.string() << ": " << plan.layout().data() * plan.layout().tensor()
+            << " rank(s), " << format_bytes(plan.arena_bytes()) << " each.\n";
+  return absl::OkStatus();
+}
+
+absl::Status parity_command(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+  return check_parity(job, console_options());
+}
+
+absl::Status compare_command(const Arguments& arguments) {
+  if (arguments.size() != 2) {
+    return refusal("command line: compare takes two folders, not ", arguments.size(), ".\n", kUsage);
+  }
+  std::vector<FinishedRun> runs;
+  for (const std::string& folder : arguments) {
+    ASSIGN_OR_RETURN(runs.emplace_back(), FinishedRun::read(folder, folder));
+  }
+  return compare_runs(runs, std::cout);
+}
+
+absl::Status keys_command(const Arguments& /*arguments*/) {
+  std::cout << describe_keys();
+  return absl::OkStatus();
+}
+
+absl::Status dispatch(const Arguments& arguments) {
+  if (arguments.empty()) {
+    return refusal(kUsage);
+  }
+  if (asks_for_help(arguments) || arguments.front() == "--version") {
+    std::cout << (asks_for_help(arguments) ? kUsage : "lockstep " LOCKSTEP_VERSION) << "\n";
+    return absl::OkStatus();
+  }
+  const std::map<std::string, absl::Status (*)(const Arguments&)> commands = {
+      {"train", train_command},
+      {"compile", compile_command},
+      {"parity", parity_command},
+      {"compare", compare_command},
+      {"keys", keys_command}};
+  std::vector<std::string> names;
+  for (const auto& [name, command] : commands) {
+    if (name == arguments.front()) {
+      return command({arguments.begin() + 1, arguments.end()});
+    }
+    names.push_back(name);
+  }
+  return refusal("command line: unknown command ", excerpt(arguments.front()), ".\n  Did you mean ",
+                 nearest_words(arguments.front(), names, 1).front(), "? Try lockstep --help.");
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int count, char** values) { return lockstep::run_main(count, values, lockstep::dispatch); }

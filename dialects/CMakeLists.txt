@@ -1,0 +1,2 @@
+add_subdirectory(sharding)
+add_subdirectory(tensor)

@@ -1,0 +1,50 @@
+// The sharding dialect, `dist`. ops.td and interfaces.td describe it.
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "dialects/sharding/axes.h"
+#include "dialects/sharding/factor_rule.h"
+
+// Generated.
+#include "dialects/sharding/dialect.h.inc"
+#include "dialects/sharding/interfaces.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/sharding/attributes.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/sharding/ops.h.inc"
+
+namespace lockstep::dist {
+
+// On the module: the mesh's axes.
+inline constexpr char kMeshName[] = "dist.mesh";
+// On a global.
+inline constexpr char kShardingName[] = "dist.sharding";
+// On an op: a sharding for each result.
+inline constexpr char kShardingsName[] = "dist.shardings";
+// On an op: the axes that split its grained factor, and those that split its indexed factor.
+inline constexpr char kGrainAxesName[] = "dist.grain_axes";
+inline constexpr char kIndexAxesName[] = "dist.index_axes";
+// On an op that adds a replicated term to a partial sum: only the first rank on these axes runs it.
+inline constexpr char kFirstOfName[] = "dist.first_of";
+
+// Empty if `op` lacks the attribute.
+AxisList axes_named(mlir::Operation* op, llvm::StringRef name);
+// Sets nothing if `axes` is empty.
+void set_axes_named(mlir::Operation* op, llvm::StringRef name, const AxisList& axes);
+
+// Replicated if nothing else is recorded.
+Sharding sharding_of(mlir::Value result);
+void set_shardings(mlir::Operation* op, llvm::ArrayRef<Sharding> shardings);
+
+// The operands that `op` overwrites, and the result that one of them becomes.
+llvm::MutableArrayRef<mlir::OpOperand> in_place_operands(mlir::Operation* op);
+mlir::Value in_place_result(mlir::OpOperand& operand);
+
+int64_t byte_size(mlir::Type tensor_type);
+
+}  // namespace lockstep::dist

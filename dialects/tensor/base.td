@@ -1,0 +1,84 @@
+// The tensor dialect's attributes, types and classes of op.
+#ifndef LOCKSTEP_TENSOR_BASE_TD
+#define LOCKSTEP_TENSOR_BASE_TD
+
+include "dialects/sharding/interfaces.td"
+include "dialects/tensor/interfaces.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Ls_Dialect : Dialect {
+  let name = "ls";
+  let cppNamespace = "::lockstep::ls";
+  let summary = "A training step on tensors";
+  let description = [{
+    A step is a module of globals and of functions that take no arguments: `@micro_batch`, and
+    `@update`, which ends the step. Activations are [rows, tokens, features]. Each op that reaches
+    the plan is run by the kernel of its name.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Ls_LiveAttr : AttrDef<Ls_Dialect, "Live"> {
+  let mnemonic = "live";
+  let summary = "Makes dimension 1 of a tensor an upper bound";
+  let description = [{
+    In `tensor<4x512x64xf32, #ls.live<@tokens>>`, the input `@tokens` has each row's length. What
+    lies past it is never read or written.
+  }];
+  let parameters = (ins "::mlir::FlatSymbolRefAttr":$counts);
+  let assemblyFormat = "`<` $counts `>`";
+}
+
+def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
+    I32EnumAttrCase<"Parameter", 0, "parameter">,
+    I32EnumAttrCase<"Frozen", 1, "frozen">,
+    I32EnumAttrCase<"Gradient", 2, "gradient">,
+    I32EnumAttrCase<"FirstMoment", 3, "first_moment">,
+    I32EnumAttrCase<"SecondMoment", 4, "second_moment">,
+    I32EnumAttrCase<"Input", 5, "input">,
+    I32EnumAttrCase<"Output", 6, "output">,
+    I32EnumAttrCase<"Sum", 7, "sum">]> {
+  let cppNamespace = "::lockstep::ls";
+}
+
+def Ls_Floats : StaticShapeTensorOf<[F32]>;
+def Ls_Indices : StaticShapeTensorOf<[I32]>;
+def Ls_Words : StaticShapeTensorOf<[I64]>;
+def Ls_Gradient : StaticShapeTensorOf<[F32, I64]>;
+def Ls_Activation : Type<And<[Ls_Floats.predicate, HasAnyRankOfPred<[3]>]>,
+                         "float32 tensor of rows, tokens and features", "::mlir::RankedTensorType">;
+def Ls_Count : ConfinedAttr<I64Attr, [IntPositive]>;
+
+class Ls_Op<string mnemonic, list<Trait> traits = []> : Op<Ls_Dialect, mnemonic, traits>;
+
+class Ls_ComputeOp<string mnemonic, list<Trait> traits = []>
+    : Ls_Op<mnemonic, [Pure, DeclareOpInterfaceMethods<FactorRuleOpInterface>] # traits> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+defvar Differentiable = DeclareOpInterfaceMethods<DifferentiableOpInterface>;
+
+class Ls_ElementwiseOp<string mnemonic, string text, dag inputs, list<Trait> traits = [],
+                       bit keepsZeros = 1> : Ls_ComputeOp<mnemonic, traits> {
+  let summary = text;
+  let arguments = inputs;
+  let results = (outs Ls_Floats:$result);
+  let extraClassDefinition = !strconcat(
+      "dist::FactorRule $cppClass::getFactorRule() { return dist::FactorRule::elementwise(*this)",
+      !if(keepsZeros, "", ".without_padding()"), "; }");
+}
+
+// `perRow` is C++ for the contributions that a row of `tokens` makes.
+class Ls_WeightGradientOp<string mnemonic, dag inputs, string perRow, list<Trait> traits = []>
+    : Ls_ComputeOp<mnemonic, traits # [InPlaceOpInterface, WeightGradientOpInterface,
+                                       AllTypesMatch<["sum", "new_sum"]>]> {
+  let arguments = !con(inputs, (ins Ls_Gradient:$sum, OptionalAttr<FlatSymbolRefAttr>:$faults,
+                                    OptionalAttr<I64Attr>:$fault_index,
+                                    OptionalAttr<Ls_Count>:$contributions));
+  let results = (outs Ls_Gradient:$new_sum);
+  let extraClassDeclaration =
+      "int64_t getContributionsPerRow([[maybe_unused]] int64_t tokens) { return " # perRow # "; }";
+}
+
+#endif

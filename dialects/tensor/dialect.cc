@@ -1,0 +1,198 @@
+#include "dialects/tensor/dialect.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+#include "mlir/IR/DialectImplementation.h"
+
+// Generated.
+#include "dialects/tensor/dialect.cc.inc"
+#include "dialects/tensor/enums.cc.inc"
+#include "dialects/tensor/interfaces.cc.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/tensor/attributes.cc.inc"
+#define GET_OP_CLASSES
+#include "dialects/tensor/ops.cc.inc"
+
+namespace lockstep::ls {
+namespace {
+
+mlir::LogicalResult verify_access(mlir::Operation* op, mlir::FlatSymbolRefAttr name,
+                                  mlir::Type type, mlir::SymbolTableCollection& symbols) {
+  auto global = symbols.lookupNearestSymbolFrom<GlobalOp>(op, name);
+  if (!global) {
+    return op->emitOpError() << "names " << name << ", which is not a global";
+  }
+  if (type && type != global.getType()) {
+    mlir::InFlightDiagnostic error = op->emitOpError() << "has type " << type;
+    error.attachNote(global.getLoc()) << "but " << name << " has type " << global.getType();
+    return error;
+  }
+  return mlir::success();
+}
+
+int64_t width_of(mlir::Value activation) { return dist::shape_of(activation).back(); }
+
+}  // namespace
+
+void LsDialect::initialize() {
+  getContext()->loadDialect<dist::DistDialect>();
+  addAttributes<LiveAttr>();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/tensor/ops.cc.inc"
+      >();
+}
+
+mlir::LogicalResult GlobalOp::verify() {
+  const size_t given = getSharding().dimensions.size();
+  if (given != getTensorType().getShape().size()) {
+    return emitOpError() << "has a sharding of " << given << " dimensions for a tensor of "
+                         << getTensorType().getRank();
+  }
+  return mlir::success();
+}
+
+mlir::LogicalResult GlobalOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
+  if (!getFollows()) {
+    return mlir::success();
+  }
+  auto leader = symbolTable.lookupNearestSymbolFrom<GlobalOp>(*this, getFollowsAttr());
+  if (!leader || leader.getFollows() ||
+      leader.getTensorType().getShape() != getTensorType().getShape()) {
+    return emitOpError() << "follows " << getFollowsAttr()
+                         << ", which is not a parameter of the same shape";
+  }
+  return mlir::success();
+}
+
+void GlobalOp::reshape(llvm::ArrayRef<int64_t> shape) {
+  if (shape != getTensorType().getShape() && !getRealShape()) {
+    setRealShape(getTensorType().getShape());
+  }
+  setType(with_shape(getType(), shape));
+}
+
+dist::Sharding GlobalOp::getSharding() {
+  const auto sharding = (*this)->getAttrOfType<dist::ShardingAttr>(dist::kShardingName);
+  return sharding ? sharding.getValue() : dist::Sharding::replicated(getTensorType().getRank());
+}
+
+void GlobalOp::setSharding(const dist::Sharding& sharding) {
+  (*this)->setAttr(dist::kShardingName, dist::ShardingAttr::get(getContext(), sharding));
+}
+
+mlir::LogicalResult LoadOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
+  return verify_access(*this, getGlobalAttr(), getType(), symbolTable);
+}
+
+mlir::LogicalResult StoreOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
+  return verify_access(*this, getGlobalAttr(), getValue().getType(), symbolTable);
+}
+
+mlir::LogicalResult ClearOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
+  return verify_access(*this, getGlobalAttr(), nullptr, symbolTable);
+}
+
+mlir::LogicalResult LinearInputGradOp::verify() {
+  if (getGradients().size() > 1 && !getGrains()) {
+    return emitOpError("needs `grains` to add up siblings");
+  }
+  for (const auto [gradient, weight] : llvm::zip(getGradients(), getWeights())) {
+    if (width_of(gradient) != dist::shape_of(weight).front()) {
+      return emitOpError() << "has a gradient of " << width_of(gradient)
+                           << " features for a weight of " << dist::shape_of(weight).front();
+    }
+  }
+  return mlir::success();
+}
+
+mlir::LogicalResult RotaryAnglesOp::verify() {
+  if (width_of(getResult()) != 2 * std::ssize(getFrequencies())) {
+    return emitOpError() << "needs two features for each of its " << getFrequencies().size()
+                         << " frequencies, but has " << width_of(getResult());
+  }
+  return mlir::success();
+}
+
+mlir::LogicalResult RotaryOp::verify() {
+  if (width_of(getInput()) % width_of(getAngles()) != 0) {
+    return emitOpError() << "has " << width_of(getInput())
+                         << " features, which are not whole heads of " << width_of(getAngles());
+  }
+  return mlir::success();
+}
+
+mlir::LogicalResult AttentionOp::verify() {
+  const auto head_size = static_cast<int64_t>(getHeadSize());
+  if (head_size > kMaxHeadSize) {
+    return emitOpError() << "has heads of " << head_size << ", but the limit is " << kMaxHeadSize;
+  }
+  if (width_of(getKey()) % head_size != 0 || width_of(getQuery()) % width_of(getKey()) != 0) {
+    return emitOpError() << "needs whole groups of whole heads of " << head_size << ", but has "
+                         << width_of(getQuery()) << " query and " << width_of(getKey())
+                         << " key features";
+  }
+  return mlir::success();
+}
+
+int64_t HeadGradOp::getWorkspaceBytes() {
+  const llvm::ArrayRef<int64_t> shape = dist::shape_of(getHidden());
+  return head_workspace_bytes(shape[1], shape[2], static_cast<int64_t>(getGrains().value_or(1)));
+}
+
+GlobalOp add_global(mlir::SymbolTable& symbols, mlir::Location location, const llvm::Twine& name,
+                    Role role, mlir::RankedTensorType type) {
+  mlir::ImplicitLocOpBuilder builder(location, location.getContext());
+  auto global = create<GlobalOp>(builder, {}, {},
+                                 {{"sym_name", builder.getStringAttr(name)},
+                                  {"role", RoleAttr::get(builder.getContext(), role)},
+                                  {"type", mlir::TypeAttr::get(type)}});
+  mlir::Block& body = symbols.getOp()->getRegion(0).front();
+  const auto is_global = [](mlir::Operation& op) { return mlir::isa<GlobalOp>(op); };
+  const auto last = std::find_if(body.rbegin(), body.rend(), is_global);
+  symbols.insert(global, last == body.rend() ? body.begin() : std::next(last->getIterator()));
+  return global;
+}
+
+mlir::Value load(mlir::ImplicitLocOpBuilder& builder, GlobalOp global) {
+  return LoadOp::create(builder, global.getType(), global.getSymName());
+}
+
+void store(mlir::ImplicitLocOpBuilder& builder, mlir::Value value, GlobalOp global) {
+  StoreOp::create(builder, value, global.getSymName());
+}
+
+void clear(mlir::ImplicitLocOpBuilder& builder, GlobalOp global) {
+  ClearOp::create(builder, global.getSymName());
+}
+
+GlobalOp accessed_global(mlir::Operation* op, const mlir::SymbolTable& symbols) {
+  return llvm::TypeSwitch<mlir::Operation*, GlobalOp>(op)
+      .Case<LoadOp, StoreOp, ClearOp>(
+          [&](auto access) { return symbols.lookup<GlobalOp>(access.getGlobalAttr().getAttr()); })
+      .Default(GlobalOp());
+}
+
+GlobalOp root_global(mlir::Value value, const mlir::SymbolTable& symbols) {
+  while (!value.getDefiningOp<LoadOp>()) {
+    const auto operands = dist::in_place_operands(value.getDefiningOp());
+    const auto* earlier = llvm::find_if(operands, [&](mlir::OpOperand& operand) {
+      return dist::in_place_result(operand) == value;
+    });
+    if (earlier == operands.end()) {
+      return nullptr;
+    }
+    value = earlier->get();
+  }
+  return accessed_global(value.getDefiningOp(), symbols);
+}
+
+mlir::RankedTensorType wide_sum_type(mlir::MLIRContext* context) {
+  return mlir::RankedTensorType::get({kWideSumWords}, mlir::IntegerType::get(context, 64));
+}
+
+mlir::RankedTensorType with_shape(mlir::Type type, llvm::ArrayRef<int64_t> shape) {
+  const auto tensor = mlir::cast<mlir::RankedTensorType>(type);
+  return mlir::RankedTensorType::get(shape, tensor.getElementType(), tensor.getEncoding());
+}
+
+}  // namespace lockstep::ls

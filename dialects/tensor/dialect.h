@@ -1,0 +1,59 @@
+// The tensor dialect, `ls`. base.td and ops.td describe it.
+#pragma once
+
+#include "mlir/IR/SymbolTable.h"
+
+#include "common/numerics.h"
+#include "dialects/sharding/dialect.h"
+#include "dialects/tensor/backward.h"
+
+// Generated.
+#include "dialects/tensor/dialect.h.inc"
+#include "dialects/tensor/enums.h.inc"
+#include "dialects/tensor/interfaces.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/tensor/attributes.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/tensor/ops.h.inc"
+
+namespace lockstep::ls {
+
+// The inherent attribute of ops with a grained factor.
+inline constexpr char kGrainsName[] = "grains";
+
+// From buffer assignment, in bytes: a global's offset, an op's results' offsets, the offset and
+// size of its workspace, and on the module the size of the arena.
+inline constexpr char kOffsetName[] = "ls.offset";
+inline constexpr char kOffsetsName[] = "ls.offsets";
+inline constexpr char kWorkspaceName[] = "ls.workspace";
+inline constexpr char kArenaBytesName[] = "ls.arena_bytes";
+
+// Creates any op from its parts, which spares callers the order of its optional attributes.
+template <typename Op>
+Op create(mlir::ImplicitLocOpBuilder& builder, mlir::TypeRange results, mlir::ValueRange operands,
+          llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
+  return mlir::cast<Op>(builder.create(builder.getLoc(),
+                                       builder.getStringAttr(Op::getOperationName()), operands,
+                                       results, attributes));
+}
+
+// Adds a global after the module's other globals.
+GlobalOp add_global(mlir::SymbolTable& symbols, mlir::Location location, const llvm::Twine& name,
+                    Role role, mlir::RankedTensorType type);
+
+mlir::Value load(mlir::ImplicitLocOpBuilder& builder, GlobalOp global);
+void store(mlir::ImplicitLocOpBuilder& builder, mlir::Value value, GlobalOp global);
+void clear(mlir::ImplicitLocOpBuilder& builder, GlobalOp global);
+
+// The global that a load, store or clear names. Null for any other op.
+GlobalOp accessed_global(mlir::Operation* op, const mlir::SymbolTable& symbols);
+
+// The global that `value` was loaded from, perhaps with updates in place since. Null if none.
+GlobalOp root_global(mlir::Value value, const mlir::SymbolTable& symbols);
+
+mlir::RankedTensorType wide_sum_type(mlir::MLIRContext* context);
+
+// The same element type and live counts in another shape.
+mlir::RankedTensorType with_shape(mlir::Type type, llvm::ArrayRef<int64_t> shape);
+
+}  // namespace lockstep::ls

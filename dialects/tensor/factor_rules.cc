@@ -1,0 +1,110 @@
+// How each op may be split. `r` is rows and `t` tokens; dialects/sharding/factor_rule.h has the
+// notation. The rules of elementwise ops come from their class in base.td.
+#include "dialects/tensor/dialect.h"
+
+namespace lockstep::ls {
+namespace {
+
+using dist::FactorRule;
+using dist::Sum;
+
+// h counts KV heads, and g the query heads that share one.
+template <typename Op>
+FactorRule attention_rule(Op op, llvm::StringRef rest) {
+  const int64_t key_width = dist::shape_of(op.getKey()).back();
+  return FactorRule(op, ("rT(hg),rTh,rTh,rT" + rest).str())
+      .size('h', key_width / static_cast<int64_t>(op.getHeadSize()))
+      .size('g', dist::shape_of(op.getQuery()).back() / std::max<int64_t>(key_width, 1));
+}
+
+FactorRule wide_sum_rule(mlir::Operation* op) {
+  const llvm::StringRef letters =
+      llvm::StringRef("abcdefgh").take_front(dist::shape_of(op->getOperand(0)).size());
+  return FactorRule(op, (letters + ",W->W").str()).sum(letters, Sum::kInteger);
+}
+
+}  // namespace
+
+FactorRule LinearOp::getFactorRule() {
+  return FactorRule(*this, "rtk,nk->rtn").sum("k", Sum::kTree).grains('k', getGrains());
+}
+
+FactorRule LinearInputGradOp::getFactorRule() {
+  std::string gradients;
+  std::string weights;
+  for (size_t sibling = 0; sibling < getGradients().size(); ++sibling) {
+    gradients += "rt(n),";
+    weights += sibling == 0 ? "(n)k" : ",(n)k";
+  }
+  return FactorRule(*this, gradients + weights + "->rtk")
+      .sum("n", Sum::kTree)
+      .grains('n', getGrains());
+}
+
+FactorRule LinearWeightGradOp::getFactorRule() {
+  return FactorRule(*this, "rTn,rTk,nk->nk").sum("r", Sum::kInteger);
+}
+
+FactorRule EmbeddingOp::getFactorRule() {
+  return FactorRule(*this, "rt,vh->rth").sum("v", Sum::kDisjoint).indexed('v');
+}
+
+FactorRule EmbeddingGradOp::getFactorRule() {
+  return FactorRule(*this, "rt,rth,vh->vh").sum("rt", Sum::kInteger).indexed('v');
+}
+
+FactorRule RmsNormOp::getFactorRule() { return {*this, "rtH,H->rtH"}; }
+FactorRule RmsNormInputGradOp::getFactorRule() { return {*this, "rtH,H,rtH->rtH"}; }
+
+FactorRule RmsNormWeightGradOp::getFactorRule() {
+  return FactorRule(*this, "rtH,rtH,H->H").sum("rt", Sum::kInteger);
+}
+
+FactorRule RotaryAnglesOp::getFactorRule() { return {*this, "rt->rt_"}; }
+
+FactorRule RotaryOp::getFactorRule() {
+  const int64_t head_size = std::max<int64_t>(dist::shape_of(getAngles()).back(), 1);
+  return FactorRule(*this, "rth,rt_->rth").size('h', dist::shape_of(getInput()).back() / head_size);
+}
+
+FactorRule AttentionOp::getFactorRule() { return attention_rule(*this, "->rT(hg),rT(hg)"); }
+
+FactorRule AttentionQueryGradOp::getFactorRule() {
+  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)->rT(hg),rT(hg)");
+}
+
+FactorRule AttentionKeyValueGradOp::getFactorRule() {
+  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)->rTh,rTh")
+      .sum("g", Sum::kTree)
+      .grains('g', getGrains());
+}
+
+FactorRule SelectTokensOp::getFactorRule() { return {*this, "r_h,rt->rth"}; }
+FactorRule SelectTokensGradOp::getFactorRule() { return {*this, "rTh,rT->r_h"}; }
+FactorRule SegmentSumOp::getFactorRule() { return {*this, "r_,rt_->rt"}; }
+FactorRule SegmentSumGradOp::getFactorRule() { return {*this, "rT,rT_->r_"}; }
+
+FactorRule HeadOp::getFactorRule() {
+  return FactorRule(*this, "rtH,vH,rt->rt,rt").sum("v", Sum::kTree).grains('v', getGrains());
+}
+
+FactorRule HeadStatisticsOp::getFactorRule() {
+  return FactorRule(*this, "rtH,vH,rt->rt(v)").grains('v', getGrains()).indexed('v');
+}
+
+FactorRule HeadLogProbsOp::getFactorRule() { return {*this, "rt_->rt,rt"}; }
+
+FactorRule HeadGradOp::getFactorRule() {
+  return FactorRule(*this, "rTH,vH,rT,rT,rT,vH->rTH,vH")
+      .sum("r", Sum::kInteger)
+      .sum("v", Sum::kTree)
+      .grains('v', getGrains())
+      .indexed('v');
+}
+
+FactorRule AccumulateSumOp::getFactorRule() { return wide_sum_rule(*this).without_padding(); }
+FactorRule AccumulateSquaresOp::getFactorRule() { return wide_sum_rule(*this); }
+FactorRule ClipScaleOp::getFactorRule() { return {*this, "_,_->,"}; }
+FactorRule AdamwOp::getFactorRule() { return FactorRule::elementwise(*this); }
+
+}  // namespace lockstep::ls

@@ -1,0 +1,129 @@
+// The backward pass of each differentiable op.
+#include "dialects/tensor/dialect.h"
+
+namespace lockstep::ls {
+namespace {
+
+using mlir::Value;
+
+// Adds the result of one `Op` on `operands` to the gradient of `input`.
+template <typename Op>
+void add_through(Backward& backward, Value input, mlir::ValueRange operands,
+                 llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
+  backward.add(input, [&]() -> Value {
+    return ls::create<Op>(backward.builder(), input.getType(), operands, attributes);
+  });
+}
+
+template <typename Op>
+void accumulate_through(Backward& backward, Value weight, Value first, Value second,
+                        llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
+  backward.accumulate(weight, [&](Value sum) -> mlir::Operation* {
+    return ls::create<Op>(backward.builder(), sum.getType(), {first, second, sum}, attributes);
+  });
+}
+
+}  // namespace
+
+void AddOp::differentiate(Value gradient, Backward& backward) {
+  backward.add(getLeft(), [&] { return gradient; });
+  backward.add(getRight(), [&] { return gradient; });
+}
+
+void SubtractOp::differentiate(Value gradient, Backward& backward) {
+  backward.add(getLeft(), [&] { return gradient; });
+  backward.add(getRight(), [&]() -> Value {
+    mlir::ImplicitLocOpBuilder& builder = backward.builder();
+    const Value minus_one = ConstantOp::create(builder, getType(), builder.getF32FloatAttr(-1));
+    return ls::create<MultiplyOp>(builder, getType(), {gradient, minus_one});
+  });
+}
+
+void MultiplyOp::differentiate(Value gradient, Backward& backward) {
+  add_through<MultiplyOp>(backward, getLeft(), {gradient, getRight()});
+  add_through<MultiplyOp>(backward, getRight(), {gradient, getLeft()});
+}
+
+void GreaterOp::differentiate(Value /*gradient*/, Backward& /*backward*/) {}
+
+void LogSigmoidOp::differentiate(Value gradient, Backward& backward) {
+  add_through<LogSigmoidGradOp>(backward, getInput(), {getInput(), gradient});
+}
+
+void SiluOp::differentiate(Value gradient, Backward& backward) {
+  add_through<SiluGradOp>(backward, getInput(), {getInput(), gradient});
+}
+
+void SwigluOp::differentiate(Value gradient, Backward& backward) {
+  auto both = ls::create<SwigluGradOp>(backward.builder(), {getType(), getType()},
+                                   {getGate(), getUp(), gradient});
+  backward.add(getGate(), [&] { return both.getGateGradient(); });
+  backward.add(getUp(), [&] { return both.getUpGradient(); });
+}
+
+void LinearOp::differentiate(Value gradient, Backward& backward) {
+  add_through<LinearInputGradOp>(backward, getInput(), {gradient, getWeight()});
+  accumulate_through<LinearWeightGradOp>(backward, getWeight(), gradient, getInput());
+}
+
+void EmbeddingOp::differentiate(Value gradient, Backward& backward) {
+  accumulate_through<EmbeddingGradOp>(backward, getTable(), getIds(), gradient);
+}
+
+void RmsNormOp::differentiate(Value gradient, Backward& backward) {
+  const mlir::NamedAttribute epsilon(getEpsilonAttrName(), getEpsilonAttr());
+  add_through<RmsNormInputGradOp>(backward, getInput(), {getInput(), getWeight(), gradient},
+                                  epsilon);
+  accumulate_through<RmsNormWeightGradOp>(backward, getWeight(), getInput(), gradient, epsilon);
+}
+
+void RotaryOp::differentiate(Value gradient, Backward& backward) {
+  add_through<RotaryOp>(backward, getInput(), {gradient, getAngles()},
+                        {{getInverseAttrName(), backward.builder().getBoolAttr(!getInverse())}});
+  backward.add(getAngles(), [&] {
+    backward.fail("rotary angles cannot be trained");
+    return getAngles();
+  });
+}
+
+void AttentionOp::differentiate(Value gradient, Backward& backward) {
+  const mlir::NamedAttribute head_size(getHeadSizeAttrName(), getHeadSizeAttr());
+  auto by_query = ls::create<AttentionQueryGradOp>(
+      backward.builder(), getResultTypes(),
+      {getQuery(), getKey(), getValue(), getKeyLimits(), getResult(), getNormalizers(), gradient},
+      head_size);
+  auto by_key = ls::create<AttentionKeyValueGradOp>(
+      backward.builder(), {getKey().getType(), getValue().getType()},
+      {getQuery(), getKey(), getValue(), getKeyLimits(), getNormalizers(), by_query.getDeltas(),
+       gradient},
+      head_size);
+  backward.add(getQuery(), [&] { return by_query.getResult(); });
+  backward.add(getKey(), [&] { return by_key.getKeyGradient(); });
+  backward.add(getValue(), [&] { return by_key.getValueGradient(); });
+}
+
+void SelectTokensOp::differentiate(Value gradient, Backward& backward) {
+  add_through<SelectTokensGradOp>(backward, getInput(), {gradient, getPositions()});
+}
+
+void SegmentSumOp::differentiate(Value gradient, Backward& backward) {
+  add_through<SegmentSumGradOp>(backward, getInput(), {gradient, getRanges()});
+}
+
+void HeadOp::differentiate(Value gradient, Backward& backward) {
+  HeadGradOp both;
+  backward.accumulate(getWeight(), [&](Value sum) -> mlir::Operation* {
+    both = ls::create<HeadGradOp>(
+        backward.builder(), {getHidden().getType(), sum.getType()},
+        {getHidden(), getWeight(), getLabels(), getNormalizers(), gradient, sum},
+        {{getVocabularyAttrName(), getVocabularyAttr()}});
+    return both;
+  });
+  if (!both) {
+    backward.fail("a frozen head cannot pass a gradient on to trained layers");
+    return;
+  }
+  backward.add(getHidden(), [&] { return both.getHiddenGradient(); });
+}
+
+}  // namespace lockstep::ls

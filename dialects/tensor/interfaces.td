@@ -1,0 +1,34 @@
+#ifndef LOCKSTEP_TENSOR_INTERFACES_TD
+#define LOCKSTEP_TENSOR_INTERFACES_TD
+
+include "mlir/IR/OpBase.td"
+
+def DifferentiableOpInterface : OpInterface<"DifferentiableOpInterface"> {
+  let cppNamespace = "::lockstep::ls";
+  let description = "An op with a gradient rule. Only its first result carries a gradient.";
+  let methods = [
+    InterfaceMethod<"Builds the operands' gradients from the first result's.", "void",
+                    "differentiate",
+                    (ins "::mlir::Value":$gradient, "::lockstep::ls::Backward&":$backward)>
+  ];
+}
+
+def WeightGradientOpInterface : OpInterface<"WeightGradientOpInterface"> {
+  let cppNamespace = "::lockstep::ls";
+  let description = [{
+    An op that adds to a weight's gradient, which is its last operand and result. Once that is an
+    integer tensor, each contribution is computed in float32 and rounded to fixed point. One that is
+    not finite, or exceeds 2^63 over `contributions`, sets word `fault_index` of `faults` instead.
+  }];
+  let methods = [
+    InterfaceMethod<"How many contributions one row of `tokens` makes to an element.", "int64_t",
+                    "getContributionsPerRow", (ins "int64_t":$tokens)>,
+    InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getFaultsAttr">,
+    InterfaceMethod<"", "::std::optional<uint64_t>", "getFaultIndex">,
+    InterfaceMethod<"", "void", "setFaultsAttr", (ins "::mlir::FlatSymbolRefAttr":$faults)>,
+    InterfaceMethod<"", "void", "setFaultIndex", (ins "::std::optional<uint64_t>":$index)>,
+    InterfaceMethod<"", "void", "setContributions", (ins "::std::optional<uint64_t>":$count)>
+  ];
+}
+
+#endif

@@ -1,0 +1,292 @@
+// The tensor dialect's ops. A new op needs an entry here, a factor rule, a gradient rule if it is
+// differentiable, and a kernel on each device.
+#ifndef LOCKSTEP_TENSOR_OPS_TD
+#define LOCKSTEP_TENSOR_OPS_TD
+
+include "dialects/tensor/base.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+// State
+
+def Ls_GlobalOp : Ls_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">,
+                                   DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "A tensor that outlives a function. It starts as zeros unless it is a weight.";
+  let description = [{
+    - `source`: its name for the trainer, such as a weight's name in a checkpoint.
+    - `follows`: the parameter whose shape and sharding it shares.
+    - `real_shape`: its shape on one device and without padding, where that differs.
+    - `mean`, `deviation`: the normal distribution of a weight that no checkpoint gives.
+    - `decays`: weight decay applies.
+    - `mean_over`: makes an output a metric, which the trainer divides by this count of the step.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Ls_Role:$role,
+                       TypeAttrOf<AnyStaticShapeTensor>:$type, OptionalAttr<StrAttr>:$source,
+                       OptionalAttr<FlatSymbolRefAttr>:$follows,
+                       OptionalAttr<DenseI64ArrayAttr>:$real_shape, OptionalAttr<F64Attr>:$mean,
+                       OptionalAttr<F64Attr>:$deviation, UnitAttr:$decays,
+                       OptionalAttr<StrAttr>:$mean_over);
+  let assemblyFormat = "$role $sym_name `:` $type attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::RankedTensorType getTensorType() {
+      return ::mlir::cast<::mlir::RankedTensorType>(getType());
+    }
+    // Changes the shape, and keeps the first one as `real_shape`.
+    void reshape(::llvm::ArrayRef<int64_t> shape);
+    // Replicated if it has no annotation.
+    dist::Sharding getSharding();
+    void setSharding(const dist::Sharding& sharding);
+  }];
+}
+
+class Ls_AccessOp<string mnemonic, Trait effect>
+    : Ls_Op<mnemonic, [effect, DeclareOpInterfaceMethods<SymbolUserOpInterface>]>;
+
+def Ls_LoadOp : Ls_AccessOp<"load", MemoryEffects<[MemRead]>> {
+  let summary = "A global's value now. It is copied only if it would be overwritten too early.";
+  let arguments = (ins FlatSymbolRefAttr:$global);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = "$global attr-dict `:` type($result)";
+}
+
+def Ls_StoreOp : Ls_AccessOp<"store", MemoryEffects<[MemWrite]>> {
+  let summary = "Sets a global. It is free if the value was computed in the global's memory.";
+  let arguments = (ins AnyStaticShapeTensor:$value, FlatSymbolRefAttr:$global);
+  let assemblyFormat = "$value `to` $global attr-dict `:` type($value)";
+}
+
+def Ls_ClearOp : Ls_AccessOp<"clear", MemoryEffects<[MemWrite]>> {
+  let summary = "Sets a global to zeros";
+  let arguments = (ins FlatSymbolRefAttr:$global);
+  let assemblyFormat = "$global attr-dict";
+}
+
+def Ls_CopyOp : Ls_Op<"copy", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The same value in memory of its own";
+  let arguments = (ins AnyStaticShapeTensor:$input);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def Ls_MinimizeOp : Ls_Op<"minimize", [AllTypesMatch<["terms", "weights"]>]> {
+  let summary = "Marks the loss: the sum of `terms` times `weights`, which are constants";
+  let arguments = (ins Ls_Floats:$terms, Ls_Floats:$weights);
+  let assemblyFormat = "$terms `times` $weights attr-dict `:` type($terms)";
+}
+
+// Elementwise
+
+defvar Unary = (ins Ls_Floats:$input);
+defvar Binary = (ins Ls_Floats:$left, Ls_Floats:$right);
+defvar UnaryGradient = (ins Ls_Floats:$input, Ls_Floats:$gradient);
+defvar SameTypes = AllTypesMatch<["left", "right", "result"]>;
+
+def Ls_ConstantOp : Ls_ElementwiseOp<"constant", "`value` everywhere", (ins F32Attr:$value), [], 0>;
+def Ls_BroadcastOp : Ls_ElementwiseOp<"broadcast", "A scalar everywhere",
+                                      (ins 0DTensorOf<[F32]>:$scalar), [], 0>;
+def Ls_AddOp : Ls_ElementwiseOp<"add", "left + right", Binary, [SameTypes, Differentiable]>;
+def Ls_SubtractOp
+    : Ls_ElementwiseOp<"subtract", "left - right", Binary, [SameTypes, Differentiable]>;
+def Ls_MultiplyOp
+    : Ls_ElementwiseOp<"multiply", "left × right", Binary, [SameTypes, Differentiable]>;
+def Ls_GreaterOp : Ls_ElementwiseOp<"greater", "1 where left > right, else 0. Its slope is zero.",
+                                    Binary, [SameTypes, Differentiable]>;
+def Ls_LogSigmoidOp : Ls_ElementwiseOp<"log_sigmoid", "ln σ(input)", Unary, [Differentiable], 0>;
+def Ls_LogSigmoidGradOp
+    : Ls_ElementwiseOp<"log_sigmoid_grad", "gradient × σ(-input)", UnaryGradient>;
+def Ls_SiluOp : Ls_ElementwiseOp<"silu", "input × σ(input)", Unary, [Differentiable]>;
+def Ls_SiluGradOp : Ls_ElementwiseOp<"silu_grad", "gradient × the slope of SiLU", UnaryGradient>;
+def Ls_SwigluOp : Ls_ElementwiseOp<"swiglu", "silu(gate) × up, with the roundings of those two ops",
+                                   (ins Ls_Floats:$gate, Ls_Floats:$up), [Differentiable]>;
+def Ls_SwigluGradOp : Ls_ElementwiseOp<"swiglu_grad", "Both gradients of `swiglu`",
+                                       (ins Ls_Floats:$gate, Ls_Floats:$up, Ls_Floats:$gradient)> {
+  let results = (outs Ls_Floats:$gate_gradient, Ls_Floats:$up_gradient);
+}
+
+// Layers. `grains` is the number of leaves of the op's tree of sums; `ls-cut-grains` sets it.
+
+def Ls_LinearOp : Ls_ComputeOp<"linear", [Differentiable]> {
+  let summary = "input × weightᵀ";
+  let arguments = (ins Ls_Activation:$input, Ls_Floats:$weight, OptionalAttr<Ls_Count>:$grains);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_LinearInputGradOp : Ls_ComputeOp<"linear_input_grad", [SameVariadicOperandSize]> {
+  let summary = "The sum of gradient × weight over sibling layers, which share each grain";
+  let arguments = (ins Variadic<Ls_Activation>:$gradients, Variadic<Ls_Floats>:$weights,
+                       OptionalAttr<Ls_Count>:$grains);
+  let results = (outs Ls_Activation:$result);
+  let assemblyFormat = [{
+    `(` $gradients `)` `by` `(` $weights `)` attr-dict
+    `:` `(` type($gradients) `)` `by` `(` type($weights) `)` `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Ls_LinearWeightGradOp : Ls_WeightGradientOp<
+    "linear_weight_grad", (ins Ls_Activation:$gradient, Ls_Activation:$input), "1"> {
+  let summary = "Adds gradientᵀ × input, a row at a time";
+}
+
+def Ls_EmbeddingOp : Ls_ComputeOp<"embedding", [Differentiable]> {
+  let summary = "The table's entry for each id, or zeros if another shard has it";
+  let arguments = (ins Ls_Indices:$ids, Ls_Floats:$table);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_EmbeddingGradOp : Ls_WeightGradientOp<
+    "embedding_grad", (ins Ls_Indices:$ids, Ls_Activation:$gradient), "tokens"> {
+  let summary = "Adds each token's gradient to its entry";
+}
+
+def Ls_RmsNormOp : Ls_ComputeOp<"rms_norm", [Differentiable]> {
+  let summary = "input / sqrt(mean(input²) + epsilon) × weight";
+  let arguments = (ins Ls_Activation:$input, Ls_Floats:$weight, F64Attr:$epsilon);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_RmsNormInputGradOp : Ls_ComputeOp<"rms_norm_input_grad"> {
+  let summary = "The gradient of the input of `rms_norm`";
+  let arguments = (ins Ls_Activation:$input, Ls_Floats:$weight, Ls_Activation:$gradient,
+                       F64Attr:$epsilon);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_RmsNormWeightGradOp : Ls_WeightGradientOp<
+    "rms_norm_weight_grad", (ins Ls_Activation:$input, Ls_Activation:$gradient, F64Attr:$epsilon),
+    "tokens"> {
+  let summary = "Adds the gradient of the weight of `rms_norm`, a token at a time";
+}
+
+def Ls_RotaryAnglesOp : Ls_ComputeOp<"rotary_angles"> {
+  let summary = "The cosines, then the sines, of position × frequency";
+  let arguments = (ins Ls_Indices:$positions, DenseF32ArrayAttr:$frequencies);
+  let results = (outs Ls_Activation:$result);
+  let hasVerifier = 1;
+}
+
+def Ls_RotaryOp : Ls_ComputeOp<"rotary", [Differentiable]> {
+  let summary = "Turns elements j and j + d/2 of each head, which is as wide as `angles`";
+  let arguments = (ins Ls_Activation:$input, Ls_Activation:$angles, BoolAttr:$inverse);
+  let results = (outs Ls_Activation:$result);
+  let hasVerifier = 1;
+}
+
+defvar AttentionOperands = (ins Ls_Activation:$query, Ls_Activation:$key, Ls_Activation:$value,
+                                Ls_Indices:$key_limits, Ls_Count:$head_size);
+
+def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable]> {
+  let summary = "Scaled dot-product attention with grouped KV heads";
+  let description = [{
+    Key k is seen by the queries q with k <= q < key_limits[k], which covers causal, packed and
+    shared-prompt rows. `normalizers` has the log of each query head's sum of exponentials.
+  }];
+  let arguments = AttentionOperands;
+  let results = (outs Ls_Activation:$result, Ls_Activation:$normalizers);
+  let hasVerifier = 1;
+}
+
+def Ls_AttentionQueryGradOp : Ls_ComputeOp<"attention_query_grad"> {
+  let summary = "The gradient of the queries, and each query head's output · gradient";
+  let arguments = !con(AttentionOperands, (ins Ls_Activation:$output, Ls_Activation:$normalizers,
+                                               Ls_Activation:$gradient));
+  let results = (outs Ls_Activation:$result, Ls_Activation:$deltas);
+}
+
+def Ls_AttentionKeyValueGradOp : Ls_ComputeOp<"attention_key_value_grad"> {
+  let summary = "The gradients of keys and values, summed over a group's query heads in `grains`";
+  let arguments = !con(AttentionOperands,
+                       (ins Ls_Activation:$normalizers, Ls_Activation:$deltas,
+                            Ls_Activation:$gradient, OptionalAttr<Ls_Count>:$grains));
+  let results = (outs Ls_Activation:$key_gradient, Ls_Activation:$value_gradient);
+}
+
+def Ls_SelectTokensOp : Ls_ComputeOp<"select_tokens", [Differentiable]> {
+  let summary = "The tokens at `positions`, which are distinct within a row";
+  let arguments = (ins Ls_Activation:$input, Ls_Indices:$positions);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_SelectTokensGradOp : Ls_ComputeOp<"select_tokens_grad"> {
+  let summary = "Puts gradients back at their positions, among zeros";
+  let arguments = (ins Ls_Activation:$gradient, Ls_Indices:$positions);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_SegmentSumOp : Ls_ComputeOp<"segment_sum", [Differentiable]> {
+  let summary = "Sums a row's values over each of its disjoint [begin, end) `ranges`";
+  let arguments = (ins Ls_Floats:$input, Ls_Indices:$ranges);
+  let results = (outs Ls_Floats:$result);
+}
+
+def Ls_SegmentSumGradOp : Ls_ComputeOp<"segment_sum_grad"> {
+  let summary = "Spreads each gradient over its range, among zeros";
+  let arguments = (ins Ls_Floats:$gradient, Ls_Indices:$ranges);
+  let results = (outs Ls_Floats:$result);
+}
+
+// The head. Entries of `weight` from `vocabulary` on are padding.
+
+defvar HeadOperands = (ins Ls_Activation:$hidden, Ls_Floats:$weight, Ls_Indices:$labels,
+                           Ls_Count:$vocabulary, OptionalAttr<Ls_Count>:$grains);
+
+def Ls_HeadOp : Ls_ComputeOp<"head", [Differentiable]> {
+  let summary = "log softmax(hidden × weightᵀ) at each label, and the log of the softmax's sum";
+  let description = "`ls-cut-grains` splits it into the next two ops.";
+  let arguments = HeadOperands;
+  let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers);
+}
+
+def Ls_HeadStatisticsOp : Ls_ComputeOp<"head_statistics"> {
+  let summary = "For each grain: the largest logit, the sum of exponentials, and the label's logit";
+  let arguments = HeadOperands;
+  let results = (outs Ls_Activation:$statistics);
+}
+
+def Ls_HeadLogProbsOp : Ls_ComputeOp<"head_log_probs"> {
+  let summary = "The results of `head`, from the statistics of all grains";
+  let arguments = (ins Ls_Activation:$statistics);
+  let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers);
+}
+
+def Ls_HeadGradOp : Ls_WeightGradientOp<
+    "head_grad", !con(HeadOperands, (ins Ls_Floats:$normalizers, Ls_Floats:$gradient)),
+    "divide_up(tokens, kHeadChunkTokens)", [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
+  let summary = "Both gradients of `head`, from one recomputation of the logits";
+  let results = (outs Ls_Activation:$hidden_gradient, Ls_Gradient:$new_sum);
+}
+
+// The end of a step. A wide sum is exact: see runtime/device/wide_sum.h.
+
+class Ls_WideSumOp<string mnemonic, Type terms>
+    : Ls_ComputeOp<mnemonic, [InPlaceOpInterface, AllTypesMatch<["sum", "new_sum"]>]> {
+  let arguments = (ins terms:$terms, Ls_Words:$sum);
+  let results = (outs Ls_Words:$new_sum);
+}
+
+def Ls_AccumulateSumOp : Ls_WideSumOp<"accumulate_sum", Ls_Floats> {
+  let summary = "Adds all live terms to a wide sum";
+}
+
+def Ls_AccumulateSquaresOp : Ls_WideSumOp<"accumulate_squares", Ls_Gradient> {
+  let summary = "Adds the squares of a gradient to a wide sum";
+}
+
+def Ls_ClipScaleOp : Ls_ComputeOp<"clip_scale"> {
+  let summary = "The gradient norm, and the factor that clips it. Both are NaN after any fault.";
+  let arguments = (ins Ls_Words:$squares, Ls_Words:$faults, F64Attr:$max_norm);
+  let results = (outs Ls_Floats:$norm, Ls_Floats:$scale);
+}
+
+def Ls_AdamwOp : Ls_ComputeOp<"adamw", [InPlaceOpInterface]> {
+  let summary = "One AdamW update with gradient × scale. It changes nothing if `scale` is NaN.";
+  let arguments = (ins Ls_Gradient:$gradient, 0DTensorOf<[F32]>:$scale,
+                       0DTensorOf<[F32]>:$learning_rate, 0DTensorOf<[I32]>:$update_number,
+                       Ls_Floats:$weight, Ls_Floats:$first_moment, Ls_Floats:$second_moment,
+                       F64Attr:$beta1, F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay);
+  let results = (outs Ls_Floats:$new_weight, Ls_Floats:$new_first_moment,
+                      Ls_Floats:$new_second_moment);
+  let extraClassDeclaration = "unsigned getInPlaceCount() { return 3; }";
+}
+
+#endif

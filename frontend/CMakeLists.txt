@@ -1,0 +1,4 @@
+# Only graph.cc and tensor.cc include MLIR, so that a model's own files compile quickly.
+lockstep_library(frontend SOURCES graph.cc layers.cc module.cc parallelize.cc tensor.cc
+                 PUBLIC lockstep_job
+                 PRIVATE lockstep_tensor_dialect)

@@ -1,0 +1,78 @@
+// The layers that hold weights.
+#pragma once
+
+#include <deque>
+
+#include "frontend/module.h"
+
+namespace lockstep {
+
+class Linear : public Layer<Linear> {
+ public:
+  Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, double deviation);
+
+  Tensor forward(Tensor input) const;
+  std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 0, 1}}; }
+
+ private:
+  Parameter weight_;
+};
+
+class Embedding : public Layer<Embedding> {
+ public:
+  Embedding(Module& parent, const std::string& name, int64_t vocabulary, int64_t width,
+            double deviation);
+
+  Tensor forward(Tensor ids) const;
+  std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 1, 0}}; }
+  Parameter& weight() { return weight_; }
+
+ private:
+  Parameter weight_;
+};
+
+// A linear layer onto the vocabulary, which gives the log-probability of each token's label.
+class LanguageHead : public Layer<LanguageHead> {
+ public:
+  // It has the weight of `embedding` if `is_tied`, and otherwise one of the same shape.
+  LanguageHead(Module& parent, const std::string& name, Embedding& embedding, bool is_tied);
+
+  Tensor forward(Tensor hidden, Tensor labels) const;
+  std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 0, 1}}; }
+
+ private:
+  Parameter untied_;
+  Parameter& weight_;
+};
+
+class RmsNorm : public Layer<RmsNorm> {
+ public:
+  RmsNorm(Module& parent, const std::string& name, int64_t width, double epsilon);
+
+  Tensor forward(Tensor input) const;
+
+ private:
+  Parameter weight_;
+  double epsilon_;
+};
+
+// Children named "0", "1" and so on, each made from the same arguments.
+template <typename Child>
+class ModuleList : public Module {
+ public:
+  template <typename... Arguments>
+  ModuleList(Module& parent, const std::string& name, int64_t count, const Arguments&... arguments)
+      : Module(parent, name) {
+    for (int64_t index = 0; index < count; ++index) {
+      members_.emplace_back(*this, std::to_string(index), arguments...);
+    }
+  }
+
+  auto begin() const { return members_.begin(); }
+  auto end() const { return members_.end(); }
+
+ private:
+  std::deque<Child> members_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,95 @@
+// A model is a tree of named modules, written for one device. The names are the checkpoint's.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/graph.h"
+
+namespace lockstep {
+
+class Module;
+
+struct ParameterOptions {
+  std::vector<int64_t> shape;
+  // The normal distribution that it is drawn from if no checkpoint gives it.
+  double mean = 0;
+  double deviation = 0;
+  bool decays = true;
+};
+
+class Parameter {
+ public:
+  // Along the tensor-parallel axis.
+  struct Split {
+    size_t dimension = 0;
+    std::string cause;
+  };
+
+  Parameter(const Module& owner, const std::string& name, ParameterOptions options);
+
+  const std::string& name() const { return name_; }
+  const ParameterOptions& options() const { return options_; }
+  const std::optional<Split>& split() const { return split_; }
+  void set_split(Split split) { split_ = std::move(split); }
+
+ private:
+  std::string name_;
+  ParameterOptions options_;
+  std::optional<Split> split_;
+};
+
+// What ColWiseParallel and RowWiseParallel split in a module.
+struct SplittableWeight {
+  Parameter* weight;
+  size_t column_dimension;
+  size_t row_dimension;
+};
+
+// Children are members of their parent, and register with it. So a module never moves.
+class Module {
+ public:
+  // The root, which has no name.
+  Module() = default;
+  Module(Module& parent, const std::string& name);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  // Such as "model.layers.3.mlp".
+  const std::string& path() const { return path_; }
+  const std::vector<Module*>& children() const { return children_; }
+
+  virtual std::optional<SplittableWeight> splittable_weight() { return std::nullopt; }
+
+  // Each takes the annotation that asks for it.
+  void keep_input_whole(const std::string& cause) { whole_input_cause_ = cause; }
+  void keep_output_whole(const std::string& cause) { whole_output_cause_ = cause; }
+
+ protected:
+  Tensor annotate_input(Tensor input) const;
+  Tensor annotate_output(Tensor output) const;
+
+ private:
+  std::string path_;
+  std::vector<Module*> children_;
+  std::string whole_input_cause_;
+  std::string whole_output_cause_;
+};
+
+// A module that is called like a function. `Derived` has `Tensor forward(Tensor, ...) const`.
+template <typename Derived>
+class Layer : public Module {
+ public:
+  using Module::Module;
+
+  template <typename... Rest>
+  Tensor operator()(Tensor input, const Rest&... rest) const {
+    const Graph::Scope scope(input.graph(), path());
+    return annotate_output(
+        static_cast<const Derived&>(*this).forward(annotate_input(input), rest...));
+  }
+};
+
+}  // namespace lockstep

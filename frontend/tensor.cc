@@ -1,0 +1,109 @@
+// Each function works out its result's type. The ops' verifiers report operands that do not fit.
+#include "frontend/tensor.h"
+
+#include "common/check.h"
+#include "frontend/graph_ir.h"
+
+namespace lockstep {
+namespace {
+
+llvm::ArrayRef<int64_t> shape_of(Tensor tensor) { return dist::shape_of(value_of(tensor)); }
+mlir::Type type_of(Tensor tensor) { return value_of(tensor).getType(); }
+mlir::ImplicitLocOpBuilder& builder_of(Tensor tensor) { return tensor.graph().ir().micro_batch; }
+
+int64_t size_of(Tensor tensor, size_t dimension) {
+  LOCKSTEP_CHECK(dimension < shape_of(tensor).size());
+  return shape_of(tensor)[dimension];
+}
+
+// Floats for the rows and live tokens of `tokens`, with or without features.
+mlir::Type per_token(Tensor tokens, llvm::ArrayRef<int64_t> features = {}) {
+  llvm::SmallVector<int64_t> shape = {size_of(tokens, 0), size_of(tokens, 1)};
+  llvm::append_range(shape, features);
+  return ls::with_shape(type_of(tokens), shape).clone(builder_of(tokens).getF32Type());
+}
+
+template <typename Op>
+Tensor emit(mlir::TypeRange results, llvm::ArrayRef<Tensor> operands,
+            llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
+  const Op op = ls::create<Op>(builder_of(operands.front()), results,
+                               llvm::map_to_vector(operands, value_of), attributes);
+  return tensor_of(operands.front().graph(), static_cast<mlir::Operation*>(op)->getResult(0));
+}
+
+template <typename Op>
+Tensor binary(Tensor left, Tensor right) {
+  if (shape_of(right).empty() && !shape_of(left).empty()) {
+    right = broadcast_like(right, left);
+  } else if (shape_of(left).empty() && !shape_of(right).empty()) {
+    left = broadcast_like(left, right);
+  }
+  return emit<Op>(type_of(left), {left, right});
+}
+
+}  // namespace
+
+Tensor operator+(Tensor left, Tensor right) { return binary<ls::AddOp>(left, right); }
+Tensor operator-(Tensor left, Tensor right) { return binary<ls::SubtractOp>(left, right); }
+Tensor operator*(Tensor left, Tensor right) { return binary<ls::MultiplyOp>(left, right); }
+Tensor operator>(Tensor left, Tensor right) { return binary<ls::GreaterOp>(left, right); }
+
+Tensor operator*(Tensor left, double right) {
+  mlir::ImplicitLocOpBuilder& builder = builder_of(left);
+  const mlir::FloatAttr value = builder.getF32FloatAttr(static_cast<float>(right));
+  return left * tensor_of(left.graph(), ls::ConstantOp::create(builder, type_of(left), value));
+}
+
+Tensor broadcast_like(Tensor scalar, Tensor model) {
+  return emit<ls::BroadcastOp>(type_of(model), scalar);
+}
+
+Tensor silu(Tensor input) { return emit<ls::SiluOp>(type_of(input), input); }
+Tensor log_sigmoid(Tensor input) { return emit<ls::LogSigmoidOp>(type_of(input), input); }
+
+Tensor linear(Tensor input, Tensor weight) {
+  return emit<ls::LinearOp>(per_token(input, size_of(weight, 0)), {input, weight});
+}
+
+Tensor embedding(Tensor ids, Tensor table) {
+  return emit<ls::EmbeddingOp>(per_token(ids, size_of(table, 1)), {ids, table});
+}
+
+Tensor rms_norm(Tensor input, Tensor weight, double epsilon) {
+  return emit<ls::RmsNormOp>(type_of(input), {input, weight},
+                             {{"epsilon", builder_of(input).getF64FloatAttr(epsilon)}});
+}
+
+Tensor rotary_angles(Tensor positions, const std::vector<float>& frequencies) {
+  return emit<ls::RotaryAnglesOp>(
+      per_token(positions, 2 * std::ssize(frequencies)), positions,
+      {{"frequencies", builder_of(positions).getDenseF32ArrayAttr(frequencies)}});
+}
+
+Tensor rotary(Tensor input, Tensor angles) {
+  return emit<ls::RotaryOp>(type_of(input), {input, angles},
+                            {{"inverse", builder_of(input).getBoolAttr(false)}});
+}
+
+Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size) {
+  LOCKSTEP_CHECK(head_size > 0);
+  return emit<ls::AttentionOp>({type_of(query), per_token(query, size_of(query, 2) / head_size)},
+                               {query, key, value, key_limits},
+                               {{"head_size", builder_of(query).getI64IntegerAttr(head_size)}});
+}
+
+Tensor select_tokens(Tensor input, Tensor places) {
+  return emit<ls::SelectTokensOp>(per_token(places, size_of(input, 2)), {input, places});
+}
+
+Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels) {
+  return emit<ls::HeadOp>(
+      {per_token(labels), per_token(labels)}, {hidden, weight, labels},
+      {{"vocabulary", builder_of(hidden).getI64IntegerAttr(size_of(weight, 0))}});
+}
+
+Tensor segment_sum(Tensor input, Tensor ranges) {
+  return emit<ls::SegmentSumOp>(per_token(ranges), {input, ranges});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,58 @@
+// Tensors of one device, and the functions on them. Calling one adds an op to the step.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace lockstep {
+
+class Graph;
+
+// A handle to a value of a graph. Activations are [rows, tokens, features].
+class Tensor {
+ public:
+  Tensor(Graph& graph, void* value) : graph_(&graph), value_(value) {}
+
+  Graph& graph() const { return *graph_; }
+  // An mlir::Value, kept opaque so that models need no MLIR header.
+  void* value() const { return value_; }
+
+ private:
+  Graph* graph_;
+  void* value_;
+};
+
+// Elementwise, on tensors of one shape. A scalar tensor or a number stands for itself everywhere.
+Tensor operator+(Tensor left, Tensor right);
+Tensor operator-(Tensor left, Tensor right);
+Tensor operator*(Tensor left, Tensor right);
+Tensor operator*(Tensor left, double right);
+// 1 where it holds, else 0.
+Tensor operator>(Tensor left, Tensor right);
+Tensor broadcast_like(Tensor scalar, Tensor model);
+
+Tensor silu(Tensor input);
+Tensor log_sigmoid(Tensor input);
+
+// `weight` is [outputs, inputs].
+Tensor linear(Tensor input, Tensor weight);
+Tensor embedding(Tensor ids, Tensor table);
+Tensor rms_norm(Tensor input, Tensor weight, double epsilon);
+
+// A head has two features for each frequency.
+Tensor rotary_angles(Tensor positions, const std::vector<float>& frequencies);
+Tensor rotary(Tensor input, Tensor angles);
+
+// The heads lie side by side in the features. A key is seen from its own position up to its limit.
+Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size);
+
+// Picks tokens of each row by their distinct places.
+Tensor select_tokens(Tensor input, Tensor places);
+
+// log softmax(linear(hidden, weight)) at each label, without storing the logits.
+Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels);
+
+// Sums [rows, values] over [rows, segments, 2] disjoint ranges.
+Tensor segment_sum(Tensor input, Tensor ranges);
+
+}  // namespace lockstep

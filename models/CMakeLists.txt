@@ -1,0 +1,8 @@
+# The manual trainer shares Llama's config, and so that is a library without the frontend.
+lockstep_library(llama_config SOURCES config_reader.cc llama/config.cc PUBLIC lockstep_job)
+
+lockstep_library(models SOURCES llama/model.cc llama/parallel_plan.cc objectives/dpo.cc registry.cc
+                 PUBLIC lockstep_frontend
+                 PRIVATE lockstep_llama_config lockstep_train)
+
+add_subdirectory(manual)

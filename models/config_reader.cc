@@ -1,0 +1,54 @@
+#include "models/config_reader.h"
+
+#include "runtime/job/values.h"
+
+namespace lockstep {
+
+Json ConfigReader::find(const std::string& key) const {
+  const Json::json_pointer pointer("/" + key);
+  return document_.object.contains(pointer) ? document_.object[pointer] : Json();
+}
+
+int64_t ConfigReader::size(const std::string& key, std::optional<int64_t> fallback) {
+  constexpr int64_t kLargestSize = int64_t{1} << 24;
+  const std::optional<int64_t> value = find(key).is_null() ? fallback : as_integer(find(key));
+  if (!value || *value < 1 || *value > kLargestSize) {
+    refuse(key, "cannot be used", absl::StrCat("Set it to a whole number from 1 to ", kLargestSize));
+    return 1;
+  }
+  return *value;
+}
+
+double ConfigReader::positive_number(const std::string& key, std::optional<double> fallback) {
+  const std::optional<double> value = find(key).is_null() ? fallback : as_number(find(key));
+  if (!value || *value <= 0) {
+    refuse(key, "cannot be used", "Set it to a positive number");
+    return 1;
+  }
+  return *value;
+}
+
+bool ConfigReader::flag(const std::string& key, bool fallback) {
+  const std::optional<bool> value = find(key).is_null() ? fallback : as_boolean(find(key));
+  if (!value) {
+    refuse(key, "cannot be used", "Set it to true or false");
+  }
+  return value.value_or(fallback);
+}
+
+void ConfigReader::require_absent_or(const std::string& key, const Json& supported) {
+  if (!find(key).is_null() && find(key) != supported) {
+    refuse(key, "would change the result, and this version lacks it",
+           absl::StrCat("Use a model where it is ", excerpt(supported)));
+  }
+}
+
+void ConfigReader::refuse(const std::string& key, const std::string& problem,
+                          const std::string& fix) {
+  const Json value = find(key);
+  status_.Update(refusal(document_.place(key.substr(0, key.find('/'))), ": ", key, " ",
+                         value.is_null() ? "is missing" : excerpt(value) + " " + problem, ".\n  ",
+                         fix, "."));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+// Reads the values of a config.json, and keeps the first error for the end.
+#pragma once
+
+#include <optional>
+
+#include "runtime/io/json.h"
+
+namespace lockstep {
+
+// A key is a name, or "outer/inner" for one in a nested object. A null value counts as absent.
+class ConfigReader {
+ public:
+  explicit ConfigReader(const JsonDocument& document) : document_(document) {}
+
+  // Null if absent.
+  Json find(const std::string& key) const;
+
+  // A key without a fallback must be there. After an error these return harmless values.
+  int64_t size(const std::string& key, std::optional<int64_t> fallback = std::nullopt);
+  double positive_number(const std::string& key, std::optional<double> fallback = std::nullopt);
+  bool flag(const std::string& key, bool fallback);
+
+  // For a setting that would change the result and that we lack.
+  void require_absent_or(const std::string& key, const Json& supported);
+
+  void refuse(const std::string& key, const std::string& problem, const std::string& fix);
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  const JsonDocument& document_;
+  absl::Status status_;
+};
+
+}  // namespace lockstep

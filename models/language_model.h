@@ -1,0 +1,35 @@
+// What an objective needs of a model.
+#pragma once
+
+#include "frontend/parallelize.h"
+
+namespace lockstep {
+
+// Rows of tokens, and the labels that some of them predict.
+struct TokenBatch {
+  Tensor ids;
+  Tensor positions;
+  Tensor key_limits;
+  Tensor label_places;
+  Tensor label_ids;
+};
+
+struct ModelFacts {
+  HeadCounts heads;
+  int64_t vocabulary = 0;
+  // Endings of the names of tensors that checkpoints may hold and the model does not use.
+  std::vector<std::string> redundant_tensors;
+};
+
+class LanguageModel : public Module {
+ public:
+  virtual ModelFacts facts() const = 0;
+
+  // The model's own plan, which a job may replace.
+  virtual ParallelConfig parallel_plan() const = 0;
+
+  // [rows, labels]
+  virtual Tensor label_log_probs(const TokenBatch& batch) const = 0;
+};
+
+}  // namespace lockstep

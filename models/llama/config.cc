@@ -1,0 +1,115 @@
+#include "models/llama/config.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "common/numerics.h"
+#include "models/config_reader.h"
+
+namespace lockstep::llama {
+namespace {
+
+// Long waves are slowed by the factor, short ones are kept, and those between are blended.
+void scale_like_llama3(ConfigReader& reader, const std::string& scaling,
+                       std::vector<float>& frequencies) {
+  const double factor = reader.positive_number(scaling + "/factor");
+  const double low = reader.positive_number(scaling + "/low_freq_factor");
+  const double high = reader.positive_number(scaling + "/high_freq_factor");
+  const double length = reader.positive_number(scaling + "/original_max_position_embeddings");
+  if (high <= low) {
+    reader.refuse(scaling + "/high_freq_factor", "is not above low_freq_factor", "Raise it");
+    return;
+  }
+  for (float& frequency : frequencies) {
+    const double wavelength = 2 * std::numbers::pi / frequency;
+    const double kept = std::clamp((length / wavelength - low) / (high - low), 0.0, 1.0);
+    frequency = static_cast<float>(kept * frequency + (1 - kept) * frequency / factor);
+  }
+}
+
+std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
+  const std::string scaling = reader.find("rope_scaling").is_null() ? "rope_parameters" : "rope_scaling";
+  if (!reader.find(scaling).is_null() && !reader.find(scaling).is_object()) {
+    reader.refuse(scaling, "cannot be used", "Make it a JSON object");
+  }
+  reader.require_absent_or(scaling + "/partial_rotary_factor", 1);
+  const double theta =
+      reader.positive_number(scaling + "/rope_theta", reader.positive_number("rope_theta", 10000));
+  std::vector<float> frequencies(head_size / 2);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    // Rounded where transformers rounds: a late position magnifies a frequency's last bit.
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_size);
+    frequencies[pair] = 1 / static_cast<float>(std::pow(theta, double{exponent}));
+  }
+  const std::string type_key =
+      scaling + (reader.find(scaling + "/rope_type").is_null() ? "/type" : "/rope_type");
+  const Json type = reader.find(type_key);
+  if (type == "linear") {
+    const auto factor = static_cast<float>(reader.positive_number(scaling + "/factor"));
+    std::ranges::for_each(frequencies, [&](float& frequency) { frequency /= factor; });
+  } else if (type == "llama3") {
+    scale_like_llama3(reader, scaling, frequencies);
+  } else if (type != "default" && (!type.is_null() || !reader.find(scaling + "/factor").is_null())) {
+    reader.refuse(type_key, "is a scaling that this version lacks",
+                  R"(Use a model with "default", "linear" or "llama3")");
+  }
+  return frequencies;
+}
+
+void read_heads(ConfigReader& reader, Config& config) {
+  config.heads.query = reader.size("num_attention_heads");
+  config.heads.key_value = reader.size("num_key_value_heads", config.heads.query);
+  if (config.heads.query % config.heads.key_value != 0) {
+    reader.refuse("num_key_value_heads",
+                  absl::StrCat("does not divide the ", config.heads.query, " attention heads"),
+                  "Choose a divisor");
+  }
+  const bool is_given = !reader.find("head_dim").is_null();
+  config.head_size = is_given ? reader.size("head_dim") : config.hidden_size / config.heads.query;
+  if (config.head_size % 2 != 0 || config.head_size < 2 || config.head_size > kMaxHeadSize) {
+    reader.refuse(is_given ? "head_dim" : "hidden_size",
+                  absl::StrCat("gives heads of ", config.head_size, " features"),
+                  absl::StrCat("Heads must have an even size from 2 to ", kMaxHeadSize));
+    config.head_size = 2;
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> Config::redundant_tensors() const {
+  std::vector<std::string> endings = {"rotary_emb.inv_freq"};
+  if (is_head_tied) {
+    endings.emplace_back("lm_head.weight");
+  }
+  return endings;
+}
+
+absl::StatusOr<Config> read_config(const JsonDocument& document) {
+  constexpr int64_t kMostLayers = 1024;
+  ConfigReader reader(document);
+  reader.require_absent_or("model_type", "llama");
+  reader.require_absent_or("hidden_act", "silu");
+  reader.require_absent_or("attention_bias", false);
+  reader.require_absent_or("mlp_bias", false);
+  reader.require_absent_or("attention_dropout", 0);
+  reader.require_absent_or("partial_rotary_factor", 1);
+  reader.require_absent_or("alibi", false);
+  reader.require_absent_or("rope_interleaved", false);
+  reader.require_absent_or("quantization_config", nullptr);
+  Config config = {.layers = reader.size("num_hidden_layers"),
+                   .hidden_size = reader.size("hidden_size"),
+                   .intermediate_size = reader.size("intermediate_size"),
+                   .vocabulary = reader.size("vocab_size"),
+                   .norm_epsilon = reader.positive_number("rms_norm_eps", 1e-6),
+                   .initializer_range = reader.positive_number("initializer_range", 0.02),
+                   .is_head_tied = reader.flag("tie_word_embeddings", false)};
+  if (config.layers > kMostLayers) {
+    reader.refuse("num_hidden_layers", "is too many", absl::StrCat("Use at most ", kMostLayers));
+  }
+  read_heads(reader, config);
+  config.rotary_frequencies = read_frequencies(reader, config.head_size);
+  RETURN_IF_ERROR(reader.status());
+  return config;
+}
+
+}  // namespace lockstep::llama

@@ -1,0 +1,17 @@
+#include "models/llama/model.h"
+
+namespace lockstep::llama {
+
+// Megatron's split: each block fans out by columns and closes by rows, for one reduction.
+ParallelConfig CausalLanguageModel::parallel_plan() const {
+  return {.mp_config = {
+              {"model.embed_tokens", RowWiseParallel()},
+              {"model.layers.*.self_attn.(q|k|v)_proj", ColWiseParallel()},
+              {"model.layers.*.self_attn.o_proj", RowWiseParallel()},
+              {"model.layers.*.mlp.(gate|up)_proj", ColWiseParallel()},
+              {"model.layers.*.mlp.down_proj", RowWiseParallel()},
+              {"lm_head", ColWiseParallel()},
+          }};
+}
+
+}  // namespace lockstep::llama

@@ -1,0 +1,4 @@
+# It links no part of the compiler, so that agreement with the compiled engine means something.
+lockstep_library(manual SOURCES dpo_loss.cc engine.cc launcher.cc llama_passes.cc memory.cc
+                 PUBLIC lockstep_train
+                 PRIVATE lockstep_llama_config)

@@ -1,0 +1,103 @@
+// A job's checked settings. key_table.cc describes each, and the values here are the defaults.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "runtime/job/settings.h"
+
+namespace lockstep {
+
+struct ByteCount {
+  int64_t bytes = 0;
+};
+
+// A zero or an empty text stands for a key that was not given, where no such value makes sense.
+struct Job {
+  Settings settings;
+  // The PaddleNLP keys that were given and cannot change our results.
+  std::vector<std::string> inert_keys;
+
+  std::string task;
+  std::string engine = "auto";
+  std::string cpu_kernels = "auto";
+  int64_t threads = 0;
+  ByteCount memory_limit;
+
+  int64_t devices = 0;
+  int64_t tensor_parallel_degree = 1;
+  int64_t data_parallel_degree = -1;
+  int64_t sharding_parallel_degree = -1;
+  int64_t max_tensor_parallel_degree = 0;
+  Json parallelize;
+  int64_t global_batch_size = 0;
+  int64_t per_device_train_batch_size = 1;
+  int64_t gradient_accumulation_steps = 1;
+
+  std::string model_name_or_path;
+  std::string tokenizer_name_or_path;
+  bool continue_training = true;
+  int64_t seed = 42;
+  double initializer_range = 0;
+  int64_t num_hidden_layers = 0;
+  int64_t hidden_size = 0;
+  int64_t intermediate_size = 0;
+  int64_t num_attention_heads = 0;
+  int64_t num_key_value_heads = 0;
+  int64_t vocab_size = 0;
+
+  std::string train_dataset_path;
+  std::string dataset_name_or_path;
+  std::string chat_template;
+  int64_t max_seq_len = 2048;
+  int64_t max_prompt_len = 0;
+  bool zero_padding = true;
+  bool greedy_zero_padding = false;
+  bool dataloader_shuffle = true;
+  bool dataloader_drop_last = false;
+
+  double beta = 0.1;
+  double label_smoothing = 0;
+  double pref_loss_ratio = 1;
+  double sft_loss_ratio = 0;
+  bool reference_free = false;
+
+  double learning_rate = 5e-5;
+  double min_learning_rate = 0;
+  std::string lr_scheduler_type = "linear";
+  int64_t warmup_steps = 0;
+  double warmup_ratio = 0;
+  int64_t decay_steps = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double weight_decay = 0;
+  double max_grad_norm = 1;
+  int64_t max_steps = -1;
+  double num_train_epochs = 1;
+
+  std::string output_dir;
+  bool overwrite_output_dir = false;
+  int64_t logging_steps = 1;
+  bool disable_tqdm = false;
+  bool tensor_digests = false;
+};
+
+// Checks every value, and refuses what this version cannot do.
+absl::StatusOr<Job> make_job(Settings settings);
+
+// A job file, and the `--key value` arguments that followed it.
+absl::StatusOr<Job> read_job(const std::filesystem::path& file,
+                             const std::vector<std::string>& arguments);
+
+// An input path: in the working directory, or else beside the job file.
+std::optional<std::filesystem::path> find_input(const Job& job, const std::string& path);
+
+// "It is not in A or in B."
+std::string describe_search(const Job& job);
+
+absl::StatusOr<std::filesystem::path> find_training_file(const Job& job);
+
+}  // namespace lockstep

@@ -1,0 +1,187 @@
+#include "runtime/job/key_table.h"
+
+#include "common/numerics.h"
+
+namespace lockstep {
+namespace {
+
+constexpr Binding kCompile = Binding::kCompile;
+constexpr Binding kRun = Binding::kRun;
+
+constexpr double kMostRanks = 65536;
+constexpr NumberRange kPositive = {1};
+constexpr NumberRange kDegree = {-1, kMostRanks};
+constexpr NumberRange kRows = {1, 1 << 20};
+constexpr NumberRange kFraction = {0, 1};
+constexpr NumberRange kDecay = {0, 0.99999999};
+
+// clang-format off
+std::vector<SupportedKey> execution_keys() {
+  return {
+    {"task", &Job::task, kCompile, "The objective.", {}, {"dpo"}},
+    {"engine", &Job::engine, kCompile, "The compiled step, or the hand-parallel trainer.", {},
+     {"auto", "manual"}},
+    {"threads", &Job::threads, kRun, "CPU threads for all ranks; by default the cores.", {1, 4096}},
+    {"cpu_kernels", &Job::cpu_kernels, kRun, "The instruction set. All give the same bits.", {},
+     {"auto", "avx512", "avx2", "portable"}},
+    {"memory_limit", &Job::memory_limit, kRun, "For each rank, as `40GiB` or in bytes."},
+    {"devices", &Job::devices, kCompile, "Ranks; by default the product of the degrees.",
+     {1, kMostRanks}},
+    {"tensor_parallel_degree", &Job::tensor_parallel_degree, kCompile, "-1 means 1.", kDegree},
+    {"data_parallel_degree", &Job::data_parallel_degree, kCompile,
+     "-1 means the ranks that are left.", kDegree},
+    {"sharding_parallel_degree", &Job::sharding_parallel_degree, kCompile,
+     "More data ranks, as `sharding` is off.", kDegree},
+    {"max_tensor_parallel_degree", &Job::max_tensor_parallel_degree, kCompile,
+     "The grains of a sum; by default from the model. It changes the bits.", {1, kMaxGrains}},
+    {"parallelize", &Job::parallelize, kCompile, "Replaces the model's own plan."},
+    {"global_batch_size", &Job::global_batch_size, kCompile,
+     "Rows a step. It wins over the accumulation.", kRows},
+    {"per_device_train_batch_size", &Job::per_device_train_batch_size, kCompile,
+     "Rows in a micro-batch.", kRows},
+    {"gradient_accumulation_steps", &Job::gradient_accumulation_steps, kCompile,
+     "Micro-batches a step.", kRows},
+    {"output_dir", &Job::output_dir, kRun, "By default `output/` and the job file's name."},
+    {"overwrite_output_dir", &Job::overwrite_output_dir, kRun,
+     "Deletes an earlier run's files, which are otherwise moved aside."},
+    {"logging_steps", &Job::logging_steps, kRun, "Steps between lines of metrics.", kPositive},
+    {"disable_tqdm", &Job::disable_tqdm, kRun, "Plain lines of progress, even on a terminal."},
+    {"tensor_digests", &Job::tensor_digests, kRun,
+     "Hashes each gradient and weight at each step, for `compare`."},
+  };
+}
+
+std::vector<SupportedKey> model_and_data_keys() {
+  constexpr char kShape[] = "Overrides the model's, with random weights.";
+  return {
+    {"model_name_or_path", &Job::model_name_or_path, kRun, "A Hugging Face folder or hub name."},
+    {"tokenizer_name_or_path", &Job::tokenizer_name_or_path, kRun, "If it is not the model's."},
+    {"continue_training", &Job::continue_training, kRun, "False starts from random weights."},
+    {"seed", &Job::seed, kRun, "Of random weights and of shuffling.", {0, 0x1p53}},
+    {"initializer_range", &Job::initializer_range, kCompile,
+     "Deviation of random weights; by default the model's."},
+    {"num_hidden_layers", &Job::num_hidden_layers, kCompile, kShape, kPositive},
+    {"hidden_size", &Job::hidden_size, kCompile, kShape, kPositive},
+    {"intermediate_size", &Job::intermediate_size, kCompile, kShape, kPositive},
+    {"num_attention_heads", &Job::num_attention_heads, kCompile, kShape, kPositive},
+    {"num_key_value_heads", &Job::num_key_value_heads, kCompile, kShape, kPositive},
+    {"vocab_size", &Job::vocab_size, kCompile, kShape, kPositive},
+    {"train_dataset_path", &Job::train_dataset_path, kRun, "The file of preference pairs."},
+    {"dataset_name_or_path", &Job::dataset_name_or_path, kRun,
+     "The same, or a folder with `train.json`."},
+    {"chat_template", &Job::chat_template, kRun, "Wraps each turn.", {}, {"", "chatml", "llama3"}},
+    {"max_seq_len", &Job::max_seq_len, kCompile, "Positions in a row.", {2, 1 << 22}},
+    {"max_prompt_len", &Job::max_prompt_len, kRun,
+     "What a long pair's prompt is cut down to; by default half a row.", kPositive},
+    {"zero_padding", &Job::zero_padding, kCompile, "Packs several pairs into a row."},
+    {"greedy_zero_padding", &Job::greedy_zero_padding, kRun, "Packs windows of 500 more tightly."},
+    {"dataloader_shuffle", &Job::dataloader_shuffle, kRun, "False takes rows in file order."},
+    {"dataloader_drop_last", &Job::dataloader_drop_last, kRun,
+     "Drops an epoch's last step if it is not full."},
+  };
+}
+
+std::vector<SupportedKey> training_keys() {
+  return {
+    {"beta", &Job::beta, kCompile, "DPO's temperature."},
+    {"label_smoothing", &Job::label_smoothing, kCompile, "The chance of a swapped pair.", kFraction},
+    {"pref_loss_ratio", &Job::pref_loss_ratio, kCompile, "Weight of the preference loss."},
+    {"sft_loss_ratio", &Job::sft_loss_ratio, kCompile, "Weight of the chosen tokens' mean loss."},
+    {"reference_free", &Job::reference_free, kCompile, "Trains without the reference model."},
+    {"learning_rate", &Job::learning_rate, kRun, "The peak rate."},
+    {"min_learning_rate", &Job::min_learning_rate, kRun, "Where the decay ends."},
+    {"lr_scheduler_type", &Job::lr_scheduler_type, kRun, "The decay after the warm-up.", {},
+     {"linear", "cosine", "constant"}},
+    {"warmup_steps", &Job::warmup_steps, kRun, "Steps of rise from 0."},
+    {"warmup_ratio", &Job::warmup_ratio, kRun, "The same as a share of all steps.", kFraction},
+    {"decay_steps", &Job::decay_steps, kRun, "The step at which the decay ends; 0 is the last."},
+    {"adam_beta1", &Job::adam_beta1, kCompile, "Decay of the first moment.", kDecay},
+    {"adam_beta2", &Job::adam_beta2, kCompile, "Decay of the second moment.", kDecay},
+    {"adam_epsilon", &Job::adam_epsilon, kCompile, "Added to the second moment's root.",
+     {1e-30, 1}},
+    {"weight_decay", &Job::weight_decay, kCompile, "Not applied to norms."},
+    {"max_grad_norm", &Job::max_grad_norm, kCompile, "Clips the gradient; 0 turns that off."},
+    {"max_steps", &Job::max_steps, kRun, "-1 leaves it to the epochs.", {-1}},
+    {"num_train_epochs", &Job::num_train_epochs, kRun, "May be a fraction.", {1e-9, 1e6}},
+  };
+}
+
+constexpr const char* kInertKeys[] = {
+  // PaddleNLP's choices of kernel, loader and compiler.
+  "use_flash_attention", "use_fused_*", "fuse_attention_*", "flash_mask", "use_fast_layer_norm",
+  "use_attn_mask_startend_row_indices", "use_sparse_head_and_loss_fn", "tensor_parallel_output",
+  "fuse_sequence_parallel_allreduce", "enable_linear_fused_grad_add", "fused_linear", "chunk_size",
+  "dataloader_num_workers", "distributed_dataloader", "data_impl", "data_cache", "skip_warmup",
+  "share_folder", "unified_checkpoint", "unified_checkpoint_config", "to_static", "lazy",
+  "enable_auto_parallel", "use_intermediate_api", "auto_parallel_resume_form_hybrid_parallel",
+  "benchmark", "autotuner_benchmark", "*_parallel_config", "hybrid_parallel_topo_order",
+  "sharding_comm_buffer_size_MB", "release_grads", "ddp_find_unused_parameters",
+  "skip_memory_metrics", "skip_profile_timer", "report_to", "logging_dir", "run_name", "log_level",
+  "log_on_each_node", "local_rank", "remove_unused_columns", "pad_to_multiple_of",
+  // Details of features that are off.
+  "sequence_parallel", "pipeline_schedule_mode", "recompute_granularity", "no_recompute_layers",
+  "recompute_use_reentrant", "pp_recompute_interval", "fp16_opt_level", "scale_loss",
+  "amp_master_grad", "amp_custom_black_list", "amp_custom_white_list", "simpo_gamma", "dpop_lambda",
+  "dev_dataset_path", "eval_steps", "eval_iters", "eval_accumulation_steps",
+  "per_device_eval_batch_size", "metric_for_best_model", "greater_is_better", "save_steps",
+  "save_total_limit", "split", "lora_rank", "lora_alpha",
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const SupportedKey> supported_keys() {
+  static const std::vector<SupportedKey> keys = [] {
+    std::vector<SupportedKey> all;
+    for (const auto group : {execution_keys, model_and_data_keys, training_keys}) {
+      std::ranges::copy(group(), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return keys;
+}
+
+std::span<const LackingKey> lacking_keys() {
+  static const std::vector<LackingKey> keys = {
+      {"device", "a GPU", {"cpu"}},
+      {"numerics", "fast numerics", {"exact"}},
+      {"layout", "the planner", {""}},
+      {"pipeline_parallel_degree", "pipelines", {1, -1}},
+      {"virtual_pp_degree", "pipelines", {1, -1}},
+      {"sep_parallel_degree", "segment parallelism", {1, -1}},
+      {"context_parallel_degree", "context parallelism", {1, -1}},
+      {"sharding", "ZeRO", {""}},
+      {"recompute", "recomputation", {false}},
+      {"bf16", "16-bit precision", {false}},
+      {"fp16", "16-bit precision", {false}},
+      {"loss_type", "another DPO loss", {"sigmoid"}},
+      {"input_dir", "pretraining", {""}},
+      {"do_train", "a run without training", {true}},
+      {"do_eval", "evaluation", {false}},
+      {"do_predict", "prediction", {false}},
+      {"evaluation_strategy", "evaluation", {"no"}},
+      {"eval_with_do_generation", "generation", {false}},
+      {"load_best_model_at_end", "evaluation", {false}},
+      {"save_strategy", "checkpoints", {"no"}},
+      {"resume_from_checkpoint", "checkpoints", {false, ""}},
+      {"optim", "another optimizer", {"adamw"}},
+      {"lora", "LoRA", {false}},
+      {"prefix_tuning", "prefix tuning", {false}},
+      {"hidden_dropout_prob", "dropout", {0}},
+      {"attention_probs_dropout_prob", "dropout", {0}},
+      {"ref_model_update_steps", "a moving reference", {-1}},
+  };
+  return keys;
+}
+
+std::span<const char* const> inert_keys() { return kInertKeys; }
+
+std::span<const std::pair<const char*, const char*>> key_aliases() {
+  static constexpr std::pair<const char*, const char*> kAliases[] = {
+      {"max_length", "max_seq_len"},
+      {"max_seq_length", "max_seq_len"},
+      {"src_length", "max_prompt_len"}};
+  return kAliases;
+}
+
+}  // namespace lockstep

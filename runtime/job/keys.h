@@ -1,0 +1,26 @@
+// Looks job keys up in the table, checks their values and describes them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/job/job.h"
+
+namespace lockstep {
+
+// The key's main name, or nothing if it is unknown.
+std::optional<std::string> canonical_key(const std::string& spelling);
+
+std::vector<std::string> all_key_names();
+
+// Checks the value that `job.settings` has for a known key, and sets the job's field.
+absl::Status apply_key(const std::string& key, Job& job);
+
+// Whether a compiled plan depends on the key.
+bool shapes_the_plan(const std::string& key);
+
+// Every key with its default and meaning, as Markdown.
+std::string describe_keys();
+
+}  // namespace lockstep

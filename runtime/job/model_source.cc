@@ -1,0 +1,61 @@
+#include "runtime/job/model_source.h"
+
+namespace lockstep {
+namespace {
+
+absl::Status override_shape(const Job& job, JsonDocument& config) {
+  const std::pair<const char*, int64_t> shape[] = {
+      {"num_hidden_layers", job.num_hidden_layers},
+      {"hidden_size", job.hidden_size},
+      {"intermediate_size", job.intermediate_size},
+      {"num_attention_heads", job.num_attention_heads},
+      {"num_key_value_heads", job.num_key_value_heads},
+      {"vocab_size", job.vocab_size}};
+  for (const auto& [key, size] : shape) {
+    if (size == 0 || config.object.value(key, Json()) == size) {
+      continue;
+    }
+    if (job.continue_training) {
+      return refusal(job.settings.cite(key),
+                     " changes the model's shape, so its weights would not fit.\n"
+                     "  Remove the key, or set continue_training to false.");
+    }
+    config.object[key] = size;
+    config.lines.erase(key);
+  }
+  if (job.settings.has("initializer_range")) {
+    config.object["initializer_range"] = job.initializer_range;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part) {
+  const bool has_own = part == ModelPart::kTokenizer && !job.tokenizer_name_or_path.empty();
+  const std::string& name = has_own ? job.tokenizer_name_or_path : job.model_name_or_path;
+  if (std::optional<std::filesystem::path> found = find_input(job, name)) {
+    return *std::move(found);
+  }
+  const std::string missing =
+      absl::StrCat(job.settings.cite(has_own ? "tokenizer_name_or_path" : "model_name_or_path"),
+                   " was not found. ", describe_search(job));
+  if (!is_hub_name(name)) {
+    return refusal(missing, "\n  Set it to a Hugging Face folder, or to a hub name.");
+  }
+  absl::StatusOr<std::filesystem::path> fetched = fetch_from_hub(name, part);
+  if (!fetched.ok()) {
+    return absl::Status(fetched.status().code(),
+                        absl::StrCat(missing, "\n  As a hub name: ", fetched.status().message()));
+  }
+  return fetched;
+}
+
+absl::StatusOr<JsonDocument> read_model_config(const Job& job) {
+  ASSIGN_OR_RETURN(const std::filesystem::path folder, find_model(job, ModelPart::kConfig));
+  ASSIGN_OR_RETURN(JsonDocument config, read_json_document(folder / "config.json"));
+  RETURN_IF_ERROR(override_shape(job, config));
+  return config;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+// Finds the model that a job names, on disk or on the hub.
+#pragma once
+
+#include "runtime/io/hub.h"
+#include "runtime/job/job.h"
+
+namespace lockstep {
+
+// The folder that holds `part`. A tokenizer may also be a single file.
+absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part);
+
+// The model's config.json, with the job's overrides of its shape.
+absl::StatusOr<JsonDocument> read_model_config(const Job& job);
+
+}  // namespace lockstep

@@ -1,0 +1,73 @@
+#include "runtime/job/values.h"
+
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep {
+namespace {
+
+// Doubles hold every integer up to here.
+constexpr double kLargestInteger = 0x1p53;
+
+std::string lower_case(const Json& text) {
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.get_ref<const std::string&>()));
+}
+
+}  // namespace
+
+std::optional<bool> as_boolean(const Json& value) {
+  if (value.is_boolean()) {
+    return value.get<bool>();
+  }
+  bool parsed = false;
+  if (value.is_string() && absl::SimpleAtob(lower_case(value), &parsed)) {
+    return parsed;
+  }
+  const std::optional<double> number = as_number(value);
+  return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
+}
+
+std::optional<double> as_number(const Json& value) {
+  double number = NAN;
+  if (value.is_number()) {
+    number = value.get<double>();
+  } else if (!value.is_string() || !absl::SimpleAtod(lower_case(value), &number)) {
+    return std::nullopt;
+  }
+  return std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int64_t> as_integer(const Json& value) {
+  const std::optional<double> number = as_number(value);
+  if (!number || *number != std::trunc(*number) || std::abs(*number) >= kLargestInteger) {
+    return std::nullopt;
+  }
+  return static_cast<int64_t>(*number);
+}
+
+std::optional<int64_t> as_bytes(const Json& value) {
+  constexpr std::pair<const char*, double> kUnits[] = {
+      {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}, {"kb", 1e3},
+      {"mb", 1e6},     {"gb", 1e9},     {"tb", 1e12},    {"b", 1}};
+  const std::string text = value.is_string() ? lower_case(value) : "";
+  for (const auto& [unit, bytes] : kUnits) {
+    absl::string_view digits = text;
+    if (absl::ConsumeSuffix(&digits, unit)) {
+      const std::optional<double> count = as_number(std::string(digits));
+      return count ? as_integer(std::floor(*count * bytes)) : std::nullopt;
+    }
+  }
+  return as_integer(value);
+}
+
+std::string format_bytes(int64_t bytes) {
+  const auto count = static_cast<double>(bytes);
+  return count >= 0x1p30 ? absl::StrFormat("%.2f GiB", count / 0x1p30)
+                         : absl::StrFormat("%.2f MiB", count / 0x1p20);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,99 @@
+#include "runtime/plan/plan_program.h"
+
+#include "runtime/job/keys.h"
+#include "runtime/job/model_source.h"
+#include "runtime/job/values.h"
+#include "runtime/plan/executor.h"
+
+namespace lockstep {
+namespace {
+
+bool same_value(const Json& first, const Json& second) {
+  return first == second || (as_number(first) && as_number(first) == as_number(second)) ||
+         (as_boolean(first) && as_boolean(first) == as_boolean(second));
+}
+
+absl::Status check_same_model(const Job& job, const Json& compiled_for) {
+  ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  for (const Json* side : {&config.object, &compiled_for}) {
+    for (const auto& [key, value] : side->items()) {
+      // These say how the weights were saved, and differ after any run of ours.
+      const bool is_about_file =
+          key.ends_with("dtype") || key == "transformers_version" || key.starts_with('_');
+      if (!is_about_file && config.object.value(key, Json()) != compiled_for.value(key, Json())) {
+        return refusal(config.place(key), ": ", key, " is ",
+                       excerpt(config.object.value(key, Json())), ", but the plan was compiled for ",
+                       excerpt(compiled_for.value(key, Json())),
+                       ".\n  Compile the job again for this model.");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void store_program(const Program& program, plan::Plan& plan) {
+  Settings settings = program.job.settings;
+  for (auto& [key, setting] : settings.by_key) {
+    if (!key.ends_with("_path") || !setting.value.is_string()) {
+      continue;
+    }
+    if (const auto found = find_input(program.job, setting.value.get<std::string>())) {
+      std::error_code ignored;
+      setting.value = std::filesystem::absolute(*found, ignored).string();
+    }
+  }
+  const auto dump = [](const Json& json) {
+    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
+  plan.set_settings(dump(settings.to_json()));
+  plan.set_model_config(dump(program.model_config));
+  plan.set_vocabulary(program.vocabulary);
+  plan.mutable_redundant_tensors()->Assign(program.redundant_tensors.begin(),
+                                           program.redundant_tensors.end());
+  plan::Layout& layout = *plan.mutable_layout();
+  layout.set_data(program.layout.data);
+  layout.set_tensor(program.layout.tensor);
+  layout.set_micro_batch(program.layout.micro_batch);
+  layout.set_accumulation(program.layout.accumulation);
+  layout.set_grains(program.layout.grains);
+}
+
+absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments) {
+  ASSIGN_OR_RETURN(const JsonDocument stored, parse_json_document(plan.settings(), "the plan's job"));
+  ASSIGN_OR_RETURN(Settings settings, Settings::from_json(stored.object));
+  ASSIGN_OR_RETURN(const auto overrides, parse_overrides(arguments));
+  for (const auto& [key, setting] : overrides) {
+    const bool is_unchanged =
+        settings.has(key) && same_value(settings.by_key[key].value, setting.value);
+    settings.by_key[key] = setting;
+    if (shapes_the_plan(key) && !is_unchanged) {
+      return refusal(settings.cite(key), " would change the compiled plan.\n",
+                     "  Give it to `lockstep compile` instead.");
+    }
+  }
+  return make_job(std::move(settings));
+}
+
+absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
+  ASSIGN_OR_RETURN(JsonDocument config, parse_json_document(plan.model_config(), "the plan's model"));
+  RETURN_IF_ERROR(check_same_model(job, config.object));
+  const plan::Layout& layout = plan.layout();
+  if (std::min({layout.data(), layout.tensor(), layout.micro_batch(), layout.accumulation()}) < 1) {
+    return refusal("the plan has no layout.\n  Compile the job again.");
+  }
+  Program program = {
+      .job = std::move(job),
+      .layout = {layout.data(), layout.tensor(), layout.micro_batch(), layout.accumulation(),
+                 layout.grains()},
+      .model_config = std::move(config.object),
+      .vocabulary = plan.vocabulary(),
+      .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()},
+      .arena_bytes = plan.arena_bytes()};
+  program.make_engine =
+      std::bind_front(make_executor, std::make_shared<const plan::Plan>(std::move(plan)));
+  return program;
+}
+
+}  // namespace lockstep

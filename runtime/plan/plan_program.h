@@ -1,0 +1,19 @@
+// From a plan to something that the trainer runs.
+#pragma once
+
+#include "runtime/plan/plan.pb.h"
+#include "runtime/train/engine.h"
+
+namespace lockstep {
+
+// Records what the trainer needs besides the instructions. Input paths that exist now are stored
+// whole, so that the plan runs from any folder.
+void store_program(const Program& program, plan::Plan& plan);
+
+// The plan's own job with `--key value` arguments. Refuses one that would change the plan.
+absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments);
+
+// Refuses a job whose model is not the one that the plan was compiled for.
+absl::StatusOr<Program> load_program(plan::Plan plan, Job job);
+
+}  // namespace lockstep

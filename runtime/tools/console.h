@@ -1,0 +1,22 @@
+// What the command-line tools share.
+#pragma once
+
+#include "runtime/train/trainer.h"
+
+namespace lockstep {
+
+using Arguments = std::vector<std::string>;
+
+bool asks_for_help(const Arguments& arguments);
+
+// Lists the job's keys that have no effect, on standard error.
+void note_inert_keys(const Job& job);
+
+// Progress goes to standard output.
+TrainingOptions console_options();
+
+// Runs `command` on the arguments after the program's name, prints its error, and returns the exit
+// status.
+int run_main(int count, char** values, absl::Status (*command)(const Arguments&)) noexcept;
+
+}  // namespace lockstep

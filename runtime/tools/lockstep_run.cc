@@ -1,0 +1,34 @@
+// Runs a compiled plan. It links neither MLIR nor any model.
+#include <iostream>
+
+#include "runtime/plan/plan_file.h"
+#include "runtime/plan/plan_program.h"
+#include "runtime/tools/console.h"
+
+namespace lockstep {
+namespace {
+
+constexpr char kUsage[] = R"(Usage: lockstep-run PLAN [--key value ...]
+
+Runs a plan that `lockstep compile` wrote. The keys that leave the plan alone may be overridden, such
+as output_dir, train_dataset_path, learning_rate, max_steps and threads.)";
+
+absl::Status run_plan(const Arguments& arguments) {
+  if (asks_for_help(arguments)) {
+    std::cout << kUsage << "\n";
+    return absl::OkStatus();
+  }
+  if (arguments.empty()) {
+    return refusal(kUsage);
+  }
+  ASSIGN_OR_RETURN(plan::Plan plan, read_plan(arguments.front()));
+  ASSIGN_OR_RETURN(Job job, job_of_plan(plan, {arguments.begin() + 1, arguments.end()}));
+  note_inert_keys(job);
+  ASSIGN_OR_RETURN(const Program program, load_program(std::move(plan), std::move(job)));
+  return train(program, console_options());
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int count, char** values) { return lockstep::run_main(count, values, lockstep::run_plan); }

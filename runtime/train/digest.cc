@@ -1,0 +1,64 @@
+#include "runtime/train/digest.h"
+
+#include <mutex>
+
+#include "absl/strings/str_format.h"
+
+#include "runtime/train/random.h"
+#include "runtime/train/shard.h"
+
+namespace lockstep {
+namespace {
+
+uint64_t digest_piece(const StateTensor& tensor, const ShardPiece& piece) {
+  const RandomStream keys(static_cast<uint64_t>(tensor.role), tensor.name);
+  uint64_t digest = 0;
+  if (tensor.view.type == ElementType::kInt64) {
+    // Linear, so that the ranks' partial sums give the digest of the reduced gradient. An odd
+    // factor loses no bit.
+    piece.for_each<uint64_t>(
+        [&](int64_t index, uint64_t word) { digest += (keys.bits(index) | 1) * word; });
+  } else {
+    piece.for_each<uint32_t>(
+        [&](int64_t index, uint32_t word) { digest += RandomStream::mix(keys.bits(index) ^ word); });
+  }
+  return digest;
+}
+
+}  // namespace
+
+absl::StatusOr<Digests> digest_tensors(Cluster& cluster, StateRole role) {
+  Digests digests;
+  std::mutex digests_mutex;
+  RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
+    for (const StateTensor& tensor : rank.engine->state()) {
+      if (tensor.role != role || !tensor.is_owner) {
+        continue;
+      }
+      RETURN_IF_ERROR(read_shard(*rank.device, tensor, [&](const ShardPiece& piece) {
+        const uint64_t digest = digest_piece(tensor, piece);
+        const std::lock_guard lock(digests_mutex);
+        digests[tensor.name] += digest;
+        return absl::OkStatus();
+      }));
+    }
+    return absl::OkStatus();
+  }));
+  return digests;
+}
+
+absl::StatusOr<std::string> digest_state(Cluster& cluster) {
+  uint64_t total = 0;
+  for (const StateRole role :
+       {StateRole::kParameter, StateRole::kFirstMoment, StateRole::kSecondMoment}) {
+    ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster, role));
+    for (const auto& [name, digest] : digests) {
+      total += digest;
+    }
+  }
+  return format_digest(total);
+}
+
+std::string format_digest(uint64_t digest) { return absl::StrFormat("%016x", digest); }
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+// Hashes of state that do not depend on the layout.
+//
+// A tensor's digest is the wrapping sum of a hash of each real element and its index, so ranks hash
+// their own shards and the results are added. It finds accidents, and is not cryptographic.
+#pragma once
+
+#include "runtime/train/cluster.h"
+
+namespace lockstep {
+
+// By the weight's name.
+using Digests = std::map<std::string, uint64_t>;
+
+absl::StatusOr<Digests> digest_tensors(Cluster& cluster, StateRole role);
+
+// Of all parameters and optimizer state.
+absl::StatusOr<std::string> digest_state(Cluster& cluster);
+
+std::string format_digest(uint64_t digest);
+
+}  // namespace lockstep

@@ -1,0 +1,74 @@
+// One rank's training step, compiled or written by hand. The trainer does everything else.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "runtime/device/wide_sum.h"
+#include "runtime/job/layout.h"
+#include "runtime/transport/transport.h"
+
+namespace lockstep {
+
+enum class StateRole { kParameter, kFrozen, kGradient, kFirstMoment, kSecondMoment };
+
+// A rank's shard of a weight, or of a tensor that goes with one. It has one or two dimensions.
+struct StateTensor {
+  StateRole role = StateRole::kParameter;
+  std::string name;  // The weight's, as a checkpoint spells it.
+  Shape real_shape;  // On one device, without padding.
+  Shape origin;      // Of the shard in the whole. Whatever lies past `real_shape` is zeros.
+  TensorView view;
+  // Of the ranks that hold equal copies of this shard, exactly one is the owner. The partial sums
+  // of a gradient are not copies.
+  bool is_owner = true;
+  // Of a weight that starts at random.
+  double mean = 0;
+  double deviation = 0;
+};
+
+// A rank's inputs by name, as the bytes of whole tensors.
+using MicroBatch = std::map<std::string, std::vector<std::byte>>;
+
+struct MetricSum {
+  std::string name;
+  std::string mean_over;  // Which of the step's counts divides it.
+  WideSum sum;
+};
+
+// The same on every rank.
+struct UpdateResult {
+  float gradient_norm = 0;
+  // The weights whose gradients were not finite or out of range, in the model's order. If there are
+  // any, the update changed no weight.
+  std::vector<std::string> faults;
+  std::vector<MetricSum> metrics;
+};
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual const std::vector<StateTensor>& state() const = 0;
+
+  // The forward and backward passes of a step.
+  virtual absl::Status accumulate_gradients(std::span<const MicroBatch> micro_batches) = 0;
+
+  // Reduces, clips, applies and clears the gradients. `number` counts from 1.
+  virtual absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) = 0;
+};
+
+// All that the trainer needs to run a job.
+struct Program {
+  Job job;
+  Layout layout;
+  Json model_config;
+  int64_t vocabulary = 0;
+  // Tensors that a checkpoint may hold although the model has no use for them, by their endings.
+  std::vector<std::string> redundant_tensors;
+  int64_t arena_bytes = 0;  // Of each rank.
+  std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,103 @@
+#include "runtime/train/preference_batch.h"
+
+#include "common/check.h"
+
+namespace lockstep {
+namespace {
+
+namespace names = batch_names;
+
+// One row of each tensor, without what is past its live length.
+struct RowTensors {
+  std::vector<int32_t> token_ids, positions, key_limits;
+  std::vector<int32_t> label_places, label_ids;
+  std::vector<int32_t> chosen_ranges, rejected_ranges;
+
+  void add(const PreferencePair& pair) {
+    const auto shared = static_cast<int32_t>(pair.prompt.size()) - 1;
+    const auto end = static_cast<int32_t>(std::ssize(token_ids) + pair.positions());
+    for (int32_t position = 0; position < shared; ++position) {
+      add_token(pair.prompt[position], position, end);
+    }
+    add_reply(pair.prompt.back(), shared, pair.chosen, chosen_ranges);
+    add_reply(pair.prompt.back(), shared, pair.rejected, rejected_ranges);
+  }
+
+  void add_token(int32_t id, int32_t position, int32_t limit) {
+    token_ids.push_back(id);
+    positions.push_back(position);
+    key_limits.push_back(limit);
+  }
+
+  void add_reply(int32_t previous, int32_t position, const std::vector<int32_t>& reply,
+                 std::vector<int32_t>& ranges) {
+    const auto end = static_cast<int32_t>(token_ids.size() + reply.size());
+    ranges.push_back(static_cast<int32_t>(label_ids.size()));
+    for (const int32_t label : reply) {
+      label_places.push_back(static_cast<int32_t>(token_ids.size()));
+      label_ids.push_back(label);
+      add_token(std::exchange(previous, label), position++, end);
+    }
+    ranges.push_back(static_cast<int32_t>(label_ids.size()));
+  }
+};
+
+template <typename Element>
+void append(std::vector<std::byte>& tensor, const std::vector<Element>& values, int64_t bound) {
+  LOCKSTEP_CHECK(std::ssize(values) <= bound);
+  const size_t end = tensor.size() + bound * sizeof(Element);
+  std::ranges::copy(std::as_bytes(std::span(values)), std::back_inserter(tensor));
+  tensor.resize(end);
+}
+
+void append_count(std::vector<std::byte>& tensor, size_t count) {
+  append<int32_t>(tensor, {static_cast<int32_t>(count)}, 1);
+}
+
+void append_ratio(std::vector<std::byte>& tensor, int64_t above, int64_t below) {
+  append<float>(tensor, {static_cast<float>(static_cast<double>(above) / below)}, 1);
+}
+
+}  // namespace
+
+BatchShape batch_shape(const Job& job, const Layout& layout) {
+  // The shortest pair takes two positions.
+  return {layout.micro_batch, job.max_seq_len, job.zero_padding ? job.max_seq_len / 2 : 1};
+}
+
+StepCounts count_step(RowList rows) {
+  StepCounts counts;
+  for (const PreferenceRow* row : rows) {
+    for (const PreferencePair& pair : row ? std::span(*row) : std::span<const PreferencePair>()) {
+      counts.tokens += pair.positions();
+      counts.pairs += 1;
+      counts.chosen_tokens += std::ssize(pair.chosen);
+    }
+  }
+  return counts;
+}
+
+MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts) {
+  MicroBatch batch;
+  for (const PreferenceRow* row : rows) {
+    RowTensors tensors;
+    for (size_t pair = 0; row != nullptr && pair < row->size(); ++pair) {
+      tensors.add((*row)[pair]);
+    }
+    append_count(batch[names::kTokenCounts], tensors.token_ids.size());
+    append_count(batch[names::kLabelCounts], tensors.label_ids.size());
+    append_count(batch[names::kPairCounts], tensors.chosen_ranges.size() / 2);
+    append(batch[names::kTokenIds], tensors.token_ids, shape.row_length);
+    append(batch[names::kPositions], tensors.positions, shape.row_length);
+    append(batch[names::kKeyLimits], tensors.key_limits, shape.row_length);
+    append(batch[names::kLabelPlaces], tensors.label_places, shape.row_length);
+    append(batch[names::kLabelIds], tensors.label_ids, shape.row_length);
+    append(batch[names::kChosenRanges], tensors.chosen_ranges, 2 * shape.most_pairs);
+    append(batch[names::kRejectedRanges], tensors.rejected_ranges, 2 * shape.most_pairs);
+  }
+  append_ratio(batch[names::kPairWeight], 1, counts.pairs);
+  append_ratio(batch[names::kPairsPerChosenToken], counts.pairs, counts.chosen_tokens);
+  return batch;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <ostream>
+
+namespace lockstep {
+
+// Shows the step, loss, speed and time left: on one line that is rewritten, or else on a line for
+// each logged step.
+class Progress {
+ public:
+  Progress(std::ostream& out, int64_t steps, bool rewrites_line)
+      : out_(out), steps_(steps), rewrites_line_(rewrites_line) {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // `step` counts from 1.
+  void finish_step(int64_t step, double loss, int64_t tokens, double seconds, bool is_logged);
+
+ private:
+  std::ostream& out_;
+  const int64_t steps_;
+  const bool rewrites_line_;
+  double seconds_ = 0;
+  int64_t tokens_ = 0;
+};
+
+}  // namespace lockstep

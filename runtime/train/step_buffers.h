@@ -1,0 +1,41 @@
+// The device buffers through which an engine and the host talk during a step.
+#pragma once
+
+#include "runtime/train/engine.h"
+
+namespace lockstep {
+
+class StepInputs {
+ public:
+  void add(const std::string& name, const TensorView& view) { views_[name] = view; }
+  const TensorView& operator[](const std::string& name) const { return views_.at(name); }
+
+  // The host's copy of an input of counts, for TensorView::live. Uploads keep it current.
+  const int32_t* live_counts(const std::string& name, int64_t rows);
+
+  // Passes over tensors that the step has no input for.
+  absl::Status upload(Device& device, const MicroBatch& batch);
+  absl::Status upload_schedule(Device& device, float learning_rate, int32_t update_number);
+
+ private:
+  absl::Status upload(Device& device, const std::string& name, std::span<const std::byte> bytes);
+
+  std::map<std::string, TensorView> views_;
+  std::map<std::string, std::vector<int32_t>> counts_;
+};
+
+struct StepOutputs {
+  struct Metric {
+    std::string name;
+    std::string mean_over;
+    TensorView sum;
+  };
+
+  TensorView gradient_norm;
+  TensorView faults;  // A word for each gradient of the state, in order.
+  std::vector<Metric> metrics;
+
+  absl::StatusOr<UpdateResult> download(Device& device, const std::vector<StateTensor>& state) const;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+// The training loop, which is the same for every engine and layout.
+#pragma once
+
+#include <ostream>
+
+#include "runtime/train/cluster.h"
+
+namespace lockstep {
+
+struct TrainingOptions {
+  std::ostream& log;
+  bool log_is_terminal = false;
+  // Called on each rank once a step's gradients are summed, before the update. `step` is from 1.
+  std::function<absl::Status(int64_t step, Rank&)> before_update;
+};
+
+// Reads the data and weights, trains, and writes the output folder. Every refusal comes before the
+// folder is touched.
+absl::Status train(const Program& program, const TrainingOptions& options);
+
+}  // namespace lockstep
