@@ -12,7 +12,7 @@ target_include_directories(lockstep_mlir SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} $
 target_compile_options(lockstep_mlir INTERFACE -O1)
 target_link_libraries(lockstep_mlir INTERFACE MLIRIR MLIRFuncDialect MLIRPass)
 
-# lockstep_tablegen(LIST INPUT OUTPUT FLAGS...) generates OUTPUT and appends it to the variable LIST.
+# lockstep_tablegen(LIST INPUT OUTPUT FLAGS...) generates OUTPUT and appends it to LIST.
 function(lockstep_tablegen list input output)
   set(file ${CMAKE_CURRENT_BINARY_DIR}/${output})
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)

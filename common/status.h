@@ -31,11 +31,11 @@ inline int exit_status(const absl::Status& status) {
 
 }  // namespace lockstep
 
-#define RETURN_IF_ERROR(expression)                                    \
-  do {                                                                 \
-    if (absl::Status passed_up = (expression); !passed_up.ok()) {      \
-      return passed_up;                                                \
-    }                                                                  \
+#define RETURN_IF_ERROR(expression)                               \
+  do {                                                            \
+    if (absl::Status passed_up = (expression); !passed_up.ok()) { \
+      return passed_up;                                           \
+    }                                                             \
   } while (false)
 
 #define LOCKSTEP_JOIN_INNER(first, second) first##second

@@ -20,7 +20,8 @@ plan::Buffer make_buffer(mlir::Type tensor_type, int64_t offset) {
   plan::Buffer buffer;
   buffer.set_offset(offset);
   if (!type.getElementType().isF32()) {
-    buffer.set_type(type.getElementType().isInteger(32) ? plan::Buffer::INT32 : plan::Buffer::INT64);
+    buffer.set_type(type.getElementType().isInteger(32) ? plan::Buffer::INT32
+                                                        : plan::Buffer::INT64);
   }
   buffer.mutable_shape()->Assign(type.getShape().begin(), type.getShape().end());
   if (const auto live = mlir::dyn_cast_if_present<ls::LiveAttr>(type.getEncoding())) {
@@ -47,7 +48,9 @@ llvm::SmallVector<double> numbers_in(mlir::Attribute attribute) {
       .Case([](mlir::BoolAttr flag) { return Numbers{flag.getValue() ? 1.0 : 0.0}; })
       .Case([](mlir::IntegerAttr whole) { return Numbers{static_cast<double>(whole.getInt())}; })
       .Case([](mlir::FloatAttr number) { return Numbers{number.getValueAsDouble()}; })
-      .Case([](mlir::DenseF32ArrayAttr list) { return llvm::to_vector_of<double>(list.asArrayRef()); })
+      .Case([](mlir::DenseF32ArrayAttr list) {
+        return llvm::to_vector_of<double>(list.asArrayRef());
+      })
       .Default(Numbers());
 }
 
@@ -107,13 +110,14 @@ class Exporter {
   }
 
   bool is_free(mlir::Operation* op) const {
-    return mlir::isa<ls::LoadOp>(op) ||
-           (mlir::isa<ls::StoreOp>(op) && buffer_of(op->getOperand(0)).offset() ==
-                                              buffer_of(ls::accessed_global(op, symbols_)).offset());
+    return mlir::isa<ls::LoadOp>(op) || (mlir::isa<ls::StoreOp>(op) &&
+                                         buffer_of(op->getOperand(0)).offset() ==
+                                             buffer_of(ls::accessed_global(op, symbols_)).offset());
   }
 
   void export_buffers(mlir::Operation* op, plan::Instruction& instruction) const {
-    for (const mlir::Value operand : op->getOperands().drop_back(dist::in_place_operands(op).size())) {
+    for (const mlir::Value operand :
+         op->getOperands().drop_back(dist::in_place_operands(op).size())) {
       *instruction.add_inputs() = buffer_of(operand);
     }
     for (const mlir::Value result : op->getResults()) {

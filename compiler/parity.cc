@@ -38,7 +38,8 @@ absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& job, std::ostream
   std::vector<Contestant> contestants;
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   if (const std::string reason = manual::missing_support(job, config); reason.empty()) {
-    ASSIGN_OR_RETURN(contestants.emplace_back(), prepare(job, "manual", {{"engine", "manual"}}, log));
+    ASSIGN_OR_RETURN(contestants.emplace_back(),
+                     prepare(job, "manual", {{"engine", "manual"}}, log));
   } else {
     log << "The manual trainer is left out: " << reason << ". Comparing with one device alone.\n";
   }

@@ -120,8 +120,9 @@ void Graph::with_frozen_weights(const std::function<void()>& body) {
 Tensor Graph::keep_features_whole(Tensor tensor, const std::string& cause) {
   dist::Sharding sharding = dist::Sharding::open(dist::shape_of(value_of(tensor)).size());
   sharding.dimensions.back() = {{}, false, ir_->micro_batch.getStringAttr(cause)};
-  return tensor_of(*this, dist::ConstrainOp::create(ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
-                                                    dist::ShardingAttr::get(&ir_->context, sharding)));
+  return tensor_of(*this, dist::ConstrainOp::create(
+                              ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
+                              dist::ShardingAttr::get(&ir_->context, sharding)));
 }
 
 void Graph::minimize(Tensor terms, Tensor weight) {
@@ -132,10 +133,12 @@ void Graph::minimize(Tensor terms, Tensor weight) {
 void Graph::report(const std::string& name, Tensor terms, const std::string& mean_over) {
   const mlir::Location location = named_location(&ir_->context, name);
   const mlir::RankedTensorType type = ls::wide_sum_type(&ir_->context);
-  const ls::GlobalOp sum = ls::add_global(ir_->symbols, location, "sum." + name, ls::Role::Sum, type);
+  const ls::GlobalOp sum =
+      ls::add_global(ir_->symbols, location, "sum." + name, ls::Role::Sum, type);
   const mlir::Value earlier = ls::load(ir_->micro_batch, sum);
   ls::store(ir_->micro_batch,
-            ls::create<ls::AccumulateSumOp>(ir_->micro_batch, type, {value_of(terms), earlier}), sum);
+            ls::create<ls::AccumulateSumOp>(ir_->micro_batch, type, {value_of(terms), earlier}),
+            sum);
 
   ls::GlobalOp output =
       ls::add_global(ir_->symbols, location, "output." + name, ls::Role::Output, type);

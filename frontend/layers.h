@@ -9,7 +9,8 @@ namespace lockstep {
 
 class Linear : public Layer<Linear> {
  public:
-  Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, double deviation);
+  Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs,
+         double deviation);
 
   Tensor forward(Tensor input) const;
   std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 0, 1}}; }

@@ -21,6 +21,8 @@ Module::Module(Module& parent, const std::string& name) : path_(path_in(parent, 
 }
 
 Tensor Module::annotate_input(Tensor input) const { return annotate(input, whole_input_cause_); }
-Tensor Module::annotate_output(Tensor output) const { return annotate(output, whole_output_cause_); }
+Tensor Module::annotate_output(Tensor output) const {
+  return annotate(output, whole_output_cause_);
+}
 
 }  // namespace lockstep

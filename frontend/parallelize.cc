@@ -60,7 +60,8 @@ void apply(const PlanEntry& entry, Module& module, std::vector<std::string>& rem
     splittable.weight->set_split(split);
   } else if (earlier->dimension != split.dimension) {
     remarks.push_back(absl::StrCat(split.cause, " is not applied, as ", earlier->cause,
-                                   " already splits ", splittable.weight->name(), " the other way"));
+                                   " already splits ", splittable.weight->name(),
+                                   " the other way"));
   }
   if (by_column != nullptr && by_column->gather_output) {
     module.keep_output_whole(split.cause);

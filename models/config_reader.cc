@@ -13,7 +13,8 @@ int64_t ConfigReader::size(const std::string& key, std::optional<int64_t> fallba
   constexpr int64_t kLargestSize = int64_t{1} << 24;
   const std::optional<int64_t> value = find(key).is_null() ? fallback : as_integer(find(key));
   if (!value || *value < 1 || *value > kLargestSize) {
-    refuse(key, "cannot be used", absl::StrCat("Set it to a whole number from 1 to ", kLargestSize));
+    refuse(key, "cannot be used",
+           absl::StrCat("Set it to a whole number from 1 to ", kLargestSize));
     return 1;
   }
   return *value;

@@ -52,11 +52,13 @@ class UpdateBuilder {
 
   // Returns the factor for all gradients.
   Value clip(llvm::ArrayRef<Value> gradients, ls::GlobalOp faults) {
-    const ls::GlobalOp sum = ls::add_global(symbols_, builder_.getLoc(), "gradient_squares",
-                                            ls::Role::Sum, ls::wide_sum_type(builder_.getContext()));
+    const ls::GlobalOp sum =
+        ls::add_global(symbols_, builder_.getLoc(), "gradient_squares", ls::Role::Sum,
+                       ls::wide_sum_type(builder_.getContext()));
     Value squares = ls::load(builder_, sum);
     for (const Value gradient : gradients) {
-      squares = ls::create<ls::AccumulateSquaresOp>(builder_, squares.getType(), {gradient, squares});
+      squares =
+          ls::create<ls::AccumulateSquaresOp>(builder_, squares.getType(), {gradient, squares});
     }
     const Value fault_words = ls::load(builder_, faults);
     const mlir::Type scalar = mlir::RankedTensorType::get({}, builder_.getF32Type());
@@ -71,9 +73,9 @@ class UpdateBuilder {
   }
 
   ls::GlobalOp moment(ls::GlobalOp parameter, ls::Role role) {
-    ls::GlobalOp global =
-        ls::add_global(symbols_, parameter.getLoc(), stringifyRole(role) + "." + parameter.getName(),
-                       role, parameter.getTensorType());
+    ls::GlobalOp global = ls::add_global(symbols_, parameter.getLoc(),
+                                         stringifyRole(role) + "." + parameter.getName(), role,
+                                         parameter.getTensorType());
     global.setFollows(parameter.getSymName());
     global.setSourceAttr(parameter.getSourceAttr());
     return global;

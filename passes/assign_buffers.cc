@@ -24,7 +24,8 @@ int64_t place(std::vector<Buffer>& buffers, int64_t start) {
   auto waiting = llvm::filter_to_vector(llvm::make_pointer_range(buffers),
                                         [](const Buffer* buffer) { return !buffer->is_global; });
   // Ties go by position, so that the plan is the same from every build.
-  std::ranges::sort(waiting, {}, [](const Buffer* buffer) { return std::pair(-buffer->bytes, buffer); });
+  std::ranges::sort(waiting, {},
+                    [](const Buffer* buffer) { return std::pair(-buffer->bytes, buffer); });
   std::vector<const Buffer*> by_offset;
   int64_t end = start;
   for (Buffer* buffer : waiting) {

@@ -136,7 +136,8 @@ class Differentiator final : public ls::Backward {
     } else if (auto constraint = mlir::dyn_cast<dist::ConstrainOp>(op)) {
       // A gradient is best split like its value, so the annotation holds for both.
       add(constraint.getInput(), [&]() -> mlir::Value {
-        return dist::ConstrainOp::create(builder_, gradient.getType(), gradient, constraint.getSharding());
+        return dist::ConstrainOp::create(builder_, gradient.getType(), gradient,
+                                         constraint.getSharding());
       });
     } else {
       fail("it has no gradient rule");

@@ -1,5 +1,5 @@
-// Decides which dimensions a layout could split, from the ops alone, and fixes the order of the sums
-// over them. Nothing here may read a sharding: the result must be the same for every layout.
+// Decides which dimensions a layout could split, from the ops alone, and fixes the order of the
+// sums over them. Nothing here may read a sharding: the result must be the same for every layout.
 #include <numeric>
 
 #include "llvm/ADT/BitVector.h"
@@ -125,9 +125,9 @@ void split_head(ls::HeadOp head) {
   mlir::ImplicitLocOpBuilder builder(head.getLoc(), head);
   llvm::SmallVector<int64_t> shape(dist::shape_of(head.getLogProbs()));
   shape.push_back(static_cast<int64_t>(*head.getGrains()) * kHeadStatistics);
-  const mlir::Value statistics = ls::create<ls::HeadStatisticsOp>(
-      builder, ls::with_shape(head.getLogProbs().getType(), shape), head->getOperands(),
-      head->getAttrDictionary().getValue());
+  const mlir::Value statistics =
+      ls::create<ls::HeadStatisticsOp>(builder, ls::with_shape(head.getLogProbs().getType(), shape),
+                                       head->getOperands(), head->getAttrDictionary().getValue());
   head->replaceAllUsesWith(
       ls::create<ls::HeadLogProbsOp>(builder, head->getResultTypes(), statistics));
   head.erase();

@@ -17,7 +17,8 @@ void copy_overwritten_operands(mlir::Operation* op) {
     };
     if (llvm::any_of(operand.get().getUses(), still_reads)) {
       mlir::OpBuilder builder(op);
-      operand.set(ls::CopyOp::create(builder, op->getLoc(), operand.get().getType(), operand.get()));
+      operand.set(
+          ls::CopyOp::create(builder, op->getLoc(), operand.get().getType(), operand.get()));
     }
   }
 }

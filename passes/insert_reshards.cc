@@ -68,7 +68,8 @@ class ReshardInserter {
     const size_t last_operand = op->getNumOperands() - 1;
     const dist::AxisList accumulated =
         dist::in_place_operands(op).empty() ? dist::AxisList() : given[last_operand].unreduced;
-    const FactorSharding split(op, rule, llvm::to_vector_of<const Sharding*>(llvm::make_pointer_range(given)),
+    const FactorSharding split(op, rule,
+                               llvm::to_vector_of<const Sharding*>(llvm::make_pointer_range(given)),
                                accumulated);
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       Sharding needed = split.sharding_of_tensor(operand.getOperandNumber());
@@ -126,8 +127,8 @@ class ReshardInserter {
     });
     if (found == made.end()) {
       mlir::OpBuilder builder(operand.getOwner());
-      found = &made.emplace_back(
-          create_reshard(builder, operand.getOwner()->getLoc(), value, needed));
+      found =
+          &made.emplace_back(create_reshard(builder, operand.getOwner()->getLoc(), value, needed));
     }
     operand.set(*found);
   }
@@ -136,8 +137,8 @@ class ReshardInserter {
                                         mlir::Value value, const Sharding& target) {
     mlir::MLIRContext* context = builder.getContext();
     return dist::ReshardOp::create(builder, location, value.getType(), value,
-                                           dist::ShardingAttr::get(context, dist::sharding_of(value)),
-                                           dist::ShardingAttr::get(context, target));
+                                   dist::ShardingAttr::get(context, dist::sharding_of(value)),
+                                   dist::ShardingAttr::get(context, target));
   }
 
   const mlir::SymbolTable symbols_;

@@ -3,3 +3,9 @@ include(GoogleTest)
 
 add_subdirectory(support)
 add_subdirectory(runtime)
+add_subdirectory(benchmarks)
+
+if(LOCKSTEP_BUILD_COMPILER)
+  add_subdirectory(compiler)
+  add_subdirectory(lit)
+endif()

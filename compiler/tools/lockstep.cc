@@ -97,7 +97,8 @@ absl::Status parity_command(const Arguments& arguments) {
 
 absl::Status compare_command(const Arguments& arguments) {
   if (arguments.size() != 2) {
-    return refusal("command line: compare takes two folders, not ", arguments.size(), ".\n", kUsage);
+    return refusal("command line: compare takes two folders, not ", arguments.size(), ".\n",
+                   kUsage);
   }
   std::vector<FinishedRun> runs;
   for (const std::string& folder : arguments) {

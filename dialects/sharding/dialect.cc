@@ -54,8 +54,8 @@ mlir::LogicalResult DistDialect::verifyOperationAttribute(mlir::Operation* op,
     return sharding && sharding.getValue().dimensions.size() == shape_of(result).size();
   };
   const auto shardings = mlir::dyn_cast<mlir::ArrayAttr>(attribute.getValue());
-  if (!shardings || !std::equal(shardings.begin(), shardings.end(), op->result_begin(),
-                                op->result_end(), fits)) {
+  if (!shardings ||
+      !std::equal(shardings.begin(), shardings.end(), op->result_begin(), op->result_end(), fits)) {
     return op->emitOpError() << "needs, in " << kShardingsName
                              << ", a sharding of the right rank for each result";
   }

@@ -119,9 +119,9 @@ mlir::LogicalResult FactorRule::verify(mlir::Operation* op) const {
       }
       for (const int factor : llvm::ArrayRef(tensors_[index][dimension]).take_front()) {
         if (factors_[factor].size < 1 || size % factors_[factor].size != 0) {
-          return op->emitOpError() << "cannot cut dimension " << dimension << " of "
-                                   << name_of(index) << ", of size " << size << ", into "
-                                   << factors_[factor].size << " equal parts";
+          return op->emitOpError()
+                 << "cannot cut dimension " << dimension << " of " << name_of(index) << ", of size "
+                 << size << ", into " << factors_[factor].size << " equal parts";
         }
       }
     }

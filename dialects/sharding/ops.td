@@ -32,7 +32,7 @@ def Dist_AxesAttr : AttrDef<Dist_Dialect, "Axes"> {
 
 def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
   let mnemonic = "sharding";
-  let summary = "The axes that split each dimension, and those over which a tensor is a partial sum";
+  let summary = "The axes that split each dimension, and those that hold partial sums";
   let description = [{
     `<[{data:2} from "the batch", {}, ?] unreduced {tensor:4}>` splits the rows, keeps the tokens
     whole, and leaves the last dimension to propagation. `from` names the annotation that caused a

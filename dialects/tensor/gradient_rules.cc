@@ -56,7 +56,7 @@ void SiluOp::differentiate(Value gradient, Backward& backward) {
 
 void SwigluOp::differentiate(Value gradient, Backward& backward) {
   auto both = ls::create<SwigluGradOp>(backward.builder(), {getType(), getType()},
-                                   {getGate(), getUp(), gradient});
+                                       {getGate(), getUp(), gradient});
   backward.add(getGate(), [&] { return both.getGateGradient(); });
   backward.add(getUp(), [&] { return both.getUpGradient(); });
 }

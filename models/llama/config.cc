@@ -28,7 +28,8 @@ void scale_like_llama3(ConfigReader& reader, const std::string& scaling,
 }
 
 std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
-  const std::string scaling = reader.find("rope_scaling").is_null() ? "rope_parameters" : "rope_scaling";
+  const std::string scaling =
+      reader.find("rope_scaling").is_null() ? "rope_parameters" : "rope_scaling";
   if (!reader.find(scaling).is_null() && !reader.find(scaling).is_object()) {
     reader.refuse(scaling, "cannot be used", "Make it a JSON object");
   }
@@ -49,7 +50,8 @@ std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
     std::ranges::for_each(frequencies, [&](float& frequency) { frequency /= factor; });
   } else if (type == "llama3") {
     scale_like_llama3(reader, scaling, frequencies);
-  } else if (type != "default" && (!type.is_null() || !reader.find(scaling + "/factor").is_null())) {
+  } else if (type != "default" &&
+             (!type.is_null() || !reader.find(scaling + "/factor").is_null())) {
     reader.refuse(type_key, "is a scaling that this version lacks",
                   R"(Use a model with "default", "linear" or "llama3")");
   }

@@ -43,7 +43,8 @@ DpoLoss::Replies DpoLoss::sum_replies() {
 
 TensorView DpoLoss::pair_losses(const TensorView& margin, const TensorView& chosen) {
   const double smoothing = job_.label_smoothing;
-  TensorView loss = times(compute("log_sigmoid", {margin}), -(1 - smoothing) * job_.pref_loss_ratio);
+  TensorView loss =
+      times(compute("log_sigmoid", {margin}), -(1 - smoothing) * job_.pref_loss_ratio);
   if (smoothing != 0) {
     const TensorView swapped = compute("log_sigmoid", {times(margin, -1)});
     loss = compute("add", {loss, times(swapped, -smoothing * job_.pref_loss_ratio)});

@@ -64,7 +64,8 @@ class ManualEngine final : public Engine {
     launch_.all_reduce(groups_.tensor, memory_.gradient_squares);
     launch_.all_reduce(groups_.world, memory_.outputs.faults);
     launch_("clip_scale", {memory_.gradient_squares, memory_.outputs.faults},
-            {memory_.outputs.gradient_norm, memory_.clip_scale}, {{"max_norm", job_.max_grad_norm}});
+            {memory_.outputs.gradient_norm, memory_.clip_scale},
+            {{"max_norm", job_.max_grad_norm}});
   }
 
   void apply_adamw(const Weight& weight) {
@@ -117,8 +118,9 @@ absl::StatusOr<Program> make_program(const Job& job) {
   ASSIGN_OR_RETURN(const Layout layout, resolve_layout(job, config.heads));
   const auto setup = std::make_shared<const Setup>(Setup{job, layout, config});
   const int64_t bytes = Memory(*setup, Groups(layout, config.heads, 0), nullptr).bytes();
-  const auto make_engine = [setup, bytes](Device& device, Transport& transport)
-      -> absl::StatusOr<std::unique_ptr<Engine>> {
+  const auto make_engine = [setup, bytes](
+                               Device& device,
+                               Transport& transport) -> absl::StatusOr<std::unique_ptr<Engine>> {
     ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(bytes));
     return std::make_unique<ManualEngine>(setup, device, transport, arena);
   };

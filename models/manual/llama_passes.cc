@@ -16,7 +16,7 @@ LlamaPasses::LlamaPasses(const Setup& setup, const Groups& groups, const Memory&
       memory_(memory),
       temporaries_(memory.temporaries),
       launch_(launch),
-      grains_("grains", int64_t{setup.layout.grains / setup.layout.tensor}),
+      grains_("grains", setup.layout.grains / setup.layout.tensor),
       epsilon_("epsilon", setup.config.norm_epsilon),
       head_size_("head_size", setup.config.head_size),
       vocabulary_("vocabulary", setup.config.vocabulary) {}
@@ -128,7 +128,8 @@ void LlamaPasses::head_backward(const TensorView& gradient) {
 
 void LlamaPasses::mlp_backward(const LayerWeights& weights, const LayerActivations& saved) {
   const auto& [activated, gate, up] = temporaries_.mlp;
-  launch_("linear_input_grad", {temporaries_.hidden[0], weights.down->value}, {activated}, {whole_});
+  launch_("linear_input_grad", {temporaries_.hidden[0], weights.down->value}, {activated},
+          {whole_});
   add_linear_gradient(*weights.down, temporaries_.hidden[0], saved.activated);
   launch_("swiglu_grad", {saved.gate, saved.up, activated}, {gate, up});
   add_linear_gradient(*weights.up, up, saved.middle_normed);
@@ -143,18 +144,20 @@ void LlamaPasses::attention_backward(const LayerWeights& weights, const TensorVi
   const TensorView& limits = memory_.inputs[names::kKeyLimits];
   const auto& [attended, turned_query] = temporaries_.query;
   const auto& [turned_key, value_heads, key_heads] = temporaries_.key;
-  launch_("linear_input_grad", {temporaries_.hidden[0], weights.output->value}, {attended}, {whole_});
+  launch_("linear_input_grad", {temporaries_.hidden[0], weights.output->value}, {attended},
+          {whole_});
   add_linear_gradient(*weights.output, temporaries_.hidden[0], saved.attended);
-  launch_("attention_query_grad",
-          {saved.query, saved.key, saved.value, limits, saved.attended, saved.normalizers, attended},
-          {turned_query, temporaries_.deltas}, {head_size_});
+  launch_(
+      "attention_query_grad",
+      {saved.query, saved.key, saved.value, limits, saved.attended, saved.normalizers, attended},
+      {turned_query, temporaries_.deltas}, {head_size_});
   const int64_t grains_in_group =
       setup_.layout.grains / std::gcd(setup_.layout.grains, setup_.config.heads.key_value);
   launch_("attention_key_value_grad",
           {saved.query, saved.key, saved.value, limits, saved.normalizers, temporaries_.deltas,
            attended},
           {turned_key, value_heads},
-          {head_size_, KernelAttribute("grains", int64_t{grains_in_group / groups_.key_value.size()})});
+          {head_size_, {"grains", grains_in_group / groups_.key_value.size()}});
   launch_.all_reduce(groups_.key_value, turned_key);
   launch_.all_reduce(groups_.key_value, value_heads);
 
@@ -204,7 +207,7 @@ void LlamaPasses::add_norm_gradient(const Weight& weight, const TensorView& inpu
 
 KernelAttribute LlamaPasses::contributions(const Weight& weight, int64_t per_row) const {
   const int64_t writers = &weight == memory_.head && setup_.config.is_head_tied ? 2 : 1;
-  return {"contributions", static_cast<double>(setup_.layout.global_batch() * per_row * writers)};
+  return {"contributions", setup_.layout.global_batch() * per_row * writers};
 }
 
 }  // namespace lockstep::manual

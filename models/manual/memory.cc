@@ -126,7 +126,8 @@ void Memory::lay_out_inputs_and_outputs() {
   metric_sums = take(kWord, {std::ssize(kMetricNames) * kWideSumWords});
   for (const char* name : kMetricNames) {
     const int64_t first = std::ssize(outputs.metrics) * kWideSumWords;
-    outputs.metrics.push_back({name, names::kPairCounts, words_of(metric_sums, first, kWideSumWords)});
+    outputs.metrics.push_back(
+        {name, names::kPairCounts, words_of(metric_sums, first, kWideSumWords)});
   }
   gradient_squares = take(kWord, {kWideSumWords});
   outputs.gradient_norm = take(kFloat, {});

@@ -29,11 +29,11 @@ Inputs declare_inputs(Graph& graph, const BatchShape& shape) {
   const auto ranges = [&](const char* name) {
     return graph.row_input(name, {shape.most_pairs, 2}, names::kPairCounts);
   };
-  return {{row(names::kTokenIds, names::kTokenCounts), row(names::kPositions, names::kTokenCounts),
-           row(names::kKeyLimits, names::kTokenCounts),
-           row(names::kLabelPlaces, names::kLabelCounts),
-           row(names::kLabelIds, names::kLabelCounts)},
-          {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)}};
+  return {
+      {row(names::kTokenIds, names::kTokenCounts), row(names::kPositions, names::kTokenCounts),
+       row(names::kKeyLimits, names::kTokenCounts), row(names::kLabelPlaces, names::kLabelCounts),
+       row(names::kLabelIds, names::kLabelCounts)},
+      {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)}};
 }
 
 Replies log_probs(const LanguageModel& model, const Inputs& inputs) {

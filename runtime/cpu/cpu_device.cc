@@ -1,6 +1,7 @@
 #include "runtime/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include <sys/mman.h>
 
@@ -12,9 +13,9 @@ namespace {
 
 KernelTable all_kernels() {
   KernelTable table;
-  for (const auto family : {attention_kernels, elementwise_kernels, head_kernels, linear_kernels,
-                            lookup_kernels, movement_kernels, norm_kernels, optimizer_kernels,
-                            rotary_kernels}) {
+  for (const auto family :
+       {attention_kernels, elementwise_kernels, head_kernels, linear_kernels, lookup_kernels,
+        movement_kernels, norm_kernels, optimizer_kernels, rotary_kernels}) {
     table.merge(family());
   }
   return table;
@@ -41,6 +42,11 @@ class CpuDevice final : public Device {
     // Matrix products walk down columns, which touches a new small page at every step.
     madvise(memory, size, MADV_HUGEPAGE);
     arena_ = {static_cast<std::byte*>(memory), size};
+    // A machine that lacks the pages should say so now, not at the step that first touches them.
+    // Kernels before 5.14 do not know the request.
+    if (madvise(memory, size, MADV_POPULATE_WRITE) != 0 && errno != EINVAL) {
+      return failure("the machine does not have the ", bytes, " bytes that this rank needs.");
+    }
     return arena_.data();
   }
 

@@ -62,8 +62,8 @@ class BlockMultiplier {
       : primitives_(primitives),
         scratch_(scratch),
         product_(product),
-        rows_(part_of(product.rows, primitives.tile_rows, grid.row_parts,
-                      index / grid.column_parts)),
+        rows_(
+            part_of(product.rows, primitives.tile_rows, grid.row_parts, index / grid.column_parts)),
         columns_(part_of(product.columns, primitives.tile_columns, grid.column_parts,
                          index % grid.column_parts)) {}
 

@@ -16,7 +16,10 @@ struct KernelAttribute {
 
   KernelAttribute(std::string name, std::vector<double> values)
       : name(std::move(name)), values(std::move(values)) {}
-  KernelAttribute(std::string name, double value) : name(std::move(name)), values{value} {}
+  template <typename Number>
+    requires std::is_arithmetic_v<Number>
+  KernelAttribute(std::string name, Number value)
+      : name(std::move(name)), values{static_cast<double>(value)} {}
 };
 
 // A kernel has the name, operands, results and attributes of its op in dialects/tensor/ops.td.

@@ -84,7 +84,8 @@ std::vector<SupportedKey> model_and_data_keys() {
 std::vector<SupportedKey> training_keys() {
   return {
     {"beta", &Job::beta, kCompile, "DPO's temperature."},
-    {"label_smoothing", &Job::label_smoothing, kCompile, "The chance of a swapped pair.", kFraction},
+    {"label_smoothing", &Job::label_smoothing, kCompile, "The chance of a wrong order.",
+     kFraction},
     {"pref_loss_ratio", &Job::pref_loss_ratio, kCompile, "Weight of the preference loss."},
     {"sft_loss_ratio", &Job::sft_loss_ratio, kCompile, "Weight of the chosen tokens' mean loss."},
     {"reference_free", &Job::reference_free, kCompile, "Trains without the reference model."},

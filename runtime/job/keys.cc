@@ -177,7 +177,8 @@ std::string describe_keys() {
     }
     absl::StrAppend(&text, "| ", names, " | ", default_text(key), " | ",
                     key.binding == Binding::kCompile ? "yes" : "", " | ", key.meaning,
-                    key.choices.empty() ? "" : " One of " + list_choices(key.choices) + ".", " |\n");
+                    key.choices.empty() ? "" : " One of " + list_choices(key.choices) + ".",
+                    " |\n");
   }
   text += "\nThese keys are accepted only with a value that leaves their feature off:\n\n";
   text += "| Key | Value | Otherwise it asks for |\n|---|---|---|\n";
@@ -185,7 +186,8 @@ std::string describe_keys() {
     absl::StrAppend(&text, "| `", key.name, "` | `", excerpt(key.neutral_values.front()), "` | ",
                     key.feature, " |\n");
   }
-  absl::StrAppend(&text, "\nThese keys cannot change a result. They are accepted and listed once: `",
+  absl::StrAppend(&text,
+                  "\nThese keys cannot change a result. They are accepted and listed once: `",
                   absl::StrJoin(inert_keys(), "`, `"), "`.\n");
   return text;
 }

@@ -4,13 +4,12 @@ namespace lockstep {
 namespace {
 
 absl::Status override_shape(const Job& job, JsonDocument& config) {
-  const std::pair<const char*, int64_t> shape[] = {
-      {"num_hidden_layers", job.num_hidden_layers},
-      {"hidden_size", job.hidden_size},
-      {"intermediate_size", job.intermediate_size},
-      {"num_attention_heads", job.num_attention_heads},
-      {"num_key_value_heads", job.num_key_value_heads},
-      {"vocab_size", job.vocab_size}};
+  const std::pair<const char*, int64_t> shape[] = {{"num_hidden_layers", job.num_hidden_layers},
+                                                   {"hidden_size", job.hidden_size},
+                                                   {"intermediate_size", job.intermediate_size},
+                                                   {"num_attention_heads", job.num_attention_heads},
+                                                   {"num_key_value_heads", job.num_key_value_heads},
+                                                   {"vocab_size", job.vocab_size}};
   for (const auto& [key, size] : shape) {
     if (size == 0 || config.object.value(key, Json()) == size) {
       continue;

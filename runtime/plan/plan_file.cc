@@ -52,8 +52,8 @@ absl::StatusOr<plan::Plan> read_plan(const fs::path& file) {
   ASSIGN_OR_RETURN(const std::string contents, read_file(file));
   const size_t start = contents.find(kMagic);
   if (start == std::string::npos || contents.size() - start < kMagic.size() + sizeof(Header)) {
-    return refusal(file.string(), ": this is not a whole plan. A job file goes to `lockstep train`.",
-                   kFix);
+    return refusal(file.string(),
+                   ": this is not a whole plan. A job file goes to `lockstep train`.", kFix);
   }
   Header header{};
   std::memcpy(&header, contents.data() + start + kMagic.size(), sizeof(header));

@@ -22,8 +22,8 @@ absl::Status check_same_model(const Job& job, const Json& compiled_for) {
           key.ends_with("dtype") || key == "transformers_version" || key.starts_with('_');
       if (!is_about_file && config.object.value(key, Json()) != compiled_for.value(key, Json())) {
         return refusal(config.place(key), ": ", key, " is ",
-                       excerpt(config.object.value(key, Json())), ", but the plan was compiled for ",
-                       excerpt(compiled_for.value(key, Json())),
+                       excerpt(config.object.value(key, Json())),
+                       ", but the plan was compiled for ", excerpt(compiled_for.value(key, Json())),
                        ".\n  Compile the job again for this model.");
       }
     }
@@ -61,7 +61,8 @@ void store_program(const Program& program, plan::Plan& plan) {
 }
 
 absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments) {
-  ASSIGN_OR_RETURN(const JsonDocument stored, parse_json_document(plan.settings(), "the plan's job"));
+  ASSIGN_OR_RETURN(const JsonDocument stored,
+                   parse_json_document(plan.settings(), "the plan's job"));
   ASSIGN_OR_RETURN(Settings settings, Settings::from_json(stored.object));
   ASSIGN_OR_RETURN(const auto overrides, parse_overrides(arguments));
   for (const auto& [key, setting] : overrides) {
@@ -77,7 +78,8 @@ absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::s
 }
 
 absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
-  ASSIGN_OR_RETURN(JsonDocument config, parse_json_document(plan.model_config(), "the plan's model"));
+  ASSIGN_OR_RETURN(JsonDocument config,
+                   parse_json_document(plan.model_config(), "the plan's model"));
   RETURN_IF_ERROR(check_same_model(job, config.object));
   const plan::Layout& layout = plan.layout();
   if (std::min({layout.data(), layout.tensor(), layout.micro_batch(), layout.accumulation()}) < 1) {

@@ -9,8 +9,9 @@
 namespace lockstep {
 
 bool asks_for_help(const Arguments& arguments) {
-  return std::ranges::any_of(
-      arguments, [](const std::string& argument) { return argument == "--help" || argument == "-h"; });
+  return std::ranges::any_of(arguments, [](const std::string& argument) {
+    return argument == "--help" || argument == "-h";
+  });
 }
 
 void note_inert_keys(const Job& job) {

@@ -10,8 +10,8 @@ namespace {
 
 constexpr char kUsage[] = R"(Usage: lockstep-run PLAN [--key value ...]
 
-Runs a plan that `lockstep compile` wrote. The keys that leave the plan alone may be overridden, such
-as output_dir, train_dataset_path, learning_rate, max_steps and threads.)";
+Runs a plan that `lockstep compile` wrote. The keys that leave the plan alone may be overridden,
+such as output_dir, train_dataset_path, learning_rate, max_steps and threads.)";
 
 absl::Status run_plan(const Arguments& arguments) {
   if (asks_for_help(arguments)) {

@@ -45,7 +45,8 @@ Difference compare_metrics(const FinishedRun& first, const FinishedRun& second, 
   const Json other = find_line(second.metrics, step);
   for (const auto& [key, value] : one.items()) {
     if (key != "step_seconds" && other.value(key, Json()) != value) {
-      return absl::StrCat(key, " is ", excerpt(value), " against ", excerpt(other.value(key, Json())));
+      return absl::StrCat(key, " is ", excerpt(value), " against ",
+                          excerpt(other.value(key, Json())));
     }
   }
   return "";
@@ -107,7 +108,8 @@ absl::StatusOr<bool> same_tensor(const WeightReader& one, const WeightReader& ot
   return true;
 }
 
-absl::StatusOr<Difference> compare_final_state(const FinishedRun& first, const FinishedRun& second) {
+absl::StatusOr<Difference> compare_final_state(const FinishedRun& first,
+                                               const FinishedRun& second) {
   ASSIGN_OR_RETURN(const WeightReader one, WeightReader::open(first.folder));
   ASSIGN_OR_RETURN(const WeightReader other, WeightReader::open(second.folder));
   for (const auto& [name, tensor] : one.tensors()) {
@@ -121,7 +123,8 @@ absl::StatusOr<Difference> compare_final_state(const FinishedRun& first, const F
   }
   return first.summary.value("state_digest", Json()) == second.summary.value("state_digest", Json())
              ? ""
-             : "The final weights are the same, but state_digest, which covers the optimizer, is not.";
+             : "The final weights are the same, but state_digest, which covers the optimizer, is "
+               "not.";
 }
 
 // Shows the first and last steps, evenly spaced ones between, and the first that differs.
@@ -159,8 +162,8 @@ absl::StatusOr<FinishedRun> FinishedRun::read(const std::string& label,
                                               const std::filesystem::path& folder) {
   std::error_code ignored;
   if (!std::filesystem::exists(folder / run_files::kSummary, ignored)) {
-    return refusal(folder.string(), ": no finished run is here, as there is no ", run_files::kSummary,
-                   ".\n  Give the output_dir of a run that has ended.");
+    return refusal(folder.string(), ": no finished run is here, as there is no ",
+                   run_files::kSummary, ".\n  Give the output_dir of a run that has ended.");
   }
   ASSIGN_OR_RETURN(JsonDocument summary, read_json_document(folder / run_files::kSummary));
   FinishedRun run = {label, folder, std::move(summary.object), {}, {}};

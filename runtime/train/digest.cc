@@ -19,8 +19,9 @@ uint64_t digest_piece(const StateTensor& tensor, const ShardPiece& piece) {
     piece.for_each<uint64_t>(
         [&](int64_t index, uint64_t word) { digest += (keys.bits(index) | 1) * word; });
   } else {
-    piece.for_each<uint32_t>(
-        [&](int64_t index, uint32_t word) { digest += RandomStream::mix(keys.bits(index) ^ word); });
+    piece.for_each<uint32_t>([&](int64_t index, uint32_t word) {
+      digest += RandomStream::mix(keys.bits(index) ^ word);
+    });
   }
   return digest;
 }

@@ -46,7 +46,8 @@ std::string to_text(const Json& json, int indent) {
 }  // namespace
 
 fs::path output_folder(const Job& job) {
-  return job.output_dir.empty() ? "output" / job.settings.job_file.stem() : fs::path(job.output_dir);
+  return job.output_dir.empty() ? "output" / job.settings.job_file.stem()
+                                : fs::path(job.output_dir);
 }
 
 absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const std::vector<fs::path>& inputs,

@@ -16,7 +16,8 @@ int64_t share_of(double fraction, int64_t count) {
 }  // namespace
 
 double learning_rate_at(const Job& job, int64_t step, int64_t steps) {
-  const int64_t warmup = job.warmup_steps > 0 ? job.warmup_steps : share_of(job.warmup_ratio, steps);
+  const int64_t warmup =
+      job.warmup_steps > 0 ? job.warmup_steps : share_of(job.warmup_ratio, steps);
   if (step < warmup) {
     return job.learning_rate * static_cast<double>(step) / static_cast<double>(warmup);
   }

@@ -10,10 +10,10 @@ namespace lockstep {
 
 // Some whole rows of a shard.
 struct ShardPiece {
-  Block block;       // Their real elements, as a part of the whole tensor.
-  std::byte* data;   // On the host.
-  int64_t stride;    // Elements from one row of `data` to the next.
-  int64_t columns;   // Of the whole tensor.
+  Block block;      // Their real elements, as a part of the whole tensor.
+  std::byte* data;  // On the host.
+  int64_t stride;   // Elements from one row of `data` to the next.
+  int64_t columns;  // Of the whole tensor.
 
   // Calls visit(index in the whole tensor, element) for each real element.
   template <typename Element, typename Visit>

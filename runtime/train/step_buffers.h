@@ -35,7 +35,8 @@ struct StepOutputs {
   TensorView faults;  // A word for each gradient of the state, in order.
   std::vector<Metric> metrics;
 
-  absl::StatusOr<UpdateResult> download(Device& device, const std::vector<StateTensor>& state) const;
+  absl::StatusOr<UpdateResult> download(Device& device,
+                                        const std::vector<StateTensor>& state) const;
 };
 
 }  // namespace lockstep

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <ranges>
 
-
 #include "common/step_names.h"
 #include "runtime/job/model_source.h"
 #include "runtime/job/values.h"
@@ -48,10 +47,15 @@ class Run {
  public:
   Run(const Program& program, const TrainingOptions& options, Cluster& cluster,
       const RunFolder& folder)
-      : program_(program), job_(program.job), options_(options), cluster_(cluster), folder_(folder) {}
+      : program_(program),
+        job_(program.job),
+        options_(options),
+        cluster_(cluster),
+        folder_(folder) {}
 
   absl::Status take_steps(RowSchedule& schedule) {
-    Progress progress(options_.log, schedule.steps(), options_.log_is_terminal && !job_.disable_tqdm);
+    Progress progress(options_.log, schedule.steps(),
+                      options_.log_is_terminal && !job_.disable_tqdm);
     for (int64_t step = 1; step <= schedule.steps(); ++step) {
       const double rate = learning_rate_at(job_, step - 1, schedule.steps());
       ASSIGN_OR_RETURN(const Json line, take_step(step, schedule.rows_of(step - 1), rate));
@@ -114,9 +118,9 @@ class Run {
     totals_.tokens += counts.tokens;
     totals_.pairs += counts.pairs;
 
-    Json line = {{"step", step},          {step_names::kLoss, nullptr},
-                 {"grad_norm", result.gradient_norm}, {"learning_rate", rate},
-                 {"tokens", counts.tokens},           {"step_seconds", seconds}};
+    Json line = {
+        {"step", step},          {step_names::kLoss, nullptr}, {"grad_norm", result.gradient_norm},
+        {"learning_rate", rate}, {"tokens", counts.tokens},    {"step_seconds", seconds}};
     const std::map<std::string, int64_t> divisors = {{batch_names::kPairCounts, counts.pairs}};
     for (const MetricSum& metric : result.metrics) {
       line[metric.name] = metric.sum.value() / static_cast<double>(divisors.at(metric.mean_over));
@@ -147,7 +151,8 @@ class Run {
         by_name[tensor.name] = format_digest(digests.at(tensor.name));
       }
     }
-    return folder_.append(run_files::kDigests, {{"step", step}, {"kind", kind}, {"tensors", by_name}});
+    return folder_.append(run_files::kDigests,
+                          {{"step", step}, {"kind", kind}, {"tensors", by_name}});
   }
 
   absl::Status check_finite(int64_t step, double loss, const UpdateResult& result) {
@@ -186,10 +191,10 @@ absl::StatusOr<std::filesystem::path> find_tokenizer_to_copy(const Job& job) {
 
 absl::Status train(const Program& program, const TrainingOptions& options) {
   const Job& job = program.job;
-  ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
   ASSIGN_OR_RETURN(const PreferenceData data, load_data(program));
   ASSIGN_OR_RETURN(RowSchedule schedule,
                    RowSchedule::create(job, program.layout.global_batch(), data.rows));
+  ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
   RETURN_IF_ERROR(initialize_weights(program, cluster));
   ASSIGN_OR_RETURN(const std::filesystem::path model, find_model(job, ModelPart::kConfig));
   ASSIGN_OR_RETURN(const std::filesystem::path tokenizer, find_tokenizer_to_copy(job));

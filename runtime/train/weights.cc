@@ -83,7 +83,8 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster) {
       return fill_weights(rank, std::bind_front(draw_weights, program.job.seed));
     });
   }
-  ASSIGN_OR_RETURN(const std::filesystem::path folder, find_model(program.job, ModelPart::kWeights));
+  ASSIGN_OR_RETURN(const std::filesystem::path folder,
+                   find_model(program.job, ModelPart::kWeights));
   ASSIGN_OR_RETURN(const WeightReader reader, WeightReader::open(folder));
   RETURN_IF_ERROR(
       check_checkpoint(program, parameter_shapes(*cluster.first().engine), folder, reader));
@@ -125,8 +126,9 @@ absl::StatusOr<std::string> find_non_finite_weight(Cluster& cluster) {
       }
       RETURN_IF_ERROR(
           read_shard(*rank.device, rank.engine->state()[index], [&](const ShardPiece& piece) {
-            piece.for_each<float>(
-                [&](int64_t /*element*/, float value) { first = std::isfinite(value) ? first : index; });
+            piece.for_each<float>([&](int64_t /*element*/, float value) {
+              first = std::isfinite(value) ? first : index;
+            });
             return absl::OkStatus();
           }));
     }

@@ -102,13 +102,13 @@ void head_statistics(Workers& workers, const KernelCall& call) {
       ++parts;
     }
     const int64_t size = round_up(divide_up(tokens, parts), workers.primitives().tile_columns);
-    workers.for_each_task(divide_up(tokens, size) * head.grains, [&](int64_t task,
-                                                                     Scratch& scratch) {
-      const int64_t first = task / head.grains * size;
-      grain_statistics(workers.primitives(), scratch, head,
-                       {row, first, std::min(size, tokens - first)}, task % head.grains,
-                       reinterpret_cast<Statistics*>(call.outputs[0].at(row, first)));
-    });
+    workers.for_each_task(
+        divide_up(tokens, size) * head.grains, [&](int64_t task, Scratch& scratch) {
+          const int64_t first = task / head.grains * size;
+          grain_statistics(workers.primitives(), scratch, head,
+                           {row, first, std::min(size, tokens - first)}, task % head.grains,
+                           reinterpret_cast<Statistics*>(call.outputs[0].at(row, first)));
+        });
   }
 }
 

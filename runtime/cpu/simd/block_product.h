@@ -165,9 +165,9 @@ bool multiply_strip(const BlockProduct& product, int64_t first_row, Matrix left)
   }
   bool in_range = true;
   for (int row = 0; row < kRows && product.sum.data != nullptr; ++row) {
-    in_range &= add_fixed_point<Target>(staged + row * kMaxBlockColumns, product.columns,
-                                        product.sum.limit,
-                                        product.sum.data + (first_row + row) * product.sum.stride);
+    in_range &=
+        add_fixed_point<Target>(staged + row * kMaxBlockColumns, product.columns, product.sum.limit,
+                                product.sum.data + (first_row + row) * product.sum.stride);
   }
   return in_range;
 }

@@ -1,8 +1,8 @@
 // Builds the table of primitives for one instruction set.
 //
-// `Target` gives kLanes, kTileRows, kTileVectors, a Vector type and fma() on it. It must be declared
-// in an unnamed namespace, and the headers below must call no inline function that is not a
-// template on it: the linker keeps one copy of such a function, which might be the AVX-512 one.
+// `Target` gives kLanes, kTileRows, kTileVectors, a Vector type and fma() on it. It must be
+// declared in an unnamed namespace, and the headers below must call no inline function that is not
+// a template on it: the linker keeps one copy of such a function, which might be the AVX-512 one.
 #pragma once
 
 #include "runtime/cpu/simd/activations.h"

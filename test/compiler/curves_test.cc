@@ -1,0 +1,63 @@
+// The outside check: the curves that PyTorch gets on the same weights and data.
+#include <cmath>
+
+#include "test/compiler/job_fixture.h"
+
+namespace lockstep::testing {
+namespace {
+
+class CurvesTest : public JobTest, public ::testing::WithParamInterface<std::string> {};
+
+TEST_P(CurvesTest, FollowPyTorch) {
+  const Outcome outcome = run(kCases + GetParam() + ".json");
+  const std::vector<Json> expected = read_lines(kCases + GetParam() + ".expected.jsonl");
+  ASSERT_EQ(outcome.metrics.size(), expected.size());
+  for (size_t step = 0; step < expected.size(); ++step) {
+    for (const auto& [key, value] : expected[step].items()) {
+      EXPECT_NEAR(outcome.metrics[step].at(key), value, 1e-4 * value.get<double>())
+          << key << " at step " << step + 1;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, CurvesTest, ::testing::Values("llama_dpo", "llama_dpo_packed"));
+
+using MetricsTest = JobTest;
+
+TEST_F(MetricsTest, RewardsAreTheScaledGainsOverTheReference) {
+  // Every step sees all 32 pairs, so the first step's log-probabilities are the reference's.
+  const Outcome outcome =
+      run(kDpoCase, {{"global_batch_size", 32}, {"max_steps", 2}, {"warmup_steps", 0}});
+  const auto at = [&](int step, const std::string& key) -> double {
+    return outcome.metrics[step].at(key);
+  };
+  EXPECT_EQ(at(0, "loss"), std::log(2.0F));
+  EXPECT_EQ(at(0, "rewards/accuracies"), 0);
+  EXPECT_GT(at(1, "rewards/accuracies"), 0.9);
+  for (const std::string side : {"chosen", "rejected"}) {
+    EXPECT_NEAR(at(1, "rewards/" + side), 0.1 * (at(1, "logps/" + side) - at(0, "logps/" + side)),
+                1e-6);
+  }
+  EXPECT_NEAR(at(1, "rewards/margins"), at(1, "rewards/chosen") - at(1, "rewards/rejected"), 1e-6);
+}
+
+TEST_F(MetricsTest, AHeadOfZerosIsUniformAtEveryDegree) {
+  const auto file = small_job({{"vocab_size", 257}, {"initializer_range", 1e-30}});
+  const auto data =
+      folder_.write("one.jsonl", R"({"prompt_ids":[1],"chosen_ids":[256],"rejected_ids":[0]})");
+  for (const int degree : {1, 2, 4}) {
+    const Outcome outcome = run(file, {{"train_dataset_path", data.string()},
+                                       {"max_steps", 1},
+                                       {"tensor_parallel_degree", degree}});
+    EXPECT_FLOAT_EQ(outcome.metrics[0].at("logps/chosen"), -std::log(257.0F));
+  }
+}
+
+TEST_F(MetricsTest, APromptLimitAsLongAsTheRowStaysFinite) {
+  const Outcome outcome =
+      run(kDpoCase, {{"max_seq_len", 16}, {"max_prompt_len", 16}, {"max_steps", 4}});
+  EXPECT_TRUE(std::isfinite(outcome.metrics.back().at("grad_norm").get<double>()));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

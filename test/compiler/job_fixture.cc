@@ -1,0 +1,109 @@
+#include "test/compiler/job_fixture.h"
+
+#include <sstream>
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "compiler/compile.h"
+#include "runtime/io/file.h"
+#include "runtime/io/records.h"
+#include "runtime/train/trainer.h"
+
+namespace lockstep::testing {
+
+std::vector<Json> read_lines(const std::filesystem::path& file) {
+  std::vector<Json> lines;
+  const auto keep = [&](const Record& record) {
+    lines.push_back(record.object);
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(for_each_record(file, keep), absl::OkStatus());
+  return lines;
+}
+
+Outcome Outcome::read(const std::filesystem::path& folder) {
+  Outcome outcome = {read_lines(folder / "metrics.jsonl"),
+                     read_file(folder / "model.safetensors").value(),
+                     read_json_document(folder / "summary.json").value().object["state_digest"]};
+  EXPECT_FALSE(outcome.metrics.empty());
+  for (Json& line : outcome.metrics) {
+    line.erase("step_seconds");
+  }
+  return outcome;
+}
+
+::testing::AssertionResult same_bits(const Outcome& first, const Outcome& second) {
+  if (first.metrics != second.metrics) {
+    return ::testing::AssertionFailure()
+           << "metrics differ: " << Json::diff(first.metrics, second.metrics)[0];
+  }
+  if (first.weights != second.weights || first.state_digest != second.state_digest) {
+    return ::testing::AssertionFailure() << "the final state differs";
+  }
+  return ::testing::AssertionSuccess();
+}
+
+Json with(Json base, const Json& changes) {
+  base.update(changes);
+  return base;
+}
+
+Job JobTest::job(const std::filesystem::path& file, const Json& keys) {
+  Settings settings = read_settings(file).value();
+  settings.set("output_dir", (folder_ / absl::StrCat("run-", ++count_)).string());
+  for (const auto& [key, value] : keys.items()) {
+    settings.set(key, value);
+  }
+  return make_job(std::move(settings)).value();
+}
+
+Outcome JobTest::run(const std::filesystem::path& file, const Json& keys) {
+  const Job made = job(file, keys);
+  std::ostringstream log;
+  EXPECT_EQ(train(make_program(made, {log, {}}).value(), {log, false, {}}), absl::OkStatus())
+      << keys;
+  Outcome outcome = Outcome::read(made.output_dir);
+  std::filesystem::remove_all(made.output_dir);
+  return outcome;
+}
+
+std::filesystem::path JobTest::small_job(const Json& config) {
+  const Json defaults = {{"model_type", "llama"},    {"hidden_size", 48},
+                         {"intermediate_size", 70},  {"num_hidden_layers", 2},
+                         {"num_attention_heads", 4}, {"vocab_size", 515},
+                         {"initializer_range", 0.1}};
+  const std::string name = absl::StrCat("model-", ++count_);
+  folder_.write(name + "/config.json", with(defaults, config).dump(1));
+  const Json keys = {
+      {"model_name_or_path", name}, {"train_dataset_path", absl::StrCat(kCases, "pairs.jsonl")},
+      {"continue_training", false}, {"max_seq_len", 130},
+      {"global_batch_size", 4},     {"max_steps", 3},
+      {"learning_rate", 1e-3},      {"weight_decay", 0.1}};
+  return folder_.write(name + ".json", keys.dump(1));
+}
+
+CommandResult JobTest::command(const std::string& program,
+                               const std::vector<std::string>& arguments) {
+  std::vector<std::string> words = {
+      program.find('/') == std::string::npos ? LOCKSTEP_BIN_DIR "/" + program : program};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addchdir_np(&actions, folder_.path().c_str());
+  posix_spawn_file_actions_addopen(&actions, 1, "stdout", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  posix_spawn_file_actions_addopen(&actions, 2, "stderr", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  pid_t process = 0;
+  int status = -1;
+  EXPECT_EQ(posix_spawn(&process, pointers[0], &actions, nullptr, pointers.data(), environ), 0);
+  waitpid(process, &status, 0);
+  posix_spawn_file_actions_destroy(&actions);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder_ / "stdout").value(),
+          read_file(folder_ / "stderr").value()};
+}
+
+}  // namespace lockstep::testing

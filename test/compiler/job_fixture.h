@@ -1,0 +1,54 @@
+// Trains jobs in a scratch folder, in this process or through the real commands.
+#pragma once
+
+#include "runtime/job/job.h"
+#include "test/support/scratch_folder.h"
+#include "test/support/status_matchers.h"
+
+namespace lockstep::testing {
+
+inline constexpr char kCases[] = LOCKSTEP_SOURCE_DIR "/test/cases/";
+inline constexpr char kDpoCase[] = LOCKSTEP_SOURCE_DIR "/test/cases/llama_dpo.json";
+inline constexpr char kExample[] = LOCKSTEP_SOURCE_DIR "/examples/dpo/job.json";
+
+// All of a run that must not depend on its layout.
+struct Outcome {
+  std::vector<Json> metrics;  // Without the times.
+  std::string weights;
+  std::string state_digest;
+
+  static Outcome read(const std::filesystem::path& folder);
+};
+
+::testing::AssertionResult same_bits(const Outcome& first, const Outcome& second);
+
+std::vector<Json> read_lines(const std::filesystem::path& file);
+
+// `base` with `changes` put in.
+Json with(Json base, const Json& changes);
+
+struct CommandResult {
+  int status = 0;
+  std::string out;
+  std::string error;
+};
+
+class JobTest : public ::testing::Test {
+ protected:
+  // Its output goes to a new folder.
+  Job job(const std::filesystem::path& file, const Json& keys = Json::object());
+  Outcome run(const std::filesystem::path& file, const Json& keys = Json::object());
+
+  // A short job on random weights for a two-layer Llama, with `config` put into its config.json.
+  std::filesystem::path small_job(const Json& config);
+
+  // Runs in the scratch folder. A program without a slash is one of ours.
+  CommandResult command(const std::string& program, const std::vector<std::string>& arguments);
+
+  ScratchFolder folder_;
+
+ private:
+  int count_ = 0;
+};
+
+}  // namespace lockstep::testing

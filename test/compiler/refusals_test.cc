@@ -1,0 +1,109 @@
+// Bad input gets exit status 2, a message with the place and the fix, and no output folder.
+#include "runtime/io/file.h"
+#include "test/compiler/job_fixture.h"
+
+namespace lockstep::testing {
+namespace {
+
+class RefusalsTest : public JobTest {
+ protected:
+  std::string refuse(std::vector<std::string> arguments, const std::string& file = kDpoCase) {
+    arguments.insert(arguments.begin(), {"train", file, "--output_dir", "out"});
+    const CommandResult result = command("lockstep", arguments);
+    EXPECT_EQ(result.status, 2) << result.error;
+    EXPECT_EQ(result.out, "");
+    EXPECT_THAT(result.error, has_all("\n  ")) << "the fix goes on a line of its own";
+    EXPECT_FALSE(std::filesystem::exists(folder_ / "out"));
+    return result.error;
+  }
+
+  // A copy of the case's model. Returns the arguments that name it.
+  std::vector<std::string> model(const Json& config, size_t missing_bytes = 0) {
+    const std::string weights = read_file(absl::StrCat(kCases, "llama/model.safetensors")).value();
+    folder_.write("copy/model.safetensors", weights.substr(0, weights.size() - missing_bytes));
+    const Json original = read_json_document(absl::StrCat(kCases, "llama/config.json"))->object;
+    folder_.write("copy/config.json", with(original, config).dump(1));
+    return {"--model_name_or_path", "copy"};
+  }
+
+  // A data file whose second line is `row`.
+  std::vector<std::string> data(const std::string& row) {
+    folder_.write("rows.jsonl",
+                  "{\"prompt_ids\":[1],\"chosen_ids\":[2],\"rejected_ids\":[3]}\n" + row);
+    return {"--train_dataset_path", "rows.jsonl"};
+  }
+};
+
+TEST_F(RefusalsTest, AMissingFile) {
+  EXPECT_THAT(refuse({}, "gone.json"), has_all("gone.json"));
+  EXPECT_THAT(refuse({"--train_dataset_path", "gone.jsonl"}),
+              has_all("train_dataset_path gone.jsonl"));
+  EXPECT_THAT(refuse({"--model_name_or_path", "./gone"}), has_all("model_name_or_path ./gone"));
+  EXPECT_THAT(refuse({"--tokenizer_name_or_path", "./gone"}),
+              has_all("tokenizer_name_or_path ./gone"));
+  EXPECT_THAT(refuse({"--continue_training", "true"}, kExample), has_all("model.safetensors"));
+}
+
+TEST_F(RefusalsTest, AMalformedRow) {
+  EXPECT_THAT(refuse(data("{\"prompt_ids\": [1,")), has_all("rows.jsonl:2"));
+  EXPECT_THAT(refuse(data(R"({"prompt_ids":[1],"chosen_ids":[2]})")),
+              has_all("rows.jsonl:2", "rejected_ids"));
+}
+
+TEST_F(RefusalsTest, ATokenIdOutOfRange) {
+  EXPECT_THAT(refuse(data(R"({"prompt_ids":[1],"chosen_ids":[512],"rejected_ids":[3]})")),
+              has_all("rows.jsonl:2", "chosen_ids", "512"));
+}
+
+TEST_F(RefusalsTest, ATruncatedCheckpoint) {
+  EXPECT_THAT(refuse(model(Json::object(), 1000)), has_all("copy/model.safetensors", "1447224"));
+}
+
+TEST_F(RefusalsTest, ACheckpointOfAnotherModel) {
+  EXPECT_THAT(refuse(model({{"num_hidden_layers", 5}})), has_all("lack", "model.layers.4."));
+  EXPECT_THAT(refuse(model({{"num_hidden_layers", 3}})), has_all("model.layers.3.", "no place"));
+  EXPECT_THAT(refuse(model({{"vocab_size", 513}})),
+              has_all("lm_head.weight", "[512, 128]", "[513, 128]"));
+  EXPECT_THAT(refuse(model({{"model_type", "gpt2"}})), has_all("config.json:2", "gpt2"));
+  EXPECT_THAT(refuse({"--hidden_size", "64"}), has_all("hidden_size 64", "continue_training"));
+}
+
+TEST_F(RefusalsTest, AnUnknownKey) {
+  EXPECT_THAT(refuse({}, folder_.write("job.json", "{\n\"warmup_step\": 1}")),
+              has_all("job.json:2", "warmup_step", "warmup_steps"));
+}
+
+TEST_F(RefusalsTest, ADegreeThatDoesNotFit) {
+  for (const char* engine : {"auto", "manual"}) {
+    EXPECT_THAT(
+        refuse({"--tensor_parallel_degree", "3", "--engine", engine}),
+        has_all("tensor_parallel_degree 3", "8 attention heads in 4 KV groups", "1, 2, 4, 8"));
+  }
+}
+
+TEST_F(RefusalsTest, TooLittleMemory) {
+  EXPECT_THAT(refuse({"--memory_limit", "1MiB"}), has_all("memory_limit 1MiB", "needs"));
+  EXPECT_THAT(refuse({"--max_seq_len", "4000000", "--global_batch_size", "4096",
+                      "--per_device_train_batch_size", "4096"}),
+              has_all("the machine has"));
+}
+
+TEST_F(RefusalsTest, APlanThatMatchesNothing) {
+  const auto plan = [](const std::string& entry) -> std::vector<std::string> {
+    return {"--parallelize", R"({"mp_config": {"parallelize_plan": {)" + entry + "}}}"};
+  };
+  EXPECT_THAT(refuse(plan(R"("lm_heads": "ColWiseParallel")")),
+              has_all("lm_heads", "Near names: lm_head"));
+  EXPECT_THAT(refuse(plan(R"("lm_head": "Sideways")")), has_all("Sideways", "RowWiseParallel"));
+  EXPECT_THAT(refuse(plan(R"("(": "ColWiseParallel")")), has_all("not a regular expression"));
+}
+
+TEST_F(RefusalsTest, AnOutputFolderThatHoldsTheModel) {
+  std::vector<std::string> arguments = model(Json::object());
+  arguments.insert(arguments.end(), {"--output_dir", "copy/.", "--overwrite_output_dir"});
+  EXPECT_THAT(refuse(arguments), has_all("output_dir", "another folder"));
+  EXPECT_TRUE(std::filesystem::exists(folder_ / "copy/model.safetensors"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,77 @@
+// RUN: lockstep-opt %s --ls-autodiff --split-input-file --verify-diagnostics | FileCheck %s
+
+// The weight is used twice, so it gets two contributions. The frozen one gets none, and neither
+// does the input.
+// CHECK: ls.global gradient @gradient.w : tensor<8x8xf32> {follows = @w, source = "w"}
+// CHECK-NEXT: ls.global sum @faults : tensor<1xi64>
+// CHECK-NOT: gradient.frozen
+// CHECK: %[[X:.*]] = ls.linear
+// CHECK: %[[W:.*]] = ls.load @w
+// CHECK: %[[H:.*]] = ls.linear %[[X]], %[[W]]
+// CHECK: %[[SEED:.*]] = ls.constant
+// CHECK: %[[THROUGH:.*]] = ls.linear_input_grad(%[[SEED]]) by(%[[W]])
+// CHECK: %[[DH:.*]] = ls.add %[[SEED]], %[[THROUGH]]
+// CHECK: %[[SUM:.*]] = ls.load @gradient.w
+// CHECK: %[[NEW:.*]] = ls.linear_weight_grad %[[SEED]], %[[H]], %[[SUM]]
+// CHECK-SAME: fault_index = 0 : i64, faults = @faults
+// CHECK-NEXT: ls.store %[[NEW]] to @gradient.w
+// CHECK-NEXT: ls.load @gradient.w
+// CHECK-NEXT: ls.linear_weight_grad %[[DH]], %[[X]]
+// CHECK-NEXT: ls.store
+// CHECK-NEXT: return
+!x = tensor<1x4x8xf32>
+!w = tensor<8x8xf32>
+ls.global input @x : !x
+ls.global frozen @frozen : !w
+ls.global parameter @w : !w {source = "w"}
+func.func @micro_batch() {
+  %input = ls.load @x : !x
+  %frozen = ls.load @frozen : !w
+  %x = ls.linear %input, %frozen : (!x, !w) -> !x
+  %w = ls.load @w : !w
+  %h = ls.linear %x, %w : (!x, !w) -> !x
+  %y = ls.linear %h, %w : (!x, !w) -> !x
+  %z = ls.add %h, %y : (!x, !x) -> !x
+  %seed = ls.constant {value = 1.0 : f32} : () -> !x
+  ls.minimize %z times %seed : !x
+  return
+}
+
+// -----
+
+// expected-error @+1 {{a step needs exactly one ls.minimize, but this has 0}}
+module {
+}
+
+// -----
+
+func.func @micro_batch() {
+  %0 = ls.constant {value = 1.0 : f32} : () -> tensor<4xf32>
+  // expected-error @+1 {{the loss depends on no parameter}}
+  ls.minimize %0 times %0 : tensor<4xf32>
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+ls.global parameter @w : !t
+func.func @micro_batch() {
+  %w = ls.load @w : !t
+  // expected-error @+1 {{it takes a parameter where only an activation can get a gradient}}
+  %0 = ls.silu %w : (!t) -> !t
+  ls.minimize %0 times %0 : !t
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+ls.global parameter @w : !t
+func.func @micro_batch() {
+  %w = ls.load @w : !t
+  // expected-error @+1 {{cannot be differentiated: it has no gradient rule}}
+  %0 = ls.silu_grad %w, %w : (!t, !t) -> !t
+  ls.minimize %0 times %0 : !t
+  return
+}

@@ -1,0 +1,32 @@
+// RUN: lockstep-opt %s --ls-sum-batch-in-fixed-point=rows=10 --split-input-file \
+// RUN:   --verify-diagnostics | FileCheck %s
+
+// Two ops share the range: one contributes once a row, and the other once for each of 4 tokens.
+// CHECK: ls.global gradient @gradient : tensor<8x8xi64>
+// CHECK: ls.linear_weight_grad {{.*}} {contributions = 20 : i64} {{.*}} -> tensor<8x8xi64>
+// CHECK: ls.embedding_grad {{.*}} {contributions = 80 : i64} {{.*}} -> tensor<8x8xi64>
+!x = tensor<2x4x8xf32>
+!w = tensor<8x8xf32>
+ls.global gradient @gradient : !w
+func.func @micro_batch() {
+  %x = ls.constant {value = 1.0 : f32} : () -> !x
+  %ids = ls.load @ids : tensor<2x4xi32>
+  %0 = ls.load @gradient : !w
+  %1 = ls.linear_weight_grad %x, %x, %0 : (!x, !x, !w) -> !w
+  %2 = ls.embedding_grad %ids, %x, %1 : (tensor<2x4xi32>, !x, !w) -> !w
+  ls.store %2 to @gradient : !w
+  return
+}
+ls.global input @ids : tensor<2x4xi32>
+
+// -----
+
+!x = tensor<2x4x8xf32>
+!w = tensor<8x8xf32>
+func.func @micro_batch() {
+  %x = ls.constant {value = 1.0 : f32} : () -> !x
+  %0 = ls.constant {value = 0.0 : f32} : () -> !w
+  // expected-error @+1 {{must add to a gradient global}}
+  %1 = ls.linear_weight_grad %x, %x, %0 : (!x, !x, !w) -> !w
+  return
+}

@@ -1,0 +1,164 @@
+#include <cmath>
+#include <numeric>
+
+#include <gtest/gtest.h>
+
+#include "test/runtime/cpu/kernel_runner.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr int64_t kHeadSize = 10;
+constexpr int64_t kHeads = 6;
+constexpr int64_t kGroupSize = 3;
+constexpr int64_t kBound = 210;
+constexpr int32_t kTokens = 203;
+
+// The second row has two packed examples. The first shares a prompt of 30 between replies that end
+// at 140 and 170, which leaves one tile of keys unseen by later queries.
+int32_t limit_of(int64_t key) {
+  if (key < 170) {
+    return key >= 30 && key < 140 ? 140 : 170;
+  }
+  return kTokens;
+}
+
+class AttentionTest : public ::testing::Test {
+ protected:
+  AttentionTest() {
+    for (int64_t key = 0; key < kTokens; ++key) {
+      limits_.at<int32_t>(1, key) = limit_of(key);
+    }
+    forward_ = run_kernel("attention", {query_, key_, value_, limits_},
+                          {like(kHeads * kHeadSize), like(kHeads)}, {head_size_});
+    by_query_ = run_kernel("attention_query_grad",
+                           {query_, key_, value_, limits_, forward_[0], forward_[1], gradient_},
+                           {like(kHeads * kHeadSize), like(kHeads)}, {head_size_});
+  }
+
+  static HostTensor like(int64_t width) { return blank({2, kBound, width}, {0, kTokens}); }
+  static HostTensor random(int64_t heads) {
+    return random_floats({2, kBound, heads * kHeadSize}, {0, kTokens}, 2);
+  }
+
+  static double dot(const HostTensor& by_query, int64_t query, const HostTensor& by_key,
+                    int64_t key, int64_t head) {
+    const float* left = &by_query.at(1, query, head * kHeadSize);
+    return std::inner_product(left, left + kHeadSize,
+                              &by_key.at(1, key, head / kGroupSize * kHeadSize), 0.0);
+  }
+
+  // The plain definition, in double: probabilities, and the gradients of the scores.
+  struct Dense {
+    std::vector<double> probability = std::vector<double>(kTokens * kTokens);
+    std::vector<double> score_gradient = probability;
+  };
+
+  Dense dense(int64_t head) const {
+    Dense result;
+    for (int64_t query = 0; query < kTokens; ++query) {
+      double* row = &result.probability[query * kTokens];
+      for (int64_t key = 0; key <= query; ++key) {
+        const double score = dot(query_, query, key_, key, head) / std::sqrt(kHeadSize);
+        row[key] = query < limit_of(key) ? std::exp(score) : 0;
+      }
+      const double total = std::accumulate(row, row + kTokens, 0.0);
+      double mean = 0;
+      for (int64_t key = 0; key <= query; ++key) {
+        row[key] /= total;
+        mean += row[key] * dot(gradient_, query, value_, key, head);
+      }
+      for (int64_t key = 0; key <= query; ++key) {
+        result.score_gradient[query * kTokens + key] =
+            row[key] * (dot(gradient_, query, value_, key, head) - mean) / std::sqrt(kHeadSize);
+      }
+    }
+    return result;
+  }
+
+  std::vector<Dense> all_heads() const {
+    std::vector<Dense> heads(kHeads);
+    for (int64_t head = 0; head < kHeads; ++head) {
+      heads[head] = dense(head);
+    }
+    return heads;
+  }
+
+  // For `heads` query heads from `first`, and the KV heads that they use.
+  std::vector<HostTensor> by_key(int64_t first, int64_t heads, int64_t grains) const {
+    const auto queries = [&](const HostTensor& tensor, int64_t size) {
+      return slice(tensor, 2, first * size, heads * size);
+    };
+    const int64_t key_width = std::max<int64_t>(heads / kGroupSize, 1) * kHeadSize;
+    const auto keys = [&](const HostTensor& tensor) {
+      return slice(tensor, 2, first / kGroupSize * kHeadSize, key_width);
+    };
+    return run_kernel(
+        "attention_key_value_grad",
+        {queries(query_, kHeadSize), keys(key_), keys(value_), limits_, queries(forward_[1], 1),
+         queries(by_query_[1], 1), queries(gradient_, kHeadSize)},
+        {like(key_width), like(key_width)}, {head_size_, {"grains", grains}});
+  }
+
+  const KernelAttribute head_size_ = {"head_size", kHeadSize};
+  const HostTensor query_ = random(kHeads);
+  const HostTensor key_ = random(kHeads / kGroupSize);
+  const HostTensor value_ = random(kHeads / kGroupSize);
+  const HostTensor gradient_ = random(kHeads);
+  const HostTensor limits_ = indices({2, kBound}, std::vector<int32_t>(2 * kBound, -1));
+  std::vector<HostTensor> forward_;
+  std::vector<HostTensor> by_query_;
+};
+
+TEST_F(AttentionTest, OutputAndQueryGradientMatchTheDefinition) {
+  const std::vector<Dense> heads = all_heads();
+  const auto over_keys = [&](std::vector<double> Dense::* weights, const HostTensor& tensor) {
+    return [&, weights](int64_t row, int64_t query, int64_t feature) {
+      const int64_t head = feature / kHeadSize;
+      const TensorView view = tensor.view();
+      double sum = 0;
+      for (int64_t key = 0; key <= query; ++key) {
+        sum += (heads[head].*weights)[query * kTokens + key] *
+               view.at(row, key)[head / kGroupSize * kHeadSize + feature % kHeadSize];
+      }
+      return sum;
+    };
+  };
+  expect_near(forward_[0], 3e-6, over_keys(&Dense::probability, value_));
+  expect_near(by_query_[0], 1e-5, over_keys(&Dense::score_gradient, key_));
+}
+
+TEST_F(AttentionTest, KeyAndValueGradientsMatchTheDefinition) {
+  const std::vector<Dense> heads = all_heads();
+  const auto over_queries = [&](std::vector<double> Dense::* weights, const HostTensor& tensor) {
+    return [&, weights](int64_t row, int64_t key, int64_t feature) {
+      const TensorView view = tensor.view();
+      double sum = 0;
+      for (int64_t member = 0; member < kGroupSize; ++member) {
+        const int64_t head = feature / kHeadSize * kGroupSize + member;
+        for (int64_t query = key; query < kTokens; ++query) {
+          sum += (heads[head].*weights)[query * kTokens + key] *
+                 view.at(row, query)[head * kHeadSize + feature % kHeadSize];
+        }
+      }
+      return sum;
+    };
+  };
+  const std::vector<HostTensor> result = by_key(0, kHeads, 1);
+  expect_near(result[0], 3e-5, over_queries(&Dense::score_gradient, query_));
+  expect_near(result[1], 3e-5, over_queries(&Dense::probability, gradient_));
+}
+
+TEST_F(AttentionTest, RanksThatShareAKeyHeadAddUpToOneDevice) {
+  const std::vector<HostTensor> whole = by_key(3, 3, 3);
+  const std::vector<HostTensor> ranks[] = {by_key(3, 1, 1), by_key(4, 1, 1), by_key(5, 1, 1)};
+  for (const int output : {0, 1}) {
+    expect_near(whole[output], 0, [&](int64_t row, int64_t key, int64_t feature) {
+      return (ranks[0][output].at(row, key, feature) + ranks[1][output].at(row, key, feature)) +
+             ranks[2][output].at(row, key, feature);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,142 @@
+#include "test/runtime/cpu/kernel_runner.h"
+
+#include <cmath>
+#include <random>
+
+#include <gtest/gtest.h>
+
+#include "common/numerics.h"
+#include "runtime/cpu/cpu_device.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr int64_t kWorkspaceBytes = int64_t{8} << 20;
+
+template <typename Element>
+HostTensor filled(ElementType type, const Shape& shape, const std::vector<Element>& values) {
+  EXPECT_EQ(std::ssize(values), element_count(shape));
+  const auto bytes = std::as_bytes(std::span(values));
+  return {type, shape, {}, {bytes.begin(), bytes.end()}};
+}
+
+std::vector<cpu::DeviceOptions> all_devices() {
+  std::vector<cpu::DeviceOptions> devices = {{cpu::supported_primitives().front(), 1, false},
+                                             {&wide_primitives(), 2, false}};
+  for (const cpu::Primitives* primitives : cpu::supported_primitives()) {
+    devices.push_back({primitives, 3, false});
+  }
+  return devices;
+}
+
+void expect_dead_untouched(const HostTensor& before, HostTensor after) {
+  const TensorView view = after.view();
+  const int64_t size = element_bytes(view.type);
+  for (int64_t index = 0; index < live_run_count(view); ++index) {
+    const LiveRun run = live_run(view, index);
+    std::copy_n(before.bytes.begin() + run.offset * size, run.count * size,
+                after.bytes.begin() + run.offset * size);
+  }
+  EXPECT_TRUE(before.bytes == after.bytes) << "a kernel wrote past a live count";
+}
+
+// Each tensor is a heap block of its own, so that the address sanitizer sees an overrun.
+std::vector<HostTensor> run_on(const cpu::DeviceOptions& options, KernelCall call,
+                               std::vector<HostTensor> outputs) {
+  std::vector<std::byte> workspace(kWorkspaceBytes, std::byte{0xff});
+  call.workspace = workspace;
+  std::ranges::transform(outputs, std::back_inserter(call.outputs), &HostTensor::view);
+  EXPECT_EQ(cpu::make_device(options)->launch(Stream::kCompute, call), absl::OkStatus());
+  return outputs;
+}
+
+}  // namespace
+
+TensorView HostTensor::view() const {
+  return {const_cast<std::byte*>(bytes.data()), type, shape, live.empty() ? nullptr : live.data()};
+}
+
+HostTensor blank(const Shape& shape, std::vector<int32_t> live) {
+  HostTensor tensor = floats(shape, std::vector<float>(element_count(shape), NAN));
+  tensor.live = std::move(live);
+  return tensor;
+}
+
+HostTensor random_floats(const Shape& shape, std::vector<int32_t> live, float range) {
+  static std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
+  HostTensor tensor = blank(shape, std::move(live));
+  for (int64_t index = 0; index < live_run_count(tensor.view()); ++index) {
+    const LiveRun run = live_run(tensor.view(), index);
+    std::ranges::generate(tensor.all().subspan(run.offset, run.count), [&] {
+      return std::uniform_real_distribution<float>(-range, range)(generator);
+    });
+  }
+  return tensor;
+}
+
+HostTensor floats(const Shape& shape, const std::vector<float>& values) {
+  return filled(ElementType::kFloat32, shape, values);
+}
+
+HostTensor indices(const Shape& shape, const std::vector<int32_t>& values) {
+  return filled(ElementType::kInt32, shape, values);
+}
+
+HostTensor zero_words(const Shape& shape) {
+  return filled(ElementType::kInt64, shape, std::vector<int64_t>(element_count(shape)));
+}
+
+HostTensor slice(const HostTensor& tensor, size_t dimension, int64_t first, int64_t count) {
+  HostTensor part = {tensor.type, tensor.shape, tensor.live, {}};
+  part.shape[dimension] = count;
+  const int64_t inner =
+      element_bytes(tensor.type) *
+      element_count(Shape(tensor.shape.begin() + dimension + 1, tensor.shape.end()));
+  for (auto at = tensor.bytes.begin(); at != tensor.bytes.end();
+       at += inner * tensor.shape[dimension]) {
+    part.bytes.insert(part.bytes.end(), at + first * inner, at + (first + count) * inner);
+  }
+  if (dimension == 0 && !tensor.live.empty()) {
+    part.live = {tensor.live.begin() + first, tensor.live.begin() + first + count};
+  }
+  return part;
+}
+
+double from_fixed_point(int64_t word) { return std::ldexp(word, -kFixedPointBits); }
+
+std::vector<HostTensor> run_kernel(const std::string& kernel, const std::vector<HostTensor>& inputs,
+                                   const std::vector<HostTensor>& outputs,
+                                   const std::vector<KernelAttribute>& attributes,
+                                   int64_t shard_index) {
+  KernelCall call = {.kernel = kernel, .attributes = attributes, .shard_index = shard_index};
+  std::ranges::transform(inputs, std::back_inserter(call.inputs), &HostTensor::view);
+  std::vector<HostTensor> first;
+  for (const cpu::DeviceOptions& options : all_devices()) {
+    const std::vector<HostTensor> results = run_on(options, call, outputs);
+    first = first.empty() ? results : first;
+    for (size_t index = 0; index < results.size(); ++index) {
+      EXPECT_TRUE(results[index].bytes == first[index].bytes)
+          << kernel << ", output " << index << ", differs on " << options.primitives->name;
+      expect_dead_untouched(outputs[index], results[index]);
+    }
+  }
+  return first;
+}
+
+void expect_near(const HostTensor& actual, double tolerance,
+                 const std::function<double(int64_t, int64_t, int64_t)>& expected) {
+  const TensorView view = actual.view();
+  for (int64_t row = 0; row < view.rows(); ++row) {
+    for (int64_t token = 0; token < view.live_tokens(row); ++token) {
+      for (int64_t feature = 0; feature < view.width(); ++feature) {
+        const double value = view.type == ElementType::kInt64
+                                 ? from_fixed_point(view.at<int64_t>(row, token)[feature])
+                                 : view.at(row, token)[feature];
+        ASSERT_NEAR(value, expected(row, token, feature), tolerance)
+            << "at " << row << ", " << token << ", " << feature;
+      }
+    }
+  }
+}
+
+}  // namespace lockstep::testing

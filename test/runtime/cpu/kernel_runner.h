@@ -1,0 +1,58 @@
+// Runs one kernel on every device that this machine has, and insists that all give the same bits.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "runtime/cpu/simd/primitives.h"
+#include "runtime/device/kernel_call.h"
+
+namespace lockstep::testing {
+
+const cpu::Primitives& wide_primitives();
+
+struct HostTensor {
+  ElementType type = ElementType::kFloat32;
+  Shape shape;
+  std::vector<int32_t> live;
+  std::vector<std::byte> bytes;
+
+  TensorView view() const;
+
+  template <typename Element = float>
+  std::span<Element> all() const {
+    return std::span(view().as<Element>(), element_count(shape));
+  }
+  // By row, token and feature.
+  template <typename Element = float>
+  Element& at(int64_t row, int64_t token, int64_t feature = 0) const {
+    return view().at<Element>(row, token)[feature];
+  }
+};
+
+// All NaN, so that a kernel that reads what it should not, or skips what it should write, shows.
+HostTensor blank(const Shape& shape, std::vector<int32_t> live = {});
+// Live elements are uniform in ±`range`. Each call gives other values.
+HostTensor random_floats(const Shape& shape, std::vector<int32_t> live = {}, float range = 1);
+HostTensor floats(const Shape& shape, const std::vector<float>& values);
+HostTensor indices(const Shape& shape, const std::vector<int32_t>& values);
+HostTensor zero_words(const Shape& shape);
+
+// `count` entries of one dimension.
+HostTensor slice(const HostTensor& tensor, size_t dimension, int64_t first, int64_t count);
+
+// The value of a fixed-point word.
+double from_fixed_point(int64_t word);
+
+// Returns the outputs. It fails the test if devices differ, or if any writes past a live count.
+std::vector<HostTensor> run_kernel(const std::string& kernel, const std::vector<HostTensor>& inputs,
+                                   const std::vector<HostTensor>& outputs,
+                                   const std::vector<KernelAttribute>& attributes = {},
+                                   int64_t shard_index = 0);
+
+// Checks each live element against expected(row, token, feature).
+void expect_near(const HostTensor& actual, double tolerance,
+                 const std::function<double(int64_t, int64_t, int64_t)>& expected);
+
+}  // namespace lockstep::testing

@@ -1,0 +1,73 @@
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "common/numerics.h"
+#include "test/runtime/cpu/kernel_runner.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr int64_t kCount = 40003;
+
+HostTensor fixed_point(const HostTensor& values) {
+  const HostTensor words = zero_words(values.shape);
+  std::ranges::transform(values.all(), words.all<int64_t>().begin(), [](float value) {
+    return std::llrint(std::ldexp(value, kFixedPointBits));
+  });
+  return words;
+}
+
+std::vector<HostTensor> adamw(const HostTensor& gradient, float scale,
+                              const std::vector<HostTensor>& state) {
+  return run_kernel(
+      "adamw", {fixed_point(gradient), floats({}, {scale}), floats({}, {0.01F}), indices({}, {3})},
+      state, {{"beta1", 0.9}, {"beta2", 0.99}, {"epsilon", 1e-3}, {"weight_decay", 0.5}});
+}
+
+TEST(AdamwTest, MatchesTheDefinition) {
+  const HostTensor gradient = random_floats({1, kCount});
+  const std::vector<HostTensor> state = {random_floats({1, kCount}), random_floats({1, kCount}),
+                                         floats({1, kCount}, std::vector<float>(kCount, 0.2F))};
+  const auto first = [&](auto... at) {
+    return 0.9 * state[1].at(at...) + 0.1 * 0.5 * gradient.at(at...);
+  };
+  const auto second = [&](auto... at) {
+    return 0.99 * 0.2 + 0.01 * std::pow(0.5 * gradient.at(at...), 2);
+  };
+  const std::vector<HostTensor> result = adamw(gradient, 0.5F, state);
+  expect_near(result[0], 2e-7, [&](auto... at) {
+    return state[0].at(at...) * (1 - 0.01 * 0.5) -
+           0.01 * first(at...) / (1 - std::pow(0.9, 3)) /
+               (std::sqrt(second(at...) / (1 - std::pow(0.99, 3))) + 1e-3);
+  });
+  expect_near(result[1], 2e-7, first);
+  expect_near(result[2], 2e-7, second);
+}
+
+TEST(AdamwTest, ChangesNothingAfterAFault) {
+  const std::vector<HostTensor> state(3, random_floats({1, 9}));
+  for (const HostTensor& result : adamw(random_floats({1, 9}), NAN, state)) {
+    EXPECT_EQ(result.bytes, state[0].bytes);
+  }
+}
+
+std::pair<float, float> clip(double max_norm, int64_t fault) {
+  const HostTensor squares = run_kernel("accumulate_squares", {fixed_point(floats({2}, {3, -4}))},
+                                        {zero_words({kWideSumWords})})[0];
+  const HostTensor faults = zero_words({2});
+  faults.all<int64_t>()[1] = fault;
+  const auto result =
+      run_kernel("clip_scale", {squares, faults}, {blank({}), blank({})}, {{"max_norm", max_norm}});
+  return {result[0].all()[0], result[1].all()[0]};
+}
+
+TEST(ClipTest, ScalesOnlyANormAboveTheLimit) {
+  EXPECT_EQ(clip(2.5, 0), std::pair(5.0F, 0.5F));
+  EXPECT_EQ(clip(6, 0), std::pair(5.0F, 1.0F));
+  EXPECT_EQ(clip(0, 0), std::pair(5.0F, 1.0F));
+  EXPECT_THAT(clip(1, 2), ::testing::Pair(::testing::IsNan(), ::testing::IsNan()));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
