@@ -11,3 +11,12 @@ pkg_check_modules(SentencePiece REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(Pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
+
+# SentencePiece's shared library holds another version of Protobuf under the same symbols. If either
+# sees the other's, the program crashes. So ours is linked statically and kept out of sight.
+find_library(LOCKSTEP_PROTOBUF_ARCHIVE libprotobuf-lite.a REQUIRED)
+add_library(lockstep_protobuf INTERFACE)
+target_include_directories(lockstep_protobuf SYSTEM INTERFACE ${Protobuf_INCLUDE_DIRS})
+target_link_options(lockstep_protobuf INTERFACE
+                    LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/hide_protobuf.map)
+target_link_libraries(lockstep_protobuf INTERFACE ${LOCKSTEP_PROTOBUF_ARCHIVE})

@@ -41,6 +41,15 @@ Gradients add_gradient_globals(mlir::ModuleOp module, mlir::SymbolTable& symbols
   return gradients;
 }
 
+// Gradients go straight to the value behind an annotation. If they stopped at it, they would add
+// up in another order, and a plan could change the bits.
+mlir::Value without_annotations(mlir::Value value) {
+  while (auto constraint = value.getDefiningOp<dist::ConstrainOp>()) {
+    value = constraint.getInput();
+  }
+  return value;
+}
+
 class Differentiator final : public ls::Backward {
  public:
   Differentiator(ls::MinimizeOp loss, const mlir::SymbolTable& symbols, const Gradients& globals)
@@ -51,7 +60,7 @@ class Differentiator final : public ls::Backward {
     if (!trained_.contains(loss_.getTerms())) {
       return loss_.emitError("the loss depends on no parameter, so there is nothing to train");
     }
-    gradients_[loss_.getTerms()] = loss_.getWeights();
+    gradients_[without_annotations(loss_.getTerms())] = loss_.getWeights();
     for (mlir::Operation* op : llvm::reverse(forward)) {
       current_ = op;
       builder_.setLoc(op->getLoc());
@@ -67,6 +76,7 @@ class Differentiator final : public ls::Backward {
   mlir::ImplicitLocOpBuilder& builder() override { return builder_; }
 
   void add(mlir::Value activation, llvm::function_ref<mlir::Value()> make) override {
+    activation = without_annotations(activation);
     if (!trained_.contains(activation)) {
       return;
     }
@@ -133,12 +143,6 @@ class Differentiator final : public ls::Backward {
     }
     if (auto differentiable = mlir::dyn_cast<ls::DifferentiableOpInterface>(op)) {
       differentiable.differentiate(gradient, *this);
-    } else if (auto constraint = mlir::dyn_cast<dist::ConstrainOp>(op)) {
-      // A gradient is best split like its value, so the annotation holds for both.
-      add(constraint.getInput(), [&]() -> mlir::Value {
-        return dist::ConstrainOp::create(builder_, gradient.getType(), gradient,
-                                         constraint.getSharding());
-      });
     } else {
       fail("it has no gradient rule");
     }

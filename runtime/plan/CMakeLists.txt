@@ -7,5 +7,5 @@ add_custom_command(
 lockstep_library(plan
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/plan.pb.cc executor.cc plan_check.cc plan_file.cc
           plan_program.cc
-  PUBLIC lockstep_train protobuf::libprotobuf
+  PUBLIC lockstep_train lockstep_protobuf
   PRIVATE PkgConfig::XxHash)

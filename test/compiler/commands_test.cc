@@ -4,6 +4,7 @@
 
 #include "runtime/io/file.h"
 #include "test/compiler/job_fixture.h"
+#include "test/runtime/text/train_sentencepiece.h"
 
 namespace lockstep::testing {
 namespace {
@@ -70,6 +71,19 @@ TEST_F(CommandsTest, APlanRunsItselfAndTakesOnlyKeysThatLeaveItAlone) {
   const fs::path other = folder_ / small_job(Json::object()).stem();
   EXPECT_THAT(command(plan, {"--model_name_or_path", other}).error,
               has_all("hidden_size is 48", "128"));
+}
+
+// SentencePiece brings a Protobuf of its own into the process.
+TEST_F(CommandsTest, BothProgramsReadASentencePieceModel) {
+  train_sentencepiece(folder_.path());
+  folder_.write("text.jsonl", R"({"src": "ab c", "response": ["a", "b"], "sort": [0, 1]})");
+  const std::vector<std::string> text = {"--train_dataset_path=text.jsonl",
+                                         "--tokenizer_name_or_path=tokenizer.model"};
+  train("direct", text);
+  EXPECT_TRUE(fs::exists(folder_ / "direct/tokenizer.model"));
+  ASSERT_EQ(command("lockstep", {"compile", kDpoCase, "-o", "job.plan", text[0], text[1]}).status, 0);
+  ASSERT_EQ(command("lockstep-run", {"job.plan", "--max_steps=3", "--output_dir=planned"}).status, 0);
+  EXPECT_TRUE(same_bits(Outcome::read(folder_ / "planned"), Outcome::read(folder_ / "direct")));
 }
 
 TEST_F(CommandsTest, TheRunnerLinksNoMlir) {

@@ -3,7 +3,7 @@
 
 // CHECK: ls.global first_moment @first_moment.w : tensor<4x4xf32> {follows = @w}
 // CHECK: ls.global second_moment @second_moment.norm
-// CHECK-LABEL: @update
+// CHECK-LABEL: @update()
 // CHECK: %[[DW:.*]] = ls.load @gradient.w
 // CHECK: %[[DNORM:.*]] = ls.load @gradient.norm
 // CHECK: %[[PART:.*]] = ls.accumulate_squares %[[DW]]

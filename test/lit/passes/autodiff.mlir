@@ -1,18 +1,19 @@
 // RUN: lockstep-opt %s --ls-autodiff --split-input-file --verify-diagnostics | FileCheck %s
 
 // The weight is used twice, so it gets two contributions. The frozen one gets none, and neither
-// does the input.
+// does the input. The annotation leaves no trace in the backward pass.
 // CHECK: ls.global gradient @gradient.w : tensor<8x8xf32> {follows = @w, source = "w"}
 // CHECK-NEXT: ls.global sum @faults : tensor<1xi64>
 // CHECK-NOT: gradient.frozen
 // CHECK: %[[X:.*]] = ls.linear
 // CHECK: %[[W:.*]] = ls.load @w
-// CHECK: %[[H:.*]] = ls.linear %[[X]], %[[W]]
+// CHECK: ls.linear %[[X]], %[[W]]
+// CHECK: %[[ANNOTATED:.*]] = dist.constrain
 // CHECK: %[[SEED:.*]] = ls.constant
 // CHECK: %[[THROUGH:.*]] = ls.linear_input_grad(%[[SEED]]) by(%[[W]])
 // CHECK: %[[DH:.*]] = ls.add %[[SEED]], %[[THROUGH]]
 // CHECK: %[[SUM:.*]] = ls.load @gradient.w
-// CHECK: %[[NEW:.*]] = ls.linear_weight_grad %[[SEED]], %[[H]], %[[SUM]]
+// CHECK: %[[NEW:.*]] = ls.linear_weight_grad %[[SEED]], %[[ANNOTATED]], %[[SUM]]
 // CHECK-SAME: fault_index = 0 : i64, faults = @faults
 // CHECK-NEXT: ls.store %[[NEW]] to @gradient.w
 // CHECK-NEXT: ls.load @gradient.w
@@ -30,7 +31,8 @@ func.func @micro_batch() {
   %x = ls.linear %input, %frozen : (!x, !w) -> !x
   %w = ls.load @w : !w
   %h = ls.linear %x, %w : (!x, !w) -> !x
-  %y = ls.linear %h, %w : (!x, !w) -> !x
+  %annotated = dist.constrain %h to <[?, ?, {}]> : !x
+  %y = ls.linear %annotated, %w : (!x, !w) -> !x
   %z = ls.add %h, %y : (!x, !x) -> !x
   %seed = ls.constant {value = 1.0 : f32} : () -> !x
   ls.minimize %z times %seed : !x

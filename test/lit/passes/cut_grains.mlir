@@ -40,7 +40,7 @@ func.func @micro_batch() {
 // -----
 
 // ln σ(0) is not 0, so padding would leak. The width keeps its size and takes the grains that fit.
-// CHECK: @w : tensor<6x6xf32>
+// CHECK: @w : tensor<64x6xf32>
 // CHECK: ls.log_sigmoid
 // CHECK-NEXT: ls.linear {{.*}} {grains = 2 : i64}
 !x = tensor<1x5x6xf32>

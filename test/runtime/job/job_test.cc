@@ -86,8 +86,8 @@ TEST_F(JobTest, NeverIgnoresAFeatureThatItLacks) {
 }
 
 TEST_F(JobTest, FindsInputsBesideTheJobFile) {
-  const std::filesystem::path data = folder_.write("data/train.json", "");
-  ASSERT_OK_AND_ASSIGN(const Job job, read(R"("task": "dpo", "dataset_name_or_path": "data")"));
+  const std::filesystem::path data = folder_.write("corpus/train.json", "");
+  ASSERT_OK_AND_ASSIGN(const Job job, read(R"("task": "dpo", "dataset_name_or_path": "corpus")"));
   EXPECT_EQ(find_training_file(job).value(), data);
   EXPECT_THAT(
       refusal_message(find_training_file(read(R"("train_dataset_path": "gone.jsonl")").value())),
