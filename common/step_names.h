@@ -7,6 +7,11 @@ namespace lockstep::step_names {
 inline constexpr char kMicroBatch[] = "micro_batch";
 inline constexpr char kUpdate[] = "update";
 
+// Inputs of a micro-batch: int64 counts over the whole step, of what contributes to gradients.
+inline constexpr char kStepRows[] = "step_rows";
+inline constexpr char kStepTokens[] = "step_tokens";
+inline constexpr char kStepHeadChunks[] = "step_head_chunks";
+
 // Inputs of the update.
 inline constexpr char kLearningRate[] = "learning_rate";
 inline constexpr char kUpdateNumber[] = "update_number";  // From 1.

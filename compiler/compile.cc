@@ -57,6 +57,10 @@ absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options
 }
 
 absl::StatusOr<Program> make_program(const Job& job, const CompileOptions& options) {
+  if (job.engine == "manual" && !options.dump_folder.empty()) {
+    return refusal(job.settings.cite("engine"),
+                   " compiles nothing for --dump-dir to show.\n  Remove one of the two.");
+  }
   if (job.engine == "manual") {
     return manual::make_program(job);
   }

@@ -127,6 +127,8 @@ class Exporter {
       *instruction.add_outputs() = buffer_of(written);
     }
     if (auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(op)) {
+      *instruction.add_inputs() =
+          buffer_of(symbols_.lookup<ls::GlobalOp>(writer.getContributionsAttr().getAttr()));
       plan::Buffer& word = *instruction.add_outputs();
       word = buffer_of(symbols_.lookup<ls::GlobalOp>(writer.getFaultsAttr().getAttr()));
       word.set_offset(word.offset() + *writer.getFaultIndex() * sizeof(int64_t));

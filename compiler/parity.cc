@@ -59,13 +59,12 @@ absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& job, std::ostream
 
 absl::Status check_parity(const Job& job, const TrainingOptions& options) {
   ASSIGN_OR_RETURN(const std::vector<Contestant> contestants, prepare_all(job, options.log));
-  // The table at the end has the steps, so a log file gets no line for each.
-  std::ostream nowhere(nullptr);
   std::vector<FinishedRun> runs;
   for (const auto& [label, program] : contestants) {
-    options.log << "Running " << label << ": " << program.layout.describe() << "\n" << std::flush;
-    TrainingOptions own = {options.log_is_terminal ? options.log : nowhere, options.log_is_terminal,
-                           label == "compiled" ? options.before_update : nullptr};
+    options.log << "Running " << label << ":\n" << std::flush;
+    TrainingOptions own = options;
+    own.before_update = label == "compiled" ? options.before_update : nullptr;
+    own.logs_steps = false;  // The table at the end has them.
     RETURN_IF_ERROR(train(program, own));
     ASSIGN_OR_RETURN(runs.emplace_back(), FinishedRun::read(label, output_folder(program.job)));
   }

@@ -23,7 +23,7 @@ std::vector<std::unique_ptr<mlir::Pass>> make_passes(const Job& job, const Layou
                                            .max_norm = job.max_grad_norm}));
   passes.push_back(createCutGrainsPass({.grains = layout.grains}));
   passes.push_back(createMergeSiblingsPass());
-  passes.push_back(createSumBatchInFixedPointPass({.rows = layout.global_batch()}));
+  passes.push_back(createSumBatchInFixedPointPass());
   // From here on, passes only move and regroup work.
   passes.push_back(createPropagatePass());
   passes.push_back(createInsertReshardsPass());

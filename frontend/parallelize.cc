@@ -78,7 +78,7 @@ absl::StatusOr<Json> only_member(const Json& object, const std::string& name) {
                      ".\n  Remove it.");
     }
   }
-  const Json member = object.value(name, Json::object());
+  Json member = object.value(name, Json::object());
   if (!member.is_object()) {
     return refusal(name, " is ", excerpt(member), ".\n  Make it a JSON object.");
   }

@@ -49,7 +49,10 @@ def MergeSiblingsPass : StepPass<"ls-merge-siblings"> {
 
 def SumBatchInFixedPointPass : StepPass<"ls-sum-batch-in-fixed-point"> {
   let summary = "Makes weight gradients integer sums, which have no order";
-  let options = [Option<"rows", "rows", "int64_t", "1", "Rows in a whole step">];
+  let description = [{
+    Each op that adds to one is told which input counts its contributions, and how many ops share
+    the gradient's range, so that it can refuse a contribution that might overflow.
+  }];
 }
 
 def PropagatePass : StepPass<"dist-propagate"> {

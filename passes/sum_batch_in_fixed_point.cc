@@ -12,11 +12,20 @@ mlir::RankedTensorType fixed_point(mlir::Type type) {
       mlir::IntegerType::get(type.getContext(), 64));
 }
 
-struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixedPoint> {
-  using SumBatchInFixedPointPassBase::SumBatchInFixedPointPassBase;
+mlir::FlatSymbolRefAttr count_input(mlir::SymbolTable& symbols, llvm::StringRef name) {
+  auto input = symbols.lookup<ls::GlobalOp>(name);
+  if (!input) {
+    mlir::Builder builder(symbols.getOp());
+    input = ls::add_global(symbols, symbols.getOp()->getLoc(), name, ls::Role::Input,
+                           mlir::RankedTensorType::get({}, builder.getI64Type()));
+    input.setSource(name);
+  }
+  return mlir::FlatSymbolRefAttr::get(input);
+}
 
+struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixedPoint> {
   void runOnOperation() override {
-    const mlir::SymbolTable symbols(getOperation());
+    mlir::SymbolTable symbols(getOperation());
     for (ls::GlobalOp global : getOperation().getOps<ls::GlobalOp>()) {
       if (global.getRole() == ls::Role::Gradient) {
         global.setType(fixed_point(global.getType()));
@@ -34,6 +43,7 @@ struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixed
           return;
         }
         op->getResults().back().setType(global.getType());
+        writer.setContributionsAttr(count_input(symbols, writer.getContributionUnit()));
         writers[global].push_back(writer);
       }
     }
@@ -41,8 +51,7 @@ struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixed
       for (ls::WeightGradientOpInterface op : ops) {
         // The writers of a tied weight get equal shares of its range, so that a row's large
         // contribution is not held to the bound for single tokens.
-        const int64_t per_row = op.getContributionsPerRow(dist::shape_of(op->getOperand(0))[1]);
-        op.setContributions(rows * per_row * ops.size());
+        op.setWriters(ops.size());
       }
     }
   }

@@ -52,7 +52,7 @@ absl::StatusOr<Job> job_from(const Arguments& arguments) {
     return refusal("command line: the job file is missing. It comes first.\n", kUsage);
   }
   ASSIGN_OR_RETURN(Job job, read_job(arguments.front(), {arguments.begin() + 1, arguments.end()}));
-  note_inert_keys(job);
+  print_notes(job);
   return job;
 }
 
@@ -70,9 +70,11 @@ absl::Status compile_command(const Arguments& given) {
   ASSIGN_OR_RETURN(const fs::path file, take_option(arguments, "-o"));
   ASSIGN_OR_RETURN(const Job job, job_from(arguments));
   std::error_code ignored;
-  if (file.empty() || fs::is_directory(file, ignored) ||
-      fs::equivalent(file, job.settings.job_file, ignored)) {
-    return refusal("command line: -o ", file.empty() ? "is missing" : file.string() + " is taken",
+  // For those who want only the dumps, or to know whether the job compiles.
+  const bool is_discarded = file == "/dev/null";
+  if (file.empty() || (!is_discarded && !may_write_plan(file))) {
+    return refusal("command line: -o ",
+                   file.empty() ? "is missing" : file.string() + " exists and is not a plan",
                    ".\n  Name a new file for the plan, as in -o job.plan.");
   }
   if (job.engine != "auto") {
@@ -80,6 +82,9 @@ absl::Status compile_command(const Arguments& given) {
                    " has no plan to compile.\n  Set it to auto, or use `lockstep train`.");
   }
   ASSIGN_OR_RETURN(const plan::Plan plan, compile(job, {std::cerr, dump_folder}));
+  if (is_discarded) {
+    return absl::OkStatus();
+  }
   fs::create_directories(file.parent_path(), ignored);
   const fs::path tools = fs::read_symlink("/proc/self/exe", ignored).parent_path();
   if (const absl::Status written = write_plan(plan, file, tools / "lockstep-run"); !written.ok()) {

@@ -69,16 +69,17 @@ class Ls_ElementwiseOp<string mnemonic, string text, dag inputs, list<Trait> tra
       !if(keepsZeros, "", ".without_padding()"), "; }");
 }
 
-// `perRow` is C++ for the contributions that a row of `tokens` makes.
-class Ls_WeightGradientOp<string mnemonic, dag inputs, string perRow, list<Trait> traits = []>
+// `unit` is the constant in common/step_names.h for what makes one contribution.
+class Ls_WeightGradientOp<string mnemonic, dag inputs, string unit, list<Trait> traits = []>
     : Ls_ComputeOp<mnemonic, traits # [InPlaceOpInterface, WeightGradientOpInterface,
                                        AllTypesMatch<["sum", "new_sum"]>]> {
   let arguments = !con(inputs, (ins Ls_Gradient:$sum, OptionalAttr<FlatSymbolRefAttr>:$faults,
                                     OptionalAttr<I64Attr>:$fault_index,
-                                    OptionalAttr<Ls_Count>:$contributions));
+                                    OptionalAttr<FlatSymbolRefAttr>:$contributions,
+                                    OptionalAttr<Ls_Count>:$writers));
   let results = (outs Ls_Gradient:$new_sum);
   let extraClassDeclaration =
-      "int64_t getContributionsPerRow([[maybe_unused]] int64_t tokens) { return " # perRow # "; }";
+      "::llvm::StringRef getContributionUnit() { return step_names::" # unit # "; }";
 }
 
 #endif

@@ -4,6 +4,7 @@
 #include "mlir/IR/SymbolTable.h"
 
 #include "common/numerics.h"
+#include "common/step_names.h"
 #include "dialects/sharding/dialect.h"
 #include "dialects/tensor/backward.h"
 

@@ -18,16 +18,19 @@ def WeightGradientOpInterface : OpInterface<"WeightGradientOpInterface"> {
   let description = [{
     An op that adds to a weight's gradient, which is its last operand and result. Once that is an
     integer tensor, each contribution is computed in float32 and rounded to fixed point. One that is
-    not finite, or exceeds 2^63 over `contributions`, sets word `fault_index` of `faults` instead.
+    not finite, or exceeds 2^63 over `writers` × the input `contributions`, sets word `fault_index`
+    of `faults` instead.
   }];
   let methods = [
-    InterfaceMethod<"How many contributions one row of `tokens` makes to an element.", "int64_t",
-                    "getContributionsPerRow", (ins "int64_t":$tokens)>,
+    InterfaceMethod<"The name of the input that counts the op's contributions in a step.",
+                    "::llvm::StringRef", "getContributionUnit">,
+    InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getContributionsAttr">,
     InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getFaultsAttr">,
     InterfaceMethod<"", "::std::optional<uint64_t>", "getFaultIndex">,
     InterfaceMethod<"", "void", "setFaultsAttr", (ins "::mlir::FlatSymbolRefAttr":$faults)>,
     InterfaceMethod<"", "void", "setFaultIndex", (ins "::std::optional<uint64_t>":$index)>,
-    InterfaceMethod<"", "void", "setContributions", (ins "::std::optional<uint64_t>":$count)>
+    InterfaceMethod<"", "void", "setContributionsAttr", (ins "::mlir::FlatSymbolRefAttr":$input)>,
+    InterfaceMethod<"", "void", "setWriters", (ins "::std::optional<uint64_t>":$count)>
   ];
 }
 

@@ -124,7 +124,7 @@ def Ls_LinearInputGradOp : Ls_ComputeOp<"linear_input_grad", [SameVariadicOperan
 }
 
 def Ls_LinearWeightGradOp : Ls_WeightGradientOp<
-    "linear_weight_grad", (ins Ls_Activation:$gradient, Ls_Activation:$input), "1"> {
+    "linear_weight_grad", (ins Ls_Activation:$gradient, Ls_Activation:$input), "kStepRows"> {
   let summary = "Adds gradientᵀ × input, a row at a time";
 }
 
@@ -135,7 +135,7 @@ def Ls_EmbeddingOp : Ls_ComputeOp<"embedding", [Differentiable]> {
 }
 
 def Ls_EmbeddingGradOp : Ls_WeightGradientOp<
-    "embedding_grad", (ins Ls_Indices:$ids, Ls_Activation:$gradient), "tokens"> {
+    "embedding_grad", (ins Ls_Indices:$ids, Ls_Activation:$gradient), "kStepTokens"> {
   let summary = "Adds each token's gradient to its entry";
 }
 
@@ -154,7 +154,7 @@ def Ls_RmsNormInputGradOp : Ls_ComputeOp<"rms_norm_input_grad"> {
 
 def Ls_RmsNormWeightGradOp : Ls_WeightGradientOp<
     "rms_norm_weight_grad", (ins Ls_Activation:$input, Ls_Activation:$gradient, F64Attr:$epsilon),
-    "tokens"> {
+    "kStepTokens"> {
   let summary = "Adds the gradient of the weight of `rms_norm`, a token at a time";
 }
 
@@ -251,7 +251,7 @@ def Ls_HeadLogProbsOp : Ls_ComputeOp<"head_log_probs"> {
 
 def Ls_HeadGradOp : Ls_WeightGradientOp<
     "head_grad", !con(HeadOperands, (ins Ls_Floats:$normalizers, Ls_Floats:$gradient)),
-    "divide_up(tokens, kHeadChunkTokens)", [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
+    "kStepHeadChunks", [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
   let summary = "Both gradients of `head`, from one recomputation of the logits";
   let results = (outs Ls_Activation:$hidden_gradient, Ls_Gradient:$new_sum);
 }

@@ -21,9 +21,9 @@ class ManualEngine final : public Engine {
 
   const std::vector<StateTensor>& state() const override { return memory_.state; }
 
-  absl::Status accumulate_gradients(std::span<const MicroBatch> micro_batches) override {
-    for (const MicroBatch& batch : micro_batches) {
-      RETURN_IF_ERROR(memory_.inputs.upload(device_, batch));
+  absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
+    for (int64_t index = 0; index < setup_->layout.accumulation; ++index) {
+      RETURN_IF_ERROR(memory_.inputs.upload(device_, micro_batch(index)));
       DpoLoss loss(job_, memory_, launch_);
       passes_.find_angles();
       if (!job_.reference_free) {

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "common/numerics.h"
+#include "common/step_names.h"
 
 namespace lockstep::manual {
 
@@ -105,19 +105,20 @@ void LlamaPasses::backward(const TensorView& gradient) {
     attention_backward(memory_.layer_weights[layer], input, memory_.layers[layer]);
   }
   const Weight& table = *memory_.embedding;
-  launch_("embedding_grad", {memory_.inputs[names::kTokenIds], temporaries_.hidden[0]},
-          {table.gradient, table.fault}, {contributions(table, setup_.job.max_seq_len)},
-          groups_.tensor.index);
+  launch_("embedding_grad",
+          {memory_.inputs[names::kTokenIds], temporaries_.hidden[0],
+           memory_.inputs[step_names::kStepTokens]},
+          {table.gradient, table.fault}, {writers(table)}, groups_.tensor.index);
 }
 
 void LlamaPasses::head_backward(const TensorView& gradient) {
   const HeadActivations& top = memory_.top;
   const Weight& head = *memory_.head;
-  const int64_t chunks = divide_up(setup_.job.max_seq_len, kHeadChunkTokens);
   launch_("head_grad",
-          {top.normed, head.value, memory_.inputs[names::kLabelIds], top.normalizers, gradient},
-          {top.gradients[0], head.gradient, head.fault},
-          {grains_, vocabulary_, contributions(head, chunks)}, groups_.tensor.index);
+          {top.normed, head.value, memory_.inputs[names::kLabelIds], top.normalizers, gradient,
+           memory_.inputs[step_names::kStepHeadChunks]},
+          {top.gradients[0], head.gradient, head.fault}, {grains_, vocabulary_, writers(head)},
+          groups_.tensor.index);
   launch_.all_reduce(groups_.tensor, top.gradients[0]);
   launch_("rms_norm_input_grad", {top.selected, memory_.final_norm->value, top.gradients[0]},
           {top.gradients[1]}, {epsilon_});
@@ -195,19 +196,18 @@ void LlamaPasses::open_block_backward(const Weight& norm, const TensorView& inpu
 
 void LlamaPasses::add_linear_gradient(const Weight& weight, const TensorView& gradient,
                                       const TensorView& input) {
-  launch_("linear_weight_grad", {gradient, input}, {weight.gradient, weight.fault},
-          {contributions(weight, 1)});
+  launch_("linear_weight_grad", {gradient, input, memory_.inputs[step_names::kStepRows]},
+          {weight.gradient, weight.fault}, {writers(weight)});
 }
 
 void LlamaPasses::add_norm_gradient(const Weight& weight, const TensorView& input,
                                     const TensorView& gradient) {
-  launch_("rms_norm_weight_grad", {input, gradient}, {weight.gradient, weight.fault},
-          {epsilon_, contributions(weight, setup_.job.max_seq_len)});
+  launch_("rms_norm_weight_grad", {input, gradient, memory_.inputs[step_names::kStepTokens]},
+          {weight.gradient, weight.fault}, {epsilon_, writers(weight)});
 }
 
-KernelAttribute LlamaPasses::contributions(const Weight& weight, int64_t per_row) const {
-  const int64_t writers = &weight == memory_.head && setup_.config.is_head_tied ? 2 : 1;
-  return {"contributions", setup_.layout.global_batch() * per_row * writers};
+KernelAttribute LlamaPasses::writers(const Weight& weight) const {
+  return {"writers", &weight == memory_.head && setup_.config.is_head_tied ? 2 : 1};
 }
 
 }  // namespace lockstep::manual

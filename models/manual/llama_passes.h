@@ -38,7 +38,7 @@ class LlamaPasses {
   void add_linear_gradient(const Weight& weight, const TensorView& gradient,
                            const TensorView& input);
   void add_norm_gradient(const Weight& weight, const TensorView& input, const TensorView& gradient);
-  KernelAttribute contributions(const Weight& weight, int64_t per_row) const;
+  KernelAttribute writers(const Weight& weight) const;
 
   const Setup& setup_;
   const Groups& groups_;

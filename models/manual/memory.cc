@@ -121,6 +121,10 @@ void Memory::lay_out_inputs_and_outputs() {
        {names::kPairWeight, names::kPairsPerChosenToken, step_names::kLearningRate}) {
     inputs.add(name, take(kFloat, {}));
   }
+  for (const char* name :
+       {step_names::kStepRows, step_names::kStepTokens, step_names::kStepHeadChunks}) {
+    inputs.add(name, take(kWord, {}));
+  }
   inputs.add(step_names::kUpdateNumber, take(kIndex, {}));
 
   metric_sums = take(kWord, {std::ssize(kMetricNames) * kWideSumWords});

@@ -1,27 +1,22 @@
 #include "runtime/cpu/thread_pool.h"
 
-#include <algorithm>
 #include <chrono>
-
-#include <sched.h>
 
 namespace lockstep::cpu {
 
-int available_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) {
-    return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  }
-  return CPU_COUNT(&cores);
-}
-
 ThreadPool::ThreadPool(int threads, bool may_spin) : may_spin_(may_spin) {
-  for (int thread = 1; thread < threads; ++thread) {
-    helpers_.emplace_back([this, thread] { serve(thread); });
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      helpers_.emplace_back([this, thread] { serve(thread); });
+    }
+  } catch (...) {
+    // No destructor runs for the pool, and those of the threads would wait for ever.
+    stop();
+    throw;
   }
 }
 
-ThreadPool::~ThreadPool() {
+void ThreadPool::stop() {
   task_ = nullptr;
   ++round_;
   round_.notify_all();

@@ -9,20 +9,17 @@
 
 namespace lockstep::cpu {
 
-// The cores that this process may run on.
-int available_cores();
-
 // Runs the tasks of one kernel at a time. The calling thread takes part as thread 0.
 class ThreadPool {
  public:
   using Task = absl::FunctionRef<void(int64_t task, int thread)>;
 
   // Kernels are often shorter than a wake-up, so idle threads spin briefly if `may_spin`. That is
-  // only right when every thread has a core.
+  // only right when every thread has a core. Throws std::system_error if a thread cannot start.
   ThreadPool(int threads, bool may_spin);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool();
+  ~ThreadPool() { stop(); }
 
   int threads() const { return static_cast<int>(helpers_.size()) + 1; }
 
@@ -30,6 +27,7 @@ class ThreadPool {
   void run(int64_t task_count, Task task);
 
  private:
+  void stop();
   void serve(int thread);
   void take_tasks(int thread);
   void wait_for_change(const std::atomic<int>& word, int old_value) const;

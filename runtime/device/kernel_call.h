@@ -24,7 +24,8 @@ struct KernelAttribute {
 
 // A kernel has the name, operands, results and attributes of its op in dialects/tensor/ops.td.
 // An operand that the op updates in place is listed only among the outputs. A kernel that adds to
-// a fixed-point gradient has one more output: the word that it sets on a bad contribution.
+// a fixed-point gradient has one more input, the step's number of its contributions, and one more
+// output, the word that it sets on a bad one.
 struct KernelCall {
   std::string kernel;
   std::vector<TensorView> inputs;

@@ -13,9 +13,10 @@ namespace lockstep {
 enum class ModelPart { kConfig, kTokenizer, kWeights };
 
 // The files of ModelPart::kTokenizer. A model has some of them.
-inline constexpr std::array<const char*, 6> kTokenizerFiles = {
+inline constexpr std::array<const char*, 7> kTokenizerFiles = {
     "tokenizer.json",          "tokenizer.model",     "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja", "generation_config.json"};
+    "special_tokens_map.json", "chat_template.jinja", "generation_config.json",
+    "added_tokens.json"};
 
 // Whether `name` has the form of a hub name: "owner/model" or "model".
 bool is_hub_name(const std::string& name);

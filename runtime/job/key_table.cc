@@ -52,14 +52,14 @@ std::vector<SupportedKey> execution_keys() {
 }
 
 std::vector<SupportedKey> model_and_data_keys() {
-  constexpr char kShape[] = "Overrides the model's, with random weights.";
+  static constexpr char kShape[] = "Overrides the model's, with random weights.";
   return {
     {"model_name_or_path", &Job::model_name_or_path, kRun, "A Hugging Face folder or hub name."},
     {"tokenizer_name_or_path", &Job::tokenizer_name_or_path, kRun, "If it is not the model's."},
     {"continue_training", &Job::continue_training, kRun, "False starts from random weights."},
     {"seed", &Job::seed, kRun, "Of random weights and of shuffling.", {0, 0x1p53}},
     {"initializer_range", &Job::initializer_range, kCompile,
-     "Deviation of random weights; by default the model's."},
+     "Deviation of random weights; by default the model's.", {1e-30}},
     {"num_hidden_layers", &Job::num_hidden_layers, kCompile, kShape, kPositive},
     {"hidden_size", &Job::hidden_size, kCompile, kShape, kPositive},
     {"intermediate_size", &Job::intermediate_size, kCompile, kShape, kPositive},

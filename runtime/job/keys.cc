@@ -112,9 +112,7 @@ std::string default_text(const SupportedKey& key) {
     } else if constexpr (std::is_same_v<Field, bool>) {
       return field ? "true" : "false";
     } else if constexpr (std::is_arithmetic_v<Field>) {
-      return field < key.range.lowest || key.field == SupportedKey::Field(&Job::initializer_range)
-                 ? ""
-                 : absl::StrCat(field);
+      return field < key.range.lowest ? "" : absl::StrCat(field);
     } else {
       return "";
     }
@@ -166,6 +164,17 @@ absl::Status apply_key(const std::string& key, Job& job) {
 bool shapes_the_plan(const std::string& key) {
   const SupportedKey* supported = find_key(supported_keys(), key);
   return supported != nullptr && supported->binding == Binding::kCompile;
+}
+
+Json value_in(const Job& job, const std::string& key) {
+  const auto read = [&]<typename Field>(Field Job::* member) -> Json {
+    if constexpr (std::is_same_v<Field, ByteCount>) {
+      return (job.*member).bytes;
+    } else {
+      return job.*member;
+    }
+  };
+  return std::visit(read, find_key(supported_keys(), key)->field);
 }
 
 std::string describe_keys() {

@@ -20,6 +20,9 @@ absl::Status apply_key(const std::string& key, Job& job);
 // Whether a compiled plan depends on the key.
 bool shapes_the_plan(const std::string& key);
 
+// The value that a job has for such a key, given or not.
+Json value_in(const Job& job, const std::string& key);
+
 // Every key with its default and meaning, as Markdown.
 std::string describe_keys();
 

@@ -10,6 +10,7 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
                                                    {"num_attention_heads", job.num_attention_heads},
                                                    {"num_key_value_heads", job.num_key_value_heads},
                                                    {"vocab_size", job.vocab_size}};
+  std::string overrides;
   for (const auto& [key, size] : shape) {
     if (size == 0 || config.object.value(key, Json()) == size) {
       continue;
@@ -21,6 +22,10 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
     }
     config.object[key] = size;
     config.lines.erase(key);
+    absl::StrAppend(&overrides, overrides.empty() ? "" : ", ", job.settings.cite(key));
+  }
+  if (!overrides.empty()) {
+    config.name = absl::StrCat("(after ", overrides, ") ", config.name);
   }
   if (job.settings.has("initializer_range")) {
     config.object["initializer_range"] = job.initializer_range;

@@ -55,9 +55,9 @@ class Executor final : public Engine {
 
   const std::vector<StateTensor>& state() const override { return state_; }
 
-  absl::Status accumulate_gradients(std::span<const MicroBatch> micro_batches) override {
-    for (const MicroBatch& batch : micro_batches) {
-      RETURN_IF_ERROR(inputs_.upload(device_, batch));
+  absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
+    for (int64_t index = 0; index < plan_->layout().accumulation(); ++index) {
+      RETURN_IF_ERROR(inputs_.upload(device_, micro_batch(index)));
       RETURN_IF_ERROR(run(step_names::kMicroBatch));
     }
     return absl::OkStatus();

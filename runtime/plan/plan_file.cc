@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <fstream>
 
 #include <xxhash.h>
 
@@ -14,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kOpening[] = "#!/bin/sh\n# A Lockstep plan.\n";
+
 // The script before it holds no zero byte.
 constexpr std::string_view kMagic("\0LOCKSTEP PLAN\0\0", 16);
 
@@ -25,8 +28,7 @@ struct Header {
 static_assert(std::endian::native == std::endian::little);
 
 std::string launch_script(const fs::path& runner) {
-  return absl::StrCat("#!/bin/sh\n# A Lockstep plan.\nrunner='",
-                      absl::StrReplaceAll(runner.string(), {{"'", "'\\''"}}),
+  return absl::StrCat(kOpening, "runner='", absl::StrReplaceAll(runner.string(), {{"'", "'\\''"}}),
                       "'\n[ -x \"$runner\" ] || runner=lockstep-run\n",
                       "exec \"$runner\" \"$0\" \"$@\"\n");
 }
@@ -45,6 +47,16 @@ absl::Status write_plan(const plan::Plan& plan, const fs::path& file, const fs::
                   fs::perm_options::add, error);
   return error ? failure(file.string(), ": could not make it executable: ", error.message())
                : absl::OkStatus();
+}
+
+bool may_write_plan(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) {
+    return !fs::exists(file, ignored);
+  }
+  std::string start(std::strlen(kOpening), 0);
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kOpening || fs::is_empty(file, ignored);
 }
 
 absl::StatusOr<plan::Plan> read_plan(const fs::path& file) {

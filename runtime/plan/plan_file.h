@@ -14,6 +14,9 @@ inline constexpr uint32_t kPlanFormatVersion = 1;
 absl::Status write_plan(const plan::Plan& plan, const std::filesystem::path& file,
                         const std::filesystem::path& runner);
 
+// Whether writing a plan there would lose nothing but an older plan.
+bool may_write_plan(const std::filesystem::path& file);
+
 absl::StatusOr<plan::Plan> read_plan(const std::filesystem::path& file);
 
 }  // namespace lockstep

@@ -2,15 +2,20 @@
 
 #include "runtime/job/keys.h"
 #include "runtime/job/model_source.h"
-#include "runtime/job/values.h"
 #include "runtime/plan/executor.h"
 
 namespace lockstep {
 namespace {
 
-bool same_value(const Json& first, const Json& second) {
-  return first == second || (as_number(first) && as_number(first) == as_number(second)) ||
-         (as_boolean(first) && as_boolean(first) == as_boolean(second));
+// The plan's job, with the keys that it left out worked out from its layout.
+absl::StatusOr<Job> resolved_job(const plan::Layout& layout, const Settings& settings) {
+  ASSIGN_OR_RETURN(Job job, make_job(settings));
+  job.devices = layout.data() * layout.tensor();
+  job.data_parallel_degree = layout.data();
+  job.gradient_accumulation_steps = layout.accumulation();
+  job.global_batch_size = layout.data() * layout.micro_batch() * layout.accumulation();
+  job.max_tensor_parallel_degree = layout.grains();
+  return job;
 }
 
 absl::Status check_same_model(const Job& job, const Json& compiled_for) {
@@ -65,16 +70,18 @@ absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::s
                    parse_json_document(plan.settings(), "the plan's job"));
   ASSIGN_OR_RETURN(Settings settings, Settings::from_json(stored.object));
   ASSIGN_OR_RETURN(const auto overrides, parse_overrides(arguments));
+  ASSIGN_OR_RETURN(const Job compiled, resolved_job(plan.layout(), settings));
   for (const auto& [key, setting] : overrides) {
-    const bool is_unchanged =
-        settings.has(key) && same_value(settings.by_key[key].value, setting.value);
     settings.by_key[key] = setting;
-    if (shapes_the_plan(key) && !is_unchanged) {
+  }
+  ASSIGN_OR_RETURN(Job job, make_job(settings));
+  for (const auto& [key, setting] : overrides) {
+    if (shapes_the_plan(key) && value_in(job, key) != value_in(compiled, key)) {
       return refusal(settings.cite(key), " would change the compiled plan.\n",
                      "  Give it to `lockstep compile` instead.");
     }
   }
-  return make_job(std::move(settings));
+  return job;
 }
 
 absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {

@@ -14,10 +14,18 @@ bool asks_for_help(const Arguments& arguments) {
   });
 }
 
-void note_inert_keys(const Job& job) {
+void print_notes(const Job& job) {
   if (!job.inert_keys.empty()) {
     std::cerr << "note: these keys cannot change the result here, and are not used: "
               << absl::StrJoin(job.inert_keys, ", ") << "\n";
+  }
+  if (!job.train_dataset_path.empty() && !job.dataset_name_or_path.empty()) {
+    std::cerr << "note: " << job.settings.cite("dataset_name_or_path")
+              << " is not used, as train_dataset_path wins over it.\n";
+  }
+  if (job.min_learning_rate > job.learning_rate && job.lr_scheduler_type != "constant") {
+    std::cerr << "note: " << job.settings.cite("min_learning_rate")
+              << " is above learning_rate, so the rate will rise and not decay.\n";
   }
 }
 

@@ -9,8 +9,8 @@ using Arguments = std::vector<std::string>;
 
 bool asks_for_help(const Arguments& arguments);
 
-// Lists the job's keys that have no effect, on standard error.
-void note_inert_keys(const Job& job);
+// On standard error: the job's keys that have no effect, or a surprising one.
+void print_notes(const Job& job);
 
 // Progress goes to standard output.
 TrainingOptions console_options();

@@ -23,7 +23,7 @@ absl::Status run_plan(const Arguments& arguments) {
   }
   ASSIGN_OR_RETURN(plan::Plan plan, read_plan(arguments.front()));
   ASSIGN_OR_RETURN(Job job, job_of_plan(plan, {arguments.begin() + 1, arguments.end()}));
-  note_inert_keys(job);
+  print_notes(job);
   ASSIGN_OR_RETURN(const Program program, load_program(std::move(plan), std::move(job)));
   return train(program, console_options());
 }

@@ -1,14 +1,11 @@
 #include "runtime/train/cluster.h"
 
-#include <fstream>
 #include <thread>
-
-#include <unistd.h>
 
 #include "absl/strings/numbers.h"
 
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/machine.h"
 #include "runtime/job/values.h"
 #include "runtime/transport/thread_transport.h"
 
@@ -16,13 +13,6 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kMostThreadRanks = 1024;
-
-// The machine's memory, or its container's limit if that is lower.
-int64_t machine_memory() {
-  const int64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(physical, limit) : physical;
-}
 
 absl::Status check_fits_this_process(const Program& program) {
   const Job& job = program.job;
@@ -40,10 +30,10 @@ absl::Status check_fits_this_process(const Program& program) {
     return refusal(job.settings.cite("devices"), " makes ", ranks,
                    " ranks, too many for one process.\n  Use at most ", kMostThreadRanks, ".");
   }
-  if (program.arena_bytes > machine_memory() / ranks) {
+  if (program.arena_bytes > cpu::available_memory_bytes() / ranks) {
     return refusal(job.settings.job_name, ": this job needs ", format_bytes(program.arena_bytes),
                    " for each of its ", ranks, " rank(s), but the machine has ",
-                   format_bytes(machine_memory()),
+                   format_bytes(cpu::available_memory_bytes()),
                    " in all.\n  Lower per_device_train_batch_size, max_seq_len or the data ranks.");
   }
   return check_memory_limit(job, program.arena_bytes);
@@ -57,8 +47,13 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> make_devices(const Job& job
   const int cores = cpu::available_cores();
   const int threads = std::max(job.threads > 0 ? static_cast<int>(job.threads) : cores, ranks);
   std::vector<std::unique_ptr<Device>> devices(ranks);
-  for (std::unique_ptr<Device>& device : devices) {
-    device = cpu::make_device({*primitives, threads / ranks, threads <= cores});
+  try {
+    for (std::unique_ptr<Device>& device : devices) {
+      device = cpu::make_device({*primitives, threads / ranks, threads <= cores});
+    }
+  } catch (const std::exception& error) {
+    return refusal(job.settings.cite("threads"), ": could not start ", threads,
+                   " threads: ", error.what(), ".\n  Lower threads or devices.");
   }
   return devices;
 }
@@ -95,17 +90,27 @@ absl::StatusOr<Cluster> Cluster::start(const Program& program) {
 
 absl::Status Cluster::on_every_rank(absl::FunctionRef<absl::Status(Rank&)> work) {
   std::vector<absl::Status> statuses(ranks_.size());
-  const auto run = [&](Rank& rank) {
-    statuses[rank.index] = work(rank);
-    if (!statuses[rank.index].ok()) {
-      rank.transport->abort(statuses[rank.index]);
+  // Starting a thread or growing a vector may throw, and the other ranks must not be left waiting.
+  const auto attempt = [&](Rank& rank, absl::FunctionRef<absl::Status()> action) {
+    absl::Status& status = statuses[rank.index];
+    try {
+      status = action();
+    } catch (const std::exception& error) {
+      status =
+          failure("rank ", rank.index, " of ", size(), ": ", error.what(),
+                  ".\n  If the process is short of memory or threads, lower devices or threads.");
+    }
+    if (!status.ok()) {
+      rank.transport->abort(status);
     }
   };
   std::vector<std::jthread> threads;
-  for (Rank& rank : std::span(ranks_).subspan(1)) {
-    threads.emplace_back(run, std::ref(rank));
-  }
-  run(ranks_.front());
+  attempt(ranks_.front(), [&] {
+    for (Rank& rank : std::span(ranks_).subspan(1)) {
+      threads.emplace_back([&attempt, &work, &rank] { attempt(rank, [&] { return work(rank); }); });
+    }
+    return work(ranks_.front());
+  });
   threads.clear();
   absl::Status first;
   for (const absl::Status& status : statuses) {

@@ -206,7 +206,8 @@ absl::Status compare_runs(std::span<const FinishedRun> runs, std::ostream& out) 
   if (!verdicts.empty()) {
     return failure(absl::StrJoin(verdicts, "\n"));
   }
-  out << "IDENTICAL: losses, gradient norms, weights and optimizer state agree bit for bit.\n";
+  out << "IDENTICAL: the weights, the optimizer state and every step that all runs logged agree "
+         "bit for bit.\n";
   return absl::OkStatus();
 }
 

@@ -5,6 +5,8 @@
 #include <map>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
+
 #include "runtime/device/wide_sum.h"
 #include "runtime/job/layout.h"
 #include "runtime/transport/transport.h"
@@ -31,6 +33,9 @@ struct StateTensor {
 // A rank's inputs by name, as the bytes of whole tensors.
 using MicroBatch = std::map<std::string, std::vector<std::byte>>;
 
+// Makes the rank's micro-batch of an index within the step, so that only one is held at a time.
+using MicroBatchSource = absl::FunctionRef<MicroBatch(int64_t index)>;
+
 struct MetricSum {
   std::string name;
   std::string mean_over;  // Which of the step's counts divides it.
@@ -53,7 +58,7 @@ class Engine {
   virtual const std::vector<StateTensor>& state() const = 0;
 
   // The forward and backward passes of a step.
-  virtual absl::Status accumulate_gradients(std::span<const MicroBatch> micro_batches) = 0;
+  virtual absl::Status accumulate_gradients(MicroBatchSource micro_batch) = 0;
 
   // Reduces, clips, applies and clears the gradients. `number` counts from 1.
   virtual absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) = 0;

@@ -1,6 +1,7 @@
 #include "runtime/train/preference_batch.h"
 
 #include "common/check.h"
+#include "common/step_names.h"
 
 namespace lockstep {
 namespace {
@@ -68,11 +69,18 @@ BatchShape batch_shape(const Job& job, const Layout& layout) {
 StepCounts count_step(RowList rows) {
   StepCounts counts;
   for (const PreferenceRow* row : rows) {
-    for (const PreferencePair& pair : row ? std::span(*row) : std::span<const PreferencePair>()) {
+    if (row == nullptr) {
+      continue;
+    }
+    int64_t labels = 0;
+    for (const PreferencePair& pair : *row) {
       counts.tokens += pair.positions();
       counts.pairs += 1;
       counts.chosen_tokens += std::ssize(pair.chosen);
+      labels += std::ssize(pair.chosen) + std::ssize(pair.rejected);
     }
+    counts.rows += 1;
+    counts.head_chunks += divide_up(labels, kHeadChunkTokens);
   }
   return counts;
 }
@@ -97,6 +105,9 @@ MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCou
   }
   append_ratio(batch[names::kPairWeight], 1, counts.pairs);
   append_ratio(batch[names::kPairsPerChosenToken], counts.pairs, counts.chosen_tokens);
+  append<int64_t>(batch[step_names::kStepRows], {counts.rows}, 1);
+  append<int64_t>(batch[step_names::kStepTokens], {counts.tokens}, 1);
+  append<int64_t>(batch[step_names::kStepHeadChunks], {counts.head_chunks}, 1);
   return batch;
 }
 

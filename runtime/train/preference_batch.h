@@ -45,7 +45,9 @@ BatchShape batch_shape(const Job& job, const Layout& layout);
 
 // Of a whole step, whatever its layout.
 struct StepCounts {
+  int64_t rows = 0;  // That are not empty.
   int64_t tokens = 0;
+  int64_t head_chunks = 0;
   int64_t pairs = 0;
   int64_t chosen_tokens = 0;
 };

@@ -8,13 +8,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> earlier_outputs(const fs::path& folder) {
+std::vector<const char*> output_names() {
   std::vector<const char*> names = {run_files::kMetrics, run_files::kDigests,
                                     run_files::kSummary, run_files::kConfig,
                                     run_files::kWeights, "model.safetensors.index.json"};
   names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  return names;
+}
+
+std::vector<fs::path> earlier_outputs(const fs::path& folder) {
   std::vector<fs::path> found;
-  for (const char* name : names) {
+  for (const char* name : output_names()) {
     if (fs::exists(folder / name)) {
       found.push_back(folder / name);
     }
@@ -60,6 +64,15 @@ absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const std::vector<fs
                        folder.path_, ignored)) {
       return refusal(job.settings.cite("output_dir"), " holds the model or tokenizer that the run ",
                      "reads, which the result would replace.\n  Choose another folder.");
+    }
+  }
+  for (const fs::path& file : {job.settings.job_file, find_training_file(job).value_or("")}) {
+    const auto is_file = [&](const char* name) {
+      return fs::equivalent(file, folder.path_ / name, ignored);
+    };
+    if (std::ranges::any_of(output_names(), is_file)) {
+      return refusal(job.settings.cite("output_dir"), " holds ", file.string(),
+                     ", which the run reads and would also write.\n  Choose another folder.");
     }
   }
   std::string problem;

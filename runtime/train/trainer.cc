@@ -31,16 +31,12 @@ absl::StatusOr<PreferenceData> load_data(const Program& program) {
 }
 
 // Each micro-batch takes the next rows of the step, and each data rank its part of those.
-std::vector<MicroBatch> micro_batches_of(const Program& program, RowList rows,
-                                         const StepCounts& counts, int rank) {
+MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
+                          int64_t index) {
   const Layout& layout = program.layout;
-  std::vector<MicroBatch> batches;
-  for (int64_t index = 0; index < layout.accumulation; ++index) {
-    const int64_t first = (index * layout.data + rank / layout.tensor) * layout.micro_batch;
-    batches.push_back(make_micro_batch(rows.subspan(first, layout.micro_batch),
-                                       batch_shape(program.job, layout), counts));
-  }
-  return batches;
+  const int64_t first = (index * layout.data + rank / layout.tensor) * layout.micro_batch;
+  return make_micro_batch(rows.subspan(first, layout.micro_batch), batch_shape(program.job, layout),
+                          counts);
 }
 
 class Run {
@@ -63,8 +59,10 @@ class Run {
       if (is_logged) {
         RETURN_IF_ERROR(folder_.append(run_files::kMetrics, line));
       }
-      progress.finish_step(step, line[step_names::kLoss], line["tokens"], line["step_seconds"],
-                           is_logged);
+      if (options_.logs_steps || options_.log_is_terminal) {
+        progress.finish_step(step, line[step_names::kLoss], line["tokens"], line["step_seconds"],
+                             is_logged);
+      }
     }
     return absl::OkStatus();
   }
@@ -99,8 +97,9 @@ class Run {
     const StepCounts counts = count_step(rows);
     double seconds = 0;
     RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
-      RETURN_IF_ERROR(
-          rank.engine->accumulate_gradients(micro_batches_of(program_, rows, counts, rank.index)));
+      RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
+        return micro_batch_of(program_, rows, counts, rank.index, index);
+      }));
       return options_.before_update ? options_.before_update(step, rank) : absl::OkStatus();
     }));
     RETURN_IF_ERROR(record_digests(step, "gradient", StateRole::kGradient));
@@ -167,8 +166,9 @@ class Run {
       cause = absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
                            result.faults.back(), " is not finite or too large to add up exactly");
     }
-    return failure("step ", step, ": ", cause,
-                   ".\n  The run has stopped. Check the starting weights, or lower learning_rate.");
+    return failure(
+        "step ", step, ": ", cause,
+        ".\n  The run has stopped. Check the starting weights, or lower learning_rate or beta.");
   }
 
   const Program& program_;

@@ -12,6 +12,8 @@ struct TrainingOptions {
   bool log_is_terminal = false;
   // Called on each rank once a step's gradients are summed, before the update. `step` is from 1.
   std::function<absl::Status(int64_t step, Rank&)> before_update;
+  // False keeps the steps out of a log that is not a terminal.
+  bool logs_steps = true;
 };
 
 // Reads the data and weights, trains, and writes the output folder. Every refusal comes before the

@@ -2,7 +2,7 @@
 #include <benchmark/benchmark.h>
 
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/machine.h"
 
 namespace lockstep {
 namespace {
@@ -20,13 +20,15 @@ void linear_layer(benchmark::State& state) {
   const auto device =
       cpu::make_device({cpu::supported_primitives().front(), cpu::available_cores(), true});
   const int64_t weight_bytes = inputs * outputs * 8;
-  const int64_t bytes = kLayers * weight_bytes + kTokens * (inputs + outputs) * 4 + 8;
+  const int64_t bytes = kLayers * weight_bytes + kTokens * (inputs + outputs) * 4 + 16;
   std::byte* arena = *device->allocate_arena(bytes);
   std::fill_n(arena, bytes, std::byte{0});
   const TensorView input = {
       arena + kLayers * weight_bytes, ElementType::kFloat32, {1, kTokens, inputs}};
   const TensorView output = {input.data + input.bytes(), input.type, {1, kTokens, outputs}};
   const TensorView fault = {output.data + output.bytes(), ElementType::kInt64, {1}};
+  const TensorView rows = {fault.data + fault.bytes(), fault.type, {}};
+  *rows.as<int64_t>() = 1;
   int64_t layer = 0;
   while (state.KeepRunning()) {
     const TensorView weight = {arena + layer++ % kLayers * weight_bytes,
@@ -35,7 +37,7 @@ void linear_layer(benchmark::State& state) {
     const KernelCall calls[] = {
         {"linear", {input, weight}, {output}, {{"grains", state.range(2)}}},
         {"linear_input_grad", {output, weight}, {input}, {{"grains", state.range(3)}}},
-        {"linear_weight_grad", {output, input}, {weight, fault}, {{"contributions", 4}}}};
+        {"linear_weight_grad", {output, input, rows}, {weight, fault}, {{"writers", 1}}}};
     benchmark::DoNotOptimize(device->launch(Stream::kCompute, calls[static_cast<int>(kPass)]));
   }
   state.counters["FLOP"] = {2.0 * kTokens * inputs * outputs,

@@ -60,7 +60,8 @@ TEST_F(CommandsTest, APlanRunsItselfAndTakesOnlyKeysThatLeaveItAlone) {
   ASSERT_EQ(command("lockstep", {"compile", kDpoCase, "-o", plan, "--tensor_parallel_degree", "2"})
                 .status,
             0);
-  const CommandResult result = command(plan, {"--output_dir", "planned", "--max_steps", "3"});
+  const CommandResult result = command(
+      plan, {"--output_dir", "planned", "--max_steps", "3", "--devices", "2", "--beta", "0.1"});
   ASSERT_EQ(result.status, 0) << result.error;
   train("direct");
   EXPECT_TRUE(same_bits(Outcome::read(folder_ / "planned"), Outcome::read(folder_ / "direct")));
@@ -81,8 +82,10 @@ TEST_F(CommandsTest, BothProgramsReadASentencePieceModel) {
                                          "--tokenizer_name_or_path=tokenizer.model"};
   train("direct", text);
   EXPECT_TRUE(fs::exists(folder_ / "direct/tokenizer.model"));
-  ASSERT_EQ(command("lockstep", {"compile", kDpoCase, "-o", "job.plan", text[0], text[1]}).status, 0);
-  ASSERT_EQ(command("lockstep-run", {"job.plan", "--max_steps=3", "--output_dir=planned"}).status, 0);
+  ASSERT_EQ(command("lockstep", {"compile", kDpoCase, "-o", "job.plan", text[0], text[1]}).status,
+            0);
+  ASSERT_EQ(command("lockstep-run", {"job.plan", "--max_steps=3", "--output_dir=planned"}).status,
+            0);
   EXPECT_TRUE(same_bits(Outcome::read(folder_ / "planned"), Outcome::read(folder_ / "direct")));
 }
 

@@ -53,6 +53,15 @@ TEST_F(MetricsTest, AHeadOfZerosIsUniformAtEveryDegree) {
   }
 }
 
+TEST_F(MetricsTest, EmptyRowsAndPaddingDoNotNarrowTheGradientsRange) {
+  const auto data =
+      folder_.write("one.jsonl", read_lines(absl::StrCat(kCases, "pairs.jsonl"))[0].dump());
+  const Json one_pair = {{"train_dataset_path", data.string()}, {"max_steps", 1}};
+  EXPECT_TRUE(same_bits(
+      run(kDpoCase, one_pair),
+      run(kDpoCase, with(one_pair, {{"max_seq_len", 4096}, {"global_batch_size", 256}}))));
+}
+
 TEST_F(MetricsTest, APromptLimitAsLongAsTheRowStaysFinite) {
   const Outcome outcome =
       run(kDpoCase, {{"max_seq_len", 16}, {"max_prompt_len", 16}, {"max_steps", 4}});

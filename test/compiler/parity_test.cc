@@ -61,8 +61,8 @@ TEST_F(ParityTest, ReportsOneFlippedBitAtItsStepAndTensor) {
 TEST_F(ParityTest, SaysSoWhenTheManualTrainerLacksTheJob) {
   const auto file = small_job({{"num_attention_heads", 3}, {"num_key_value_heads", 1}});
   ASSERT_OK(check_parity(job(file, {{"tensor_parallel_degree", 3}}), {log_, false, {}}));
-  EXPECT_THAT(log_.str(),
-              has_all("manual trainer is left out", "Speed of one-device", "IDENTICAL"));
+  EXPECT_THAT(log_.str(), has_all("manual trainer is left out", "32 pairs", "Speed of one-device",
+                                  "IDENTICAL"));
 }
 
 TEST_F(ParityTest, AWeightThatIsNotFiniteStopsEveryRankAndIsNamed) {

@@ -98,6 +98,23 @@ TEST_F(RefusalsTest, APlanThatMatchesNothing) {
   EXPECT_THAT(refuse(plan(R"("(": "ColWiseParallel")")), has_all("not a regular expression"));
 }
 
+TEST_F(RefusalsTest, AnOutputThatWouldReplaceAnInput) {
+  const std::string rows = read_file(absl::StrCat(kCases, "pairs.jsonl")).value();
+  const std::string file = folder_.write("kept/metrics.jsonl", rows);
+  EXPECT_THAT(
+      refuse({"--train_dataset_path", file, "--output_dir", "kept", "--overwrite_output_dir"}),
+      has_all("output_dir kept", file));
+  const CommandResult result = command("lockstep", {"compile", kDpoCase, "-o", file});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.error, has_all(file, "not a plan"));
+  EXPECT_EQ(read_file(file).value(), rows);
+}
+
+TEST_F(RefusalsTest, AnOverrideOfTheShapeThatCannotWork) {
+  EXPECT_THAT(refuse({"--continue_training", "false", "--num_attention_heads", "6"}),
+              has_all("command line: num_attention_heads 6", "does not divide"));
+}
+
 TEST_F(RefusalsTest, AnOutputFolderThatHoldsTheModel) {
   std::vector<std::string> arguments = model(Json::object());
   arguments.insert(arguments.end(), {"--output_dir", "copy/.", "--overwrite_output_dir"});

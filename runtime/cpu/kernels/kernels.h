@@ -23,7 +23,7 @@ KernelTable norm_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
 
-// The last two outputs of a kernel that adds to a weight gradient.
+// The last input and the last two outputs of a kernel that adds to a weight gradient.
 class GradientSum {
  public:
   explicit GradientSum(const KernelCall& call)
@@ -31,7 +31,7 @@ class GradientSum {
         fault_(*call.outputs.back().as<int64_t>()),
         // If every contribution of a step is below this, no sum of them can overflow.
         limit_(static_cast<float>(std::ldexp(1 - 0x1p-20, 63 - kFixedPointBits) /
-                                  call.number("contributions"))) {}
+                                  call.number("writers") / *call.inputs.back().as<int64_t>())) {}
 
   FixedPointRows from_row(int64_t row) const {
     return {sum_.as<int64_t>() + row * sum_.shape.back(), sum_.shape.back(), limit_};

@@ -1,10 +1,11 @@
-// RUN: lockstep-opt %s --ls-sum-batch-in-fixed-point=rows=10 --split-input-file \
+// RUN: lockstep-opt %s --ls-sum-batch-in-fixed-point --split-input-file \
 // RUN:   --verify-diagnostics | FileCheck %s
 
-// Two ops share the range: one contributes once a row, and the other once for each of 4 tokens.
+// Two ops share the range: one contributes once a row, and the other once a token.
 // CHECK: ls.global gradient @gradient : tensor<8x8xi64>
-// CHECK: ls.linear_weight_grad {{.*}} {contributions = 20 : i64} {{.*}} -> tensor<8x8xi64>
-// CHECK: ls.embedding_grad {{.*}} {contributions = 80 : i64} {{.*}} -> tensor<8x8xi64>
+// CHECK: ls.linear_weight_grad {{.*}} {contributions = @step_rows, writers = 2 : i64} {{.*}} -> tensor<8x8xi64>
+// CHECK: ls.embedding_grad {{.*}} {contributions = @step_tokens, writers = 2 : i64} {{.*}} -> tensor<8x8xi64>
+// CHECK: ls.global input @step_rows : tensor<i64> {source = "step_rows"}
 !x = tensor<2x4x8xf32>
 !w = tensor<8x8xf32>
 ls.global gradient @gradient : !w

@@ -80,9 +80,9 @@ TEST_P(HeadTest, AShardGivesItsGrainsStatistics) {
 TEST_P(HeadTest, GradientsMatchTheDefinition) {
   const HostTensor gradient = random_floats({1, tokens_ + 1}, {tokens_});
   const auto result =
-      run_kernel("head_grad", {hidden_, weight_, labels_, forward()[1], gradient},
+      run_kernel("head_grad", {hidden_, weight_, labels_, forward()[1], gradient, scalar_word(2)},
                  {per_token(kWidth), zero_words(weight_.shape), zero_words({1})},
-                 {{"grains", grains_}, {"vocabulary", vocabulary_}, {"contributions", 2}});
+                 {{"grains", grains_}, {"vocabulary", vocabulary_}, {"writers", 1}});
   std::vector<double> of_hidden(tokens_ * kWidth);
   std::vector<double> of_weight(element_count(weight_.shape));
   const std::span<float> weights = weight_.all();

@@ -86,6 +86,8 @@ HostTensor zero_words(const Shape& shape) {
   return filled(ElementType::kInt64, shape, std::vector<int64_t>(element_count(shape)));
 }
 
+HostTensor scalar_word(int64_t value) { return filled<int64_t>(ElementType::kInt64, {}, {value}); }
+
 HostTensor slice(const HostTensor& tensor, size_t dimension, int64_t first, int64_t count) {
   HostTensor part = {tensor.type, tensor.shape, tensor.live, {}};
   part.shape[dimension] = count;

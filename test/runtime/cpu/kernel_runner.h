@@ -38,6 +38,7 @@ HostTensor random_floats(const Shape& shape, std::vector<int32_t> live = {}, flo
 HostTensor floats(const Shape& shape, const std::vector<float>& values);
 HostTensor indices(const Shape& shape, const std::vector<int32_t>& values);
 HostTensor zero_words(const Shape& shape);
+HostTensor scalar_word(int64_t value);
 
 // `count` entries of one dimension.
 HostTensor slice(const HostTensor& tensor, size_t dimension, int64_t first, int64_t count);

@@ -52,8 +52,8 @@ TEST_P(LinearTest, WeightGradientRoundsEachRowOnce) {
   const HostTensor input = random_floats({3, tokens + 2, inputs}, live);
   const HostTensor gradient = random_floats({3, tokens + 2, outputs}, live, 1e-4F);
   const auto result =
-      run_kernel("linear_weight_grad", {gradient, input},
-                 {zero_words({outputs, inputs}), zero_words({1})}, {{"contributions", 3}});
+      run_kernel("linear_weight_grad", {gradient, input, scalar_word(2)},
+                 {zero_words({outputs, inputs}), zero_words({1})}, {{"writers", 1}});
   const TensorView left = gradient.view();
   const TensorView right = input.view();
   expect_near(result[0], 0, [&](int64_t output, int64_t i, int64_t /*feature*/) {
@@ -112,10 +112,11 @@ TEST(LinearSplitTest, SiblingsShareEachGrainsChain) {
 }
 
 // The sum and the fault word after one contribution.
-std::pair<int64_t, int64_t> contribute(float value, int64_t contributions) {
+std::pair<int64_t, int64_t> contribute(float value, int64_t contributions, int64_t writers = 1) {
   const auto result =
-      run_kernel("linear_weight_grad", {floats({1, 1, 1}, {value}), floats({1, 1, 1}, {1})},
-                 {zero_words({1, 1}), zero_words({1})}, {{"contributions", contributions}});
+      run_kernel("linear_weight_grad",
+                 {floats({1, 1, 1}, {value}), floats({1, 1, 1}, {1}), scalar_word(contributions)},
+                 {zero_words({1, 1}), zero_words({1})}, {{"writers", writers}});
   return {result[0].all<int64_t>()[0], result[1].all<int64_t>()[0]};
 }
 
@@ -130,6 +131,7 @@ TEST(FixedPointTest, RoundsToNearestEvenOverTheWholeRange) {
 TEST(FixedPointTest, FlagsWhatCouldOverflowOrIsNotFinite) {
   EXPECT_EQ(contribute(60000, 8).second, 0);
   EXPECT_EQ(contribute(70000, 8).second, 1);
+  EXPECT_EQ(contribute(60000, 8, 2).second, 1);
   EXPECT_EQ(contribute(-INFINITY, 1).second, 1);
   EXPECT_EQ(contribute(NAN, 1).second, 1);
 }

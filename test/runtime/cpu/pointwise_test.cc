@@ -82,8 +82,8 @@ TEST(RmsNormTest, MatchesTheDefinition) {
                input.at(row, token, i) * along_input[row * 70 + token];
       });
   const auto sums =
-      run_kernel("rms_norm_weight_grad", {input, gradient},
-                 {zero_words({1, kWidth}), zero_words({1})}, {epsilon, {"contributions", 140}});
+      run_kernel("rms_norm_weight_grad", {input, gradient, scalar_word(69)},
+                 {zero_words({1, kWidth}), zero_words({1})}, {epsilon, {"writers", 1}});
   expect_near(sums[0], 1e-5,
               [&](int64_t /*row*/, int64_t i, int64_t /*none*/) { return of_weight[i]; });
 }
@@ -109,8 +109,9 @@ TEST(EmbeddingTest, AShardServesOnlyItsOwnIds) {
   const HostTensor found =
       run_kernel("embedding", {ids, floats({2, 1}, {-0.0F, 7})}, {blank({1, 4, 1})}, {}, 1)[0];
   EXPECT_EQ(found.bytes, floats({4}, {7, 0, 0, 7}).bytes) << "zeros must be positive";
-  const auto sums = run_kernel("embedding_grad", {ids, floats({1, 4, 1}, {1, 10, 100, 1000})},
-                               {zero_words({2, 1}), zero_words({1})}, {{"contributions", 4}}, 1);
+  const auto sums =
+      run_kernel("embedding_grad", {ids, floats({1, 4, 1}, {1, 10, 100, 1000}), scalar_word(4)},
+                 {zero_words({2, 1}), zero_words({1})}, {{"writers", 1}}, 1);
   EXPECT_THAT(sums[0].all<int64_t>(), ElementsAre(int64_t{100} << 44, int64_t{1001} << 44));
 }
 

@@ -1,0 +1,11 @@
+// What this process may use of the machine, within its container's limits.
+#pragma once
+
+#include <cstdint>
+
+namespace lockstep::cpu {
+
+int available_cores();
+int64_t available_memory_bytes();
+
+}  // namespace lockstep::cpu
