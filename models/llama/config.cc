@@ -96,6 +96,7 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
   reader.require_absent_or("attention_dropout", 0);
   reader.require_absent_or("partial_rotary_factor", 1);
   reader.require_absent_or("alibi", false);
+  reader.require_absent_or("rope_scaling_type", nullptr);
   reader.require_absent_or("rope_interleaved", false);
   reader.require_absent_or("quantization_config", nullptr);
   Config config = {.layers = reader.size("num_hidden_layers"),
