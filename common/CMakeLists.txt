@@ -1,4 +1,4 @@
-lockstep_library(common SOURCES check.cc suggest.cc
+lockstep_library(common SOURCES check.cc pipeline_schedule.cc suggest.cc
                  PUBLIC absl::status absl::statusor absl::strings absl::str_format)
 
 add_library(lockstep_sanitizer_options OBJECT sanitizer_options.cc)

@@ -52,12 +52,17 @@ constexpr int64_t head_workspace_bytes(int64_t tokens, int64_t width, int64_t gr
   return std::min(tokens, kHeadChunkTokens) * (kHeadBackwardBlock + grains * width) * 4;
 }
 
-// An all-reduce goes in pieces, so that its workspace stays small beside a large gradient.
+// A reduction goes in pieces, so that its workspace stays small beside a large gradient.
 inline constexpr int64_t kReductionPieceElements = int64_t{1} << 20;
 
 constexpr int64_t reduction_workspace_bytes(int64_t elements, int64_t element_bytes,
                                             int64_t ranks) {
   return round_up(std::min(elements, kReductionPieceElements), ranks) * element_bytes;
+}
+
+// Whether a collective along `dimension` also needs workspace for all of its shards.
+constexpr bool is_packed_for_transfer(int64_t dimension, bool has_live_counts) {
+  return dimension > (has_live_counts ? 1 : 0);
 }
 
 // Of every buffer in an arena: a cache line, and what cuBLASLt asks of a workspace.

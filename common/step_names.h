@@ -6,11 +6,15 @@ namespace lockstep::step_names {
 // Functions. The first runs for each micro-batch, and the second ends the step.
 inline constexpr char kMicroBatch[] = "micro_batch";
 inline constexpr char kUpdate[] = "update";
+// Lists what a stage runs before the update.
+inline constexpr char kSchedule[] = "schedule";
 
 // Inputs of a micro-batch: int64 counts over the whole step, of what contributes to gradients.
 inline constexpr char kStepRows[] = "step_rows";
 inline constexpr char kStepTokens[] = "step_tokens";
 inline constexpr char kStepHeadChunks[] = "step_head_chunks";
+// A float32 input of an fp16 job.
+inline constexpr char kLossScale[] = "loss_scale";
 
 // Inputs of the update.
 inline constexpr char kLearningRate[] = "learning_rate";

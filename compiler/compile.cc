@@ -2,27 +2,47 @@
 
 #include "compiler/export.h"
 #include "compiler/pipeline.h"
+#include "frontend/recompute.h"
 #include "models/manual/manual_program.h"
 #include "models/objectives/dpo.h"
 #include "models/registry.h"
 #include "runtime/job/model_source.h"
+#include "runtime/plan/plan_parts.h"
 #include "runtime/plan/plan_program.h"
-#include "runtime/train/cluster.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<std::vector<std::string>> apply_parallel_plan(const Job& job, LanguageModel& model) {
+// A fault in the job's own plan is at its key. One in the model's can only come from the degree.
+absl::Status at_plan(const Job& job, const absl::Status& status) {
+  const char* key = job.parallelize.is_null() ? "pipeline_parallel_degree" : "parallelize";
+  const auto setting = job.settings.by_key.find(key);
+  return refusal(
+      setting != job.settings.by_key.end() ? setting->second.place : job.settings.job_name, ": ",
+      job.parallelize.is_null() ? "" : "parallelize: ", status.message());
+}
+
+absl::StatusOr<ParallelConfig> parallel_config_of(const Job& job, const LanguageModel& model) {
   if (job.parallelize.is_null()) {
-    return parallelize(model, model.parallel_plan());
+    return model.parallel_plan();
   }
-  const absl::StatusOr<ParallelConfig> config = parse_parallel_config(job.parallelize);
-  const auto remarks = config.ok() ? parallelize(model, *config) : config.status();
-  if (!remarks.ok()) {
-    return refusal(job.settings.by_key.at("parallelize").place,
-                   ": parallelize: ", remarks.status().message());
+  absl::StatusOr<ParallelConfig> config =
+      parse_parallel_config(job.parallelize, model.parallel_plan());
+  return config.ok() ? config : at_plan(job, config.status());
+}
+
+// The plan's sharding_level stands in for the job's `sharding`.
+absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCounts heads) {
+  if (const std::optional<int64_t> level = config.dp_config.sharding_level) {
+    const std::string sharding = level == 0 ? "" : absl::StrCat("stage", *level);
+    if (!job.sharding.empty() && job.sharding != sharding &&
+        job.parallelize.contains("dp_config")) {
+      return refusal(job.settings.cite("sharding"), " contradicts sharding_level ", *level,
+                     " in parallelize.\n  Keep one of the two.");
+    }
+    job.sharding = job.sharding.empty() ? sharding : job.sharding;
   }
-  return *remarks;
+  return resolve_layout(job, heads);
 }
 
 // One bad annotation draws a remark from every layer.
@@ -42,17 +62,27 @@ absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
   const ModelFacts facts = model->facts();
-  ASSIGN_OR_RETURN(const Layout layout, resolve_layout(job, facts.heads));
-  ASSIGN_OR_RETURN(std::vector<std::string> remarks, apply_parallel_plan(job, *model));
+  ASSIGN_OR_RETURN(const ParallelConfig parallel_config, parallel_config_of(job, *model));
+  ASSIGN_OR_RETURN(const Layout layout, layout_for(job, parallel_config, facts.heads));
+  absl::StatusOr<std::vector<std::string>> remarks = parallelize(*model, parallel_config, layout);
+  if (!remarks.ok()) {
+    return at_plan(job, remarks.status());
+  }
+  RETURN_IF_ERROR(set_recompute(*model, job));
 
   Graph graph(layout);
   add_dpo_objective(graph, *model, job, layout);
-  RETURN_IF_ERROR(run_pipeline(graph, job, layout, options.dump_folder, remarks));
-  print_remarks(remarks, options.remarks);
+  plan::Plan plan;
+  export_weights(graph, plan);
+  RETURN_IF_ERROR(run_pipeline(graph, job, layout, options.dump_folder, *remarks));
+  print_remarks(*remarks, options.remarks);
 
-  plan::Plan plan = export_plan(graph);
-  RETURN_IF_ERROR(check_memory_limit(job, plan.arena_bytes()));
+  export_stages(graph, plan);
   store_program({job, layout, config.object, facts.vocabulary, facts.redundant_tensors}, plan);
+  if (const absl::Status verdict = verify_for_job(plan, job); !verdict.ok()) {
+    return failure("the compiler made a plan that it cannot use: ", verdict.message());
+  }
+  RETURN_IF_ERROR(check_memory_limit(job, memory_by_stage(plan)));
   return plan;
 }
 

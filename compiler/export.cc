@@ -15,30 +15,27 @@ plan::Global::Role role_of(ls::GlobalOp global) {
   return role;
 }
 
-plan::Buffer make_buffer(mlir::Type tensor_type, int64_t offset) {
-  const auto type = mlir::cast<mlir::RankedTensorType>(tensor_type);
-  plan::Buffer buffer;
-  buffer.set_offset(offset);
-  if (!type.getElementType().isF32()) {
-    buffer.set_type(type.getElementType().isInteger(32) ? plan::Buffer::INT32
-                                                        : plan::Buffer::INT64);
+plan::Buffer::Type type_of(mlir::Type element) {
+  if (element.isInteger()) {
+    return element.isInteger(32) ? plan::Buffer::INT32 : plan::Buffer::INT64;
   }
-  buffer.mutable_shape()->Assign(type.getShape().begin(), type.getShape().end());
-  if (const auto live = mlir::dyn_cast_if_present<ls::LiveAttr>(type.getEncoding())) {
-    buffer.set_live(live.getCounts().getValue().str());
+  if (element.isF32()) {
+    return plan::Buffer::FLOAT32;
   }
-  return buffer;
+  return element.isBF16() ? plan::Buffer::BFLOAT16 : plan::Buffer::FLOAT16;
 }
 
-plan::Buffer buffer_of(mlir::Value value) {
-  const auto offsets =
-      value.getDefiningOp()->getAttrOfType<mlir::DenseI64ArrayAttr>(ls::kOffsetsName);
-  return make_buffer(value.getType(), offsets[mlir::cast<mlir::OpResult>(value).getResultNumber()]);
+int64_t integer_named(mlir::Operation* op, llvm::StringRef name) {
+  return op->getAttrOfType<mlir::IntegerAttr>(name).getInt();
 }
 
-plan::Buffer buffer_of(ls::GlobalOp global) {
-  return make_buffer(global.getType(),
-                     global->getAttrOfType<mlir::IntegerAttr>(ls::kOffsetName).getInt());
+llvm::ArrayRef<int64_t> list_named(mlir::Operation* op, llvm::StringRef name) {
+  const auto list = op->getAttrOfType<mlir::DenseI64ArrayAttr>(name);
+  return list ? list.asArrayRef() : llvm::ArrayRef<int64_t>();
+}
+
+void assign(google::protobuf::RepeatedField<int64_t>* field, llvm::ArrayRef<int64_t> values) {
+  field->Assign(values.begin(), values.end());
 }
 
 // Empty for an attribute that is not a number, which no kernel reads.
@@ -54,30 +51,97 @@ llvm::SmallVector<double> numbers_in(mlir::Attribute attribute) {
       .Default(Numbers());
 }
 
-class Exporter {
+class StageExporter {
  public:
-  explicit Exporter(mlir::ModuleOp module)
-      : module_(module), symbols_(module), mesh_(dist::axes_named(module, dist::kMeshName)) {}
-
-  plan::Plan run() {
-    plan::Plan plan;
-    plan.set_arena_bytes(module_->getAttrOfType<mlir::IntegerAttr>(ls::kArenaBytesName).getInt());
-    for (const ls::GlobalOp global : module_.getOps<ls::GlobalOp>()) {
-      *plan.add_globals() = export_global(global);
+  StageExporter(mlir::ModuleOp stage, dist::AxisList mesh)
+      : stage_(stage),
+        symbols_(stage),
+        mesh_(std::move(mesh)),
+        globals_(stage.getOps<ls::GlobalOp>()) {
+    for (const ls::GlobalOp global : globals_) {
+      storages_.try_emplace(global, storages_.size());
     }
-    for (auto function : module_.getOps<mlir::func::FuncOp>()) {
-      plan::Function& exported = *plan.add_functions();
-      exported.set_name(function.getName().str());
-      for (mlir::Operation& op : function.front().without_terminator()) {
-        if (!is_free(&op)) {
-          *exported.add_instructions() = export_op(&op);
-        }
+  }
+
+  void run(plan::Stage& exported) {
+    exported.set_arena_bytes(integer_named(stage_, ls::kArenaBytesName));
+    for (ls::GlobalOp global : globals_) {
+      if (global.getRole() != ls::Role::Carried) {
+        *exported.add_globals() = export_global(global);
       }
     }
-    return plan;
+    llvm::StringMap<int> indices;
+    for (auto function : stage_.getOps<mlir::func::FuncOp>()) {
+      if (function.getName() != step_names::kSchedule) {
+        indices[function.getName()] = exported.functions_size();
+        export_function(function, *exported.add_functions());
+      }
+    }
+    for (ls::RunOp run :
+         symbols_.lookup<mlir::func::FuncOp>(step_names::kSchedule).getOps<ls::RunOp>()) {
+      plan::Task& task = *exported.add_schedule();
+      task.set_function(indices.at(run.getFunction()));
+      task.set_micro_batch(static_cast<int64_t>(run.getFirst()));
+      task.set_count(static_cast<int64_t>(run.getCount()));
+      assign(task.mutable_region_offsets(), list_named(run, ls::kOffsetsName));
+    }
   }
 
  private:
+  void export_function(mlir::func::FuncOp function, plan::Function& exported) {
+    exported.set_name(function.getName().str());
+    regions_ = list_named(function, ls::kRegionsName);
+    for (const int64_t region : regions_) {
+      exported.add_regions(list_named(stage_, ls::kRegionBytesName)[region]);
+    }
+    for (mlir::Operation& op : function.front().without_terminator()) {
+      if (!is_free(&op)) {
+        *exported.add_instructions() = export_op(&op);
+      }
+    }
+  }
+
+  plan::Buffer make_buffer(mlir::Type tensor_type, int64_t storage, int64_t offset) const {
+    const auto type = mlir::cast<mlir::RankedTensorType>(tensor_type);
+    plan::Buffer buffer;
+    buffer.set_storage(storage);
+    buffer.set_offset(offset);
+    buffer.set_type(type_of(type.getElementType()));
+    assign(buffer.mutable_shape(), type.getShape());
+    if (const auto live = mlir::dyn_cast_if_present<ls::LiveAttr>(type.getEncoding())) {
+      buffer.set_live(live.getCounts().getValue().str());
+      if (live.getRows()) {
+        *buffer.mutable_live_rows() =
+            group_of(mlir::cast<dist::AxesAttr>(live.getRows()).getValue());
+      }
+      if (live.getTokens()) {
+        *buffer.mutable_live_tokens() =
+            group_of(mlir::cast<dist::AxesAttr>(live.getTokens()).getValue());
+      }
+    }
+    if (storage < std::ssize(globals_) && globals_[storage]->hasAttr(ls::kRegionName)) {
+      const int64_t region = integer_named(globals_[storage], ls::kRegionName);
+      buffer.set_region(static_cast<int>(llvm::find(regions_, region) - regions_.begin()) + 1);
+      buffer.set_offset(integer_named(globals_[storage], ls::kOffsetName));
+    }
+    return buffer;
+  }
+
+  plan::Buffer buffer_of(mlir::Value value) const {
+    const unsigned index = mlir::cast<mlir::OpResult>(value).getResultNumber();
+    return make_buffer(value.getType(), list_named(value.getDefiningOp(), ls::kStoragesName)[index],
+                       list_named(value.getDefiningOp(), ls::kOffsetsName)[index]);
+  }
+
+  plan::Buffer buffer_of(ls::GlobalOp global) const {
+    return make_buffer(global.getType(), storages_.at(global),
+                       integer_named(global, ls::kOffsetName));
+  }
+
+  plan::Buffer buffer_named(mlir::FlatSymbolRefAttr name) const {
+    return buffer_of(symbols_.lookup<ls::GlobalOp>(name.getAttr()));
+  }
+
   plan::Group group_of(const dist::AxisList& axes) const {
     plan::Group group;
     for (const dist::Axis& axis : axes) {
@@ -94,8 +158,10 @@ class Exporter {
     exported.set_role(role_of(global));
     exported.set_source(global.getSource().value_or("").str());
     *exported.mutable_buffer() = buffer_of(global);
-    const auto shape = global.getRealShape().value_or(global.getTensorType().getShape());
-    exported.mutable_real_shape()->Assign(shape.begin(), shape.end());
+    const llvm::ArrayRef<int64_t> shape = global.getTensorType().getShape();
+    assign(exported.mutable_real_shape(), global.getRealShape().value_or(shape));
+    assign(exported.mutable_padded_shape(), global.getPaddedShape().value_or(shape));
+    exported.set_is_copy(global.getCopy());
     const dist::Sharding sharding = global.getSharding();
     dist::AxisList replicas = dist::subtract(mesh_, sharding.unreduced);
     for (const dist::DimensionSharding& dimension : sharding.dimensions) {
@@ -110,27 +176,33 @@ class Exporter {
   }
 
   bool is_free(mlir::Operation* op) const {
-    return mlir::isa<ls::LoadOp>(op) || (mlir::isa<ls::StoreOp>(op) &&
-                                         buffer_of(op->getOperand(0)).offset() ==
-                                             buffer_of(ls::accessed_global(op, symbols_)).offset());
+    return mlir::isa<ls::LoadOp>(op) ||
+           (mlir::isa<ls::StoreOp>(op) &&
+            buffer_of(op->getOperand(0)).storage() ==
+                buffer_of(ls::accessed_global(op, symbols_)).storage());
   }
 
   void export_buffers(mlir::Operation* op, plan::Instruction& instruction) const {
-    for (const mlir::Value operand :
-         op->getOperands().drop_back(dist::in_place_operands(op).size())) {
+    // A collective is given its operands even where its results replace them.
+    const size_t updated = dist::is_collective(op) ? 0 : dist::in_place_operands(op).size();
+    for (const mlir::Value operand : op->getOperands().drop_back(updated)) {
       *instruction.add_inputs() = buffer_of(operand);
     }
-    for (const mlir::Value result : op->getResults()) {
-      *instruction.add_outputs() = buffer_of(result);
+    for (const mlir::OpResult result : op->getResults()) {
+      (*instruction.add_outputs() = buffer_of(result))
+          .set_is_updated(result.getResultNumber() + updated >= op->getNumResults());
     }
     if (const ls::GlobalOp written = ls::accessed_global(op, symbols_)) {
-      *instruction.add_outputs() = buffer_of(written);
+      (*instruction.add_outputs() = buffer_of(written)).set_is_updated(mlir::isa<ls::AddToOp>(op));
     }
     if (auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(op)) {
-      *instruction.add_inputs() =
-          buffer_of(symbols_.lookup<ls::GlobalOp>(writer.getContributionsAttr().getAttr()));
-      plan::Buffer& word = *instruction.add_outputs();
-      word = buffer_of(symbols_.lookup<ls::GlobalOp>(writer.getFaultsAttr().getAttr()));
+      for (const mlir::FlatSymbolRefAttr input :
+           {writer.getContributionsAttr(), writer.getLossScaleAttr()}) {
+        if (input) {
+          *instruction.add_inputs() = buffer_named(input);
+        }
+      }
+      plan::Buffer& word = *instruction.add_outputs() = buffer_named(writer.getFaultsAttr());
       word.set_offset(word.offset() + *writer.getFaultIndex() * sizeof(int64_t));
       word.set_shape(0, 1);
     }
@@ -155,20 +227,43 @@ class Exporter {
         exported.mutable_values()->Assign(numbers.begin(), numbers.end());
       }
     }
-    const bool is_collective = mlir::isa<dist::DistDialect>(op->getDialect());
+    const bool has_axes = mlir::isa<dist::DistDialect>(op->getDialect());
     *instruction.mutable_group() =
-        group_of(dist::axes_named(op, is_collective ? "axes" : dist::kIndexAxesName));
+        group_of(dist::axes_named(op, has_axes ? "axes" : dist::kIndexAxesName));
     *instruction.mutable_first_of() = group_of(dist::axes_named(op, dist::kFirstOfName));
+    assign(instruction.mutable_stages(), list_named(op, "stages"));
+    plan::Instruction::Stream stream = plan::Instruction::COMPUTE;
+    LOCKSTEP_CHECK(dist::stream_of(op).empty() ||
+                   plan::Instruction::Stream_Parse(dist::stream_of(op).upper(), &stream));
+    instruction.set_stream(stream);
     return instruction;
   }
 
-  mlir::ModuleOp module_;
+  mlir::ModuleOp stage_;
   const mlir::SymbolTable symbols_;
   const dist::AxisList mesh_;
+  const llvm::SmallVector<ls::GlobalOp> globals_;
+  llvm::DenseMap<mlir::Operation*, int64_t> storages_;
+  llvm::ArrayRef<int64_t> regions_;  // Of the current function.
 };
 
 }  // namespace
 
-plan::Plan export_plan(Graph& graph) { return Exporter(*graph.ir().module).run(); }
+void export_weights(Graph& graph, plan::Plan& plan) {
+  for (ls::GlobalOp global : graph.ir().module->getOps<ls::GlobalOp>()) {
+    if (global.getRole() == ls::Role::Parameter) {
+      plan::Weight& weight = *plan.add_weights();
+      weight.set_name(global.getSource()->str());
+      assign(weight.mutable_shape(), global.getTensorType().getShape());
+    }
+  }
+}
+
+void export_stages(Graph& graph, plan::Plan& plan) {
+  const mlir::ModuleOp step = *graph.ir().module;
+  for (const mlir::ModuleOp stage : ls::stages_of(step)) {
+    StageExporter(stage, dist::axes_named(step, dist::kMeshName)).run(*plan.add_stages());
+  }
+}
 
 }  // namespace lockstep

@@ -5,7 +5,10 @@
 
 namespace lockstep {
 
-// The globals and instructions of a graph that has been through the pipeline.
-plan::Plan export_plan(Graph& graph);
+// The names and shapes of the parameters, from a graph that is still that of one device.
+void export_weights(Graph& graph, plan::Plan& plan);
+
+// The globals, functions and schedules of a graph that has been through the pipeline.
+void export_stages(Graph& graph, plan::Plan& plan);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include "runtime/job/model_source.h"
 #include "runtime/train/comparison.h"
 #include "runtime/train/run_folder.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
@@ -48,6 +49,7 @@ absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& job, std::ostream
                            {"devices", 1},
                            {"tensor_parallel_degree", nullptr},
                            {"data_parallel_degree", nullptr},
+                           {"pipeline_parallel_degree", nullptr},
                            {"sharding_parallel_degree", nullptr},
                            {"memory_limit", nullptr},
                            {"global_batch_size", compiled.program.layout.global_batch()}};
@@ -58,6 +60,14 @@ absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& job, std::ostream
 }  // namespace
 
 absl::Status check_parity(const Job& job, const TrainingOptions& options) {
+  if (Processes::current().count() > 1) {
+    return refusal(
+        "parity also trains on one device, which a launcher's processes cannot.\n"
+        "  Start it without the launcher, or train with it and use `lockstep compare`.");
+  }
+  if (!job.is_exact()) {
+    options.log << "note: under fast numerics, layouts are not expected to agree.\n";
+  }
   ASSIGN_OR_RETURN(const std::vector<Contestant> contestants, prepare_all(job, options.log));
   std::vector<FinishedRun> runs;
   for (const auto& [label, program] : contestants) {

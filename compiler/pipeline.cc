@@ -11,27 +11,59 @@
 namespace lockstep {
 namespace {
 
-std::vector<std::unique_ptr<mlir::Pass>> make_passes(const Job& job, const Layout& layout) {
-  std::vector<std::unique_ptr<mlir::Pass>> passes;
-  // Every choice that affects a bit. None of these may depend on how the job is split.
+using Passes = std::vector<std::unique_ptr<mlir::Pass>>;
+
+const char* name_of(ElementType type) {
+  if (type == ElementType::kFloat32) {
+    return "f32";
+  }
+  return type == ElementType::kBfloat16 ? "bf16" : "f16";
+}
+
+// Every choice that affects a bit. Under exact numerics, none depends on how the job is split.
+void add_arithmetic(const Job& job, int64_t grains, Passes& passes) {
   passes.push_back(createFuseSwigluPass());
+  if (job.fp16) {
+    passes.push_back(createScaleLossPass());
+  }
   passes.push_back(createAutodiffPass());
   passes.push_back(createAddOptimizerPass({.beta1 = job.adam_beta1,
                                            .beta2 = job.adam_beta2,
                                            .epsilon = job.adam_epsilon,
                                            .weight_decay = job.weight_decay,
                                            .max_norm = job.max_grad_norm}));
-  passes.push_back(createCutGrainsPass({.grains = layout.grains}));
+  if (job.precision() != ElementType::kFloat32) {
+    passes.push_back(createLowerPrecisionPass({.type = name_of(job.precision())}));
+  }
+  passes.push_back(createCutGrainsPass({.grains = grains}));
   passes.push_back(createMergeSiblingsPass());
-  passes.push_back(createSumBatchInFixedPointPass());
-  // From here on, passes only move and regroup work.
+  passes.push_back(job.is_exact()
+                       ? createSumBatchInFixedPointPass()
+                       : createSumBatchInFloatsPass({.type = name_of(job.gradient_type())}));
+}
+
+// These only move and regroup work.
+void add_layout(const Job& job, const Layout& layout, Passes& passes) {
   passes.push_back(createPropagatePass());
-  passes.push_back(createInsertReshardsPass());
+  if (layout.sharding_level > 0) {
+    passes.push_back(
+        createShardStatePass({.level = layout.sharding_level, .degree = layout.sharding}));
+  }
+  passes.push_back(createInsertReshardsPass({.wide_partials = job.is_exact()}));
+  if (job.recompute) {
+    passes.push_back(createRecomputePass());
+  }
   passes.push_back(createLowerReshardsPass());
   passes.push_back(createLocalizePass());
+  const std::string schedule = lockstep::name_of(layout.schedule);
+  passes.push_back(createSplitStagesPass({layout.pipeline, layout.chunks(), schedule}));
+  passes.push_back(
+      createSchedulePass({layout.pipeline, layout.chunks(), schedule, layout.accumulation}));
+  passes.push_back(createFormBucketsPass());
   passes.push_back(createInsertCopiesPass());
+  passes.push_back(createOverlapPass());
   passes.push_back(createAssignBuffersPass());
-  return passes;
+  passes.push_back(createPlaceRegionsPass());
 }
 
 std::string describe(mlir::Diagnostic& diagnostic) {
@@ -83,11 +115,15 @@ absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
     }
   });
   if (failed(mlir::verify(module))) {
-    return refusal("the model's tensors do not fit together:", errors);
+    return refusal("the model's tensors do not fit together:", errors,
+                   "\n  Check the modules named here, and what `parallelize` asks of them.");
   }
   Dumper dumper(dump_folder, module);
   RETURN_IF_ERROR(dumper.dump("frontend", "The forward pass on one device."));
-  for (std::unique_ptr<mlir::Pass>& pass : make_passes(job, layout)) {
+  Passes passes;
+  add_arithmetic(job, layout.grains, passes);
+  add_layout(job, layout, passes);
+  for (std::unique_ptr<mlir::Pass>& pass : passes) {
     const llvm::StringRef name = pass->getArgument();
     std::string heading = "After ";
     llvm::raw_string_ostream heading_stream(heading);

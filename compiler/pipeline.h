@@ -4,8 +4,8 @@
 
 namespace lockstep {
 
-// Turns a one-device forward pass into one rank's whole step, with its buffers assigned. The
-// passes' remarks are appended to `remarks`.
+// Turns a one-device forward pass into the whole step of a rank of each stage, with its buffers
+// assigned. The passes' remarks are appended to `remarks`.
 absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
                           const std::filesystem::path& dump_folder,
                           std::vector<std::string>& remarks);

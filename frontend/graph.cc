@@ -11,14 +11,6 @@ mlir::Location named_location(mlir::MLIRContext* context, const llvm::Twine& pat
   return mlir::NameLoc::get(mlir::StringAttr::get(context, path));
 }
 
-mlir::ImplicitLocOpBuilder add_function(mlir::ModuleOp module, const char* name) {
-  auto builder = mlir::ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
-  auto function = mlir::func::FuncOp::create(builder, name, builder.getFunctionType({}, {}));
-  builder.setInsertionPointToStart(function.addEntryBlock());
-  builder.setInsertionPoint(mlir::func::ReturnOp::create(builder));
-  return builder;
-}
-
 mlir::ModuleOp make_module(mlir::MLIRContext& context) {
   context.loadDialect<ls::LsDialect, mlir::func::FuncDialect>();
   return mlir::ModuleOp::create(named_location(&context, "step"));
@@ -32,6 +24,25 @@ dist::Sharding split_along(GraphIr& ir, size_t rank, size_t dimension, llvm::Str
     if (axis.name == axis_name) {
       sharding.dimensions[dimension] = {{axis}, false, ir.micro_batch.getStringAttr(cause)};
     }
+  }
+  return sharding;
+}
+
+dist::Sharding sharding_for(GraphIr& ir, size_t rank, Placement placement, llvm::StringRef cause) {
+  if (placement.kind == Placement::kTokensWhole || placement.kind == Placement::kFeaturesWhole) {
+    dist::Sharding sharding = dist::Sharding::open(rank);
+    sharding.dimensions[placement.kind == Placement::kTokensWhole ? 1 : rank - 1] = {
+        {}, false, ir.micro_batch.getStringAttr(cause)};
+    return sharding;
+  }
+  // The op's verifier reports a dimension that the tensor lacks.
+  rank = std::max(rank, placement.dimension + 1);
+  dist::Sharding sharding = split_along(ir, rank, 0, step_names::kDataAxis, "the batch");
+  const dist::DimensionSharding split =
+      split_along(ir, 1, 0, step_names::kTensorAxis, cause).dimensions[0];
+  if (placement.kind == Placement::kSplit && !split.axes.empty()) {
+    dist::DimensionSharding& dimension = sharding.dimensions[placement.dimension];
+    dimension = {dist::concatenate(dimension.axes, split.axes), false, split.cause};
   }
   return sharding;
 }
@@ -69,8 +80,8 @@ GraphIr::GraphIr()
     : context(mlir::MLIRContext::Threading::DISABLED),
       module(make_module(context)),
       symbols(*module),
-      micro_batch(add_function(*module, step_names::kMicroBatch)),
-      update(add_function(*module, step_names::kUpdate)) {}
+      micro_batch(ls::add_function(*module, module->getLoc(), step_names::kMicroBatch)),
+      update(ls::add_function(*module, module->getLoc(), step_names::kUpdate)) {}
 
 Graph::Graph(const Layout& layout)
     : ir_(std::make_unique<GraphIr>()), rows_(layout.data * layout.micro_batch) {
@@ -91,7 +102,7 @@ Tensor Graph::row_input(const std::string& name, const std::vector<int64_t>& row
   llvm::SmallVector<int64_t> shape = {rows_};
   llvm::append_range(shape, row_shape);
   const auto live =
-      ls::LiveAttr::get(&ir_->context, mlir::FlatSymbolRefAttr::get(&ir_->context, counts));
+      ls::LiveAttr::get(&ir_->context, mlir::FlatSymbolRefAttr::get(&ir_->context, counts), {}, {});
   const auto type = mlir::RankedTensorType::get(shape, ir_->micro_batch.getI32Type(), live);
   return tensor_of(*this, ls::load(ir_->micro_batch, add_input(*ir_, name, type)));
 }
@@ -113,13 +124,40 @@ Tensor Graph::weight(const Parameter& parameter) {
 
 void Graph::with_frozen_weights(const std::function<void()>& body) {
   const bool outer = std::exchange(weights_are_frozen_, true);
+  const int64_t chunk = chunk_;
   body();
   weights_are_frozen_ = outer;
+  if (std::exchange(chunk_, chunk) != chunk) {
+    begin_section();
+  }
 }
 
-Tensor Graph::keep_features_whole(Tensor tensor, const std::string& cause) {
-  dist::Sharding sharding = dist::Sharding::open(dist::shape_of(value_of(tensor)).size());
-  sharding.dimensions.back() = {{}, false, ir_->micro_batch.getStringAttr(cause)};
+void Graph::begin_next_chunk() {
+  ++chunk_;
+  begin_section();
+}
+
+Tensor Graph::recomputed(const std::function<Tensor()>& body) {
+  if (weights_are_frozen_ || is_recomputed_) {
+    return body();
+  }
+  is_recomputed_ = true;
+  begin_section();
+  const Tensor result = body();
+  is_recomputed_ = false;
+  begin_section();
+  return result;
+}
+
+void Graph::begin_section() {
+  mlir::ImplicitLocOpBuilder& builder = ir_->micro_batch;
+  ls::SectionOp::create(builder, chunk_,
+                        is_recomputed_ ? builder.getI64IntegerAttr(sections_++) : nullptr, false);
+}
+
+Tensor Graph::place(Tensor tensor, Placement placement, const std::string& cause) {
+  const dist::Sharding sharding =
+      sharding_for(*ir_, dist::shape_of(value_of(tensor)).size(), placement, cause);
   return tensor_of(*this, dist::ConstrainOp::create(
                               ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
                               dist::ShardingAttr::get(&ir_->context, sharding)));

@@ -14,6 +14,14 @@ namespace lockstep {
 class Parameter;
 struct GraphIr;
 
+// What an annotation asks of an activation on the tensor-parallel axis.
+struct Placement {
+  enum Kind { kReplicated, kSplit, kTokensWhole, kFeaturesWhole };
+
+  Kind kind = kReplicated;
+  size_t dimension = 0;  // That is split.
+};
+
 class Graph {
  public:
   // The layout gives only the mesh that annotations refer to, and the rows that it takes at once.
@@ -31,11 +39,19 @@ class Graph {
 
   Tensor weight(const Parameter& parameter);
 
-  // While `body` runs, weights are the starting model's and get no gradient.
+  // While `body` runs, weights are the starting model's and get no gradient. It is a pass of its
+  // own through the pipeline.
   void with_frozen_weights(const std::function<void()>& body);
 
-  // Asks for the features of `tensor` to be whole on every rank.
-  Tensor keep_features_whole(Tensor tensor, const std::string& cause);
+  // `cause` names the annotation in remarks.
+  Tensor place(Tensor tensor, Placement placement, const std::string& cause);
+
+  // Later ops belong to the pipeline's next chunk.
+  void begin_next_chunk();
+  // The backward pass computes again what the ops of `body` made, instead of keeping it.
+  Tensor recomputed(const std::function<Tensor()>& body);
+  // While it is set, every attention is recomputed.
+  bool recomputes_attention = false;
 
   // The loss is the sum of `terms` over the step, times the scalar `weight`.
   void minimize(Tensor terms, Tensor weight);
@@ -59,9 +75,14 @@ class Graph {
   GraphIr& ir() { return *ir_; }
 
  private:
+  void begin_section();
+
   std::unique_ptr<GraphIr> ir_;
   const int64_t rows_;
   bool weights_are_frozen_ = false;
+  int64_t chunk_ = 0;
+  bool is_recomputed_ = false;
+  int64_t sections_ = 0;
 };
 
 }  // namespace lockstep

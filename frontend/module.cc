@@ -7,8 +7,11 @@ std::string path_in(const Module& parent, const std::string& name) {
   return parent.path().empty() ? name : parent.path() + "." + name;
 }
 
-Tensor annotate(Tensor tensor, const std::string& cause) {
-  return cause.empty() ? tensor : tensor.graph().keep_features_whole(tensor, cause);
+Tensor annotate(Tensor tensor, const std::vector<ModuleAnnotations::Request>& requests) {
+  for (const auto& [placement, cause] : requests) {
+    tensor = tensor.graph().place(tensor, placement, cause);
+  }
+  return tensor;
 }
 
 }  // namespace
@@ -20,9 +23,23 @@ Module::Module(Module& parent, const std::string& name) : path_(path_in(parent, 
   parent.children_.push_back(this);
 }
 
-Tensor Module::annotate_input(Tensor input) const { return annotate(input, whole_input_cause_); }
-Tensor Module::annotate_output(Tensor output) const {
-  return annotate(output, whole_output_cause_);
+Tensor Module::call(Tensor input, const std::function<Tensor(Tensor)>& forward) const {
+  Graph& graph = input.graph();
+  const Graph::Scope scope(graph, path_);
+  if (annotations.begins_chunk) {
+    graph.begin_next_chunk();
+  }
+  const bool outer = graph.recomputes_attention;
+  graph.recomputes_attention |= annotations.recomputes_attention;
+  const auto body = [&] {
+    return annotate(forward(annotate(input, annotations.input)), annotations.output);
+  };
+  const Tensor output = annotations.is_recomputed ? graph.recomputed(body) : body();
+  graph.recomputes_attention = outer;
+  if (annotations.ends_chunk) {
+    graph.begin_next_chunk();
+  }
+  return output;
 }
 
 }  // namespace lockstep

@@ -47,6 +47,24 @@ struct SplittableWeight {
   size_t row_dimension;
 };
 
+// What recomputation may treat as a whole.
+enum class ModuleKind { kOther, kLayer, kAttention };
+
+// How a module is to be run, apart from its weights. None of it changes a result.
+struct ModuleAnnotations {
+  struct Request {
+    Placement placement;
+    std::string cause;
+  };
+
+  std::vector<Request> input;  // The first argument.
+  std::vector<Request> output;
+  bool begins_chunk = false;
+  bool ends_chunk = false;
+  bool is_recomputed = false;
+  bool recomputes_attention = false;
+};
+
 // Children are members of their parent, and register with it. So a module never moves.
 class Module {
  public:
@@ -63,19 +81,18 @@ class Module {
 
   virtual std::optional<SplittableWeight> splittable_weight() { return std::nullopt; }
 
-  // Each takes the annotation that asks for it.
-  void keep_input_whole(const std::string& cause) { whole_input_cause_ = cause; }
-  void keep_output_whole(const std::string& cause) { whole_output_cause_ = cause; }
+  virtual ModuleKind kind() const { return ModuleKind::kOther; }
+  // False for a mere container.
+  virtual bool is_called() const { return false; }
+
+  ModuleAnnotations annotations;
 
  protected:
-  Tensor annotate_input(Tensor input) const;
-  Tensor annotate_output(Tensor output) const;
+  Tensor call(Tensor input, const std::function<Tensor(Tensor)>& forward) const;
 
  private:
   std::string path_;
   std::vector<Module*> children_;
-  std::string whole_input_cause_;
-  std::string whole_output_cause_;
 };
 
 // A module that is called like a function. `Derived` has `Tensor forward(Tensor, ...) const`.
@@ -84,11 +101,13 @@ class Layer : public Module {
  public:
   using Module::Module;
 
+  bool is_called() const override { return true; }
+
   template <typename... Rest>
   Tensor operator()(Tensor input, const Rest&... rest) const {
-    const Graph::Scope scope(input.graph(), path());
-    return annotate_output(
-        static_cast<const Derived&>(*this).forward(annotate_input(input), rest...));
+    return call(input, [&](Tensor placed) {
+      return static_cast<const Derived&>(*this).forward(placed, rest...);
+    });
   }
 };
 

@@ -87,9 +87,12 @@ Tensor rotary(Tensor input, Tensor angles) {
 
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size) {
   LOCKSTEP_CHECK(head_size > 0);
-  return emit<ls::AttentionOp>({type_of(query), per_token(query, size_of(query, 2) / head_size)},
-                               {query, key, value, key_limits},
-                               {{"head_size", builder_of(query).getI64IntegerAttr(head_size)}});
+  const auto attend = [&] {
+    return emit<ls::AttentionOp>({type_of(query), per_token(query, size_of(query, 2) / head_size)},
+                                 {query, key, value, key_limits},
+                                 {{"head_size", builder_of(query).getI64IntegerAttr(head_size)}});
+  };
+  return query.graph().recomputes_attention ? query.graph().recomputed(attend) : attend();
 }
 
 Tensor select_tokens(Tensor input, Tensor places) {

@@ -1,3 +1,6 @@
+#include <deque>
+#include <map>
+
 #include "passes/passes.h"
 
 namespace lockstep {
@@ -14,6 +17,7 @@ struct Buffer {
   int64_t first_time = 0;
   int64_t last_time = 0;
   int64_t offset = 0;
+  int64_t storage = 0;
   bool is_global = false;
 
   int64_t end() const { return offset + round_up(bytes, kBufferAlignment); }
@@ -45,90 +49,170 @@ int64_t place(std::vector<Buffer>& buffers, int64_t start) {
   return end;
 }
 
-class FunctionMemory {
- public:
-  FunctionMemory(mlir::func::FuncOp function, const mlir::SymbolTable& symbols)
-      : function_(function) {
-    for (const auto [time, op] : llvm::enumerate(function.getOps())) {
-      visit(&op, static_cast<int64_t>(time), symbols);
+// A stage's globals, which have the first storage numbers.
+struct Globals {
+  explicit Globals(mlir::ModuleOp stage) : symbols(stage) {
+    for (ls::GlobalOp global : stage.getOps<ls::GlobalOp>()) {
+      // ls-place-regions finds room for the carried ones.
+      const bool is_carried = global.getRole() == ls::Role::Carried;
+      const int64_t offset = is_carried ? 0 : end;
+      global->setAttr(ls::kOffsetName, mlir::Builder(stage).getI64IntegerAttr(offset));
+      buffers[global] = {
+          .last_time = -1, .offset = offset, .storage = storages++, .is_global = true};
+      end += is_carried ? 0 : round_up(dist::byte_size(global.getType()), kBufferAlignment);
     }
   }
 
+  mlir::SymbolTable symbols;
+  llvm::DenseMap<mlir::Operation*, Buffer> buffers;
+  int64_t end = 0;
+  int64_t storages = 0;
+};
+
+class FunctionMemory {
+ public:
+  FunctionMemory(mlir::func::FuncOp function, Globals& globals)
+      : function_(function), globals_(globals) {
+    for (mlir::Operation& op : function.getOps()) {
+      visit(&op);
+      ++time_;
+    }
+    compute_in_globals();
+  }
+
   // Returns the end of the function's memory.
-  int64_t assign(int64_t start) {
-    const int64_t end = place(buffers_, start);
+  int64_t assign() {
+    const int64_t end = place(buffers_, globals_.end);
     mlir::Builder builder(function_);
     for (mlir::Operation& op : function_.getOps()) {
-      const auto offset_of = [&](mlir::Value value) { return buffers_[of_value_[value]].offset; };
+      const auto list = [&](int64_t Buffer::* field) {
+        return builder.getDenseI64ArrayAttr(llvm::map_to_vector(
+            op.getResults(), [&](mlir::Value value) { return buffers_[of_value_[value]].*field; }));
+      };
       if (op.getNumResults() > 0) {
-        op.setAttr(ls::kOffsetsName,
-                   builder.getDenseI64ArrayAttr(llvm::map_to_vector(op.getResults(), offset_of)));
+        op.setAttr(ls::kOffsetsName, list(&Buffer::offset));
+        op.setAttr(ls::kStoragesName, list(&Buffer::storage));
       }
     }
     for (const auto [op, index] : workspaces_) {
       op->setAttr(ls::kWorkspaceName,
                   builder.getDenseI64ArrayAttr({buffers_[index].offset, buffers_[index].bytes}));
     }
+    function_->setAttr(ls::kArenaBytesName, builder.getI64IntegerAttr(end));
     return end;
   }
 
  private:
-  size_t add(const Buffer& buffer) {
-    buffers_.push_back(buffer);
+  struct Store {
+    size_t value;
+    size_t global;
+    int64_t time;
+  };
+
+  size_t add(int64_t bytes) {
+    buffers_.push_back({.bytes = bytes, .first_time = time_, .storage = globals_.storages++});
     return buffers_.size() - 1;
   }
 
-  void visit(mlir::Operation* op, int64_t time, const mlir::SymbolTable& symbols) {
-    if (mlir::isa<ls::LoadOp>(op)) {
-      const auto offset =
-          ls::accessed_global(op, symbols)->getAttrOfType<mlir::IntegerAttr>(ls::kOffsetName);
-      of_value_[op->getResult(0)] = add({.offset = offset.getInt(), .is_global = true});
+  size_t buffer_of(ls::GlobalOp global) {
+    const auto [found, is_new] = of_global_.try_emplace(global, buffers_.size());
+    if (is_new) {
+      buffers_.push_back(globals_.buffers.at(global));
+    }
+    return found->second;
+  }
+
+  void visit(mlir::Operation* op) {
+    llvm::SmallVector<size_t> used;
+    if (const ls::GlobalOp global = ls::accessed_global(op, globals_.symbols)) {
+      used.push_back(buffer_of(global));
+      if (mlir::isa<ls::LoadOp>(op)) {
+        of_value_[op->getResult(0)] = used.back();
+      } else if (mlir::isa<ls::StoreOp>(op)) {
+        note_store({of_value_.at(op->getOperand(0)), used.back(), time_});
+      }
     }
     for (mlir::OpOperand& operand : op->getOpOperands()) {
-      const size_t index = of_value_.at(operand.get());
-      buffers_[index].last_time = time;
+      used.push_back(of_value_.at(operand.get()));
       if (const mlir::Value result = dist::in_place_result(operand)) {
-        of_value_[result] = index;
+        of_value_[result] = used.back();
       }
     }
     for (const mlir::Value result : op->getResults()) {
       if (!of_value_.contains(result)) {
-        of_value_[result] = add({dist::byte_size(result.getType()), time, time});
+        used.push_back(of_value_[result] = add(dist::byte_size(result.getType())));
       }
     }
-    if (auto with_workspace = mlir::dyn_cast<dist::WorkspaceOpInterface>(op)) {
-      workspaces_.emplace_back(op, add({with_workspace.getWorkspaceBytes(), time, time}));
+    auto with_workspace = mlir::dyn_cast<dist::WorkspaceOpInterface>(op);
+    if (with_workspace && with_workspace.getWorkspaceBytes() > 0) {
+      used.push_back(workspaces_.emplace_back(op, add(with_workspace.getWorkspaceBytes())).second);
+    }
+    keep_alive(op, used);
+  }
+
+  // What an op on another stream uses lives until its finish.
+  void keep_alive(mlir::Operation* op, llvm::SmallVector<size_t> used) {
+    auto& in_flight = in_flight_[dist::stream_of(op)];
+    if (mlir::isa<dist::FinishOp>(op) && !in_flight.empty()) {
+      used = in_flight.front();
+      in_flight.pop_front();
+    } else if (!dist::stream_of(op).empty()) {
+      in_flight.push_back(used);
+    }
+    for (const size_t index : used) {
+      buffers_[index].last_time = time_;
+    }
+  }
+
+  void note_store(const Store& store) {
+    if (!buffers_[store.value].is_global &&
+        buffers_[store.global].last_time < buffers_[store.value].first_time) {
+      stores_.push_back(store);
+    }
+  }
+
+  // A value that ends in a global is computed there, if nothing needs the global during its life.
+  void compute_in_globals() {
+    for (const Store& store : stores_) {
+      if (buffers_[store.value].last_time == store.time) {
+        buffers_[store.value] = buffers_[store.global];
+      }
     }
   }
 
   mlir::func::FuncOp function_;
+  Globals& globals_;
+  int64_t time_ = 0;
   std::vector<Buffer> buffers_;
   llvm::DenseMap<mlir::Value, size_t> of_value_;
+  llvm::DenseMap<mlir::Operation*, size_t> of_global_;
   llvm::SmallVector<std::pair<mlir::Operation*, size_t>> workspaces_;
+  llvm::SmallVector<Store> stores_;
+  std::map<llvm::StringRef, std::deque<llvm::SmallVector<size_t>>> in_flight_;
 };
+
+mlir::LogicalResult assign_buffers(mlir::ModuleOp stage) {
+  for (mlir::Operation* op : step_ops(stage)) {
+    if (op->hasAttr(dist::kShardingsName)) {
+      return op->emitOpError("still has the shape of one device; run dist-localize first");
+    }
+  }
+  Globals globals(stage);
+  int64_t end = globals.end;
+  for (auto function : stage.getOps<mlir::func::FuncOp>()) {
+    end = std::max(end, FunctionMemory(function, globals).assign());
+  }
+  stage->setAttr(ls::kArenaBytesName, mlir::Builder(stage).getI64IntegerAttr(end));
+  return mlir::success();
+}
 
 struct AssignBuffers : impl::AssignBuffersPassBase<AssignBuffers> {
   void runOnOperation() override {
-    mlir::ModuleOp module = getOperation();
-    for (mlir::Operation* op : step_ops(module)) {
-      if (op->hasAttr(dist::kShardingsName)) {
-        op->emitOpError("still has the shape of one device; run dist-localize first");
+    for (const mlir::ModuleOp stage : ls::stages_of(getOperation())) {
+      if (failed(assign_buffers(stage))) {
         signalPassFailure();
-        return;
       }
     }
-    mlir::Builder builder(module);
-    int64_t globals_end = 0;
-    for (ls::GlobalOp global : module.getOps<ls::GlobalOp>()) {
-      global->setAttr(ls::kOffsetName, builder.getI64IntegerAttr(globals_end));
-      globals_end += round_up(dist::byte_size(global.getType()), kBufferAlignment);
-    }
-    const mlir::SymbolTable symbols(module);
-    int64_t end = globals_end;
-    for (auto function : module.getOps<mlir::func::FuncOp>()) {
-      end = std::max(end, FunctionMemory(function, symbols).assign(globals_end));
-    }
-    module->setAttr(ls::kArenaBytesName, builder.getI64IntegerAttr(end));
   }
 };
 

@@ -1,7 +1,7 @@
 // Reverse-mode differentiation of straight-line code. The ops before `ls.minimize` are visited last
 // to first, so a value's gradient is complete when its defining op is reached.
 #include "common/step_names.h"
-#include "passes/passes.h"
+#include "passes/sections.h"
 
 namespace lockstep {
 
@@ -61,7 +61,14 @@ class Differentiator final : public ls::Backward {
       return loss_.emitError("the loss depends on no parameter, so there is nothing to train");
     }
     gradients_[without_annotations(loss_.getTerms())] = loss_.getWeights();
+    const Sections sections = find_sections(*loss_->getBlock());
+    const bool has_sections = !loss_->getBlock()->getOps<ls::SectionOp>().empty();
+    std::optional<Section> section;
     for (mlir::Operation* op : llvm::reverse(forward)) {
+      if (has_sections && section != sections.at(op)) {
+        section = sections.at(op);
+        begin_section(builder_, {section->chunk, section->recomputed, true});
+      }
       current_ = op;
       builder_.setLoc(op->getLoc());
       visit(op);

@@ -14,7 +14,12 @@ Priority priority_of(mlir::Operation* op, size_t index) {
   if (dist::in_place_result(op->getOpOperand(index))) {
     return Priority::kInPlace;
   }
-  return op->getOperand(index).getDefiningOp<ls::LoadOp>() ? Priority::kLoaded : Priority::kOperand;
+  mlir::Operation* source = op->getOperand(index).getDefiningOp();
+  // A weight that ZeRO gathers counts as loaded.
+  if (mlir::isa<dist::ReshardOp>(source) && dist::is_state(op->getOperand(index))) {
+    source = source->getOperand(0).getDefiningOp();
+  }
+  return mlir::isa<ls::LoadOp>(source) ? Priority::kLoaded : Priority::kOperand;
 }
 
 }  // namespace
@@ -48,7 +53,8 @@ void FactorSharding::offer(const dist::DimensionFactors& factors,
   dist::AxisList rest = dimension.axes;
   for (const int factor : factors) {
     const int64_t size = rule_.factors()[factor].size;
-    const dist::AxisSplit split = dist::split_axes(rest, size);
+    const dist::AxisSplit split = rule_.factors()[factor].is_uneven ? dist::AxisSplit{rest, {}}
+                                                                    : dist::split_axes(rest, size);
     if (try_to_extend(factor, split.major)) {
       factors_[factor].cause = dimension.cause;
     }
@@ -112,6 +118,15 @@ dist::AxisList FactorSharding::axes_where(bool dist::Factor::* flag) const {
     }
   }
   return {};
+}
+
+mlir::StringAttr FactorSharding::cause_of_rival(int factor, const dist::AxisList& axes) const {
+  for (const auto [other, sharding] : llvm::enumerate(factors_)) {
+    if (static_cast<int>(other) != factor && dist::overlap(sharding.axes, axes)) {
+      return sharding.cause;
+    }
+  }
+  return nullptr;
 }
 
 mlir::LogicalResult check_order_is_fixed(mlir::Operation* op, const dist::FactorRule& rule) {

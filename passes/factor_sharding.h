@@ -24,6 +24,9 @@ class FactorSharding {
   // The axes on the factor that has `flag`, if there is one.
   dist::AxisList axes_where(bool dist::Factor::* flag) const;
 
+  // The annotation that put some of `axes` on a factor other than `factor`, if one did.
+  mlir::StringAttr cause_of_rival(int factor, const dist::AxisList& axes) const;
+
  private:
   void offer(const dist::DimensionFactors& factors, const dist::DimensionSharding& dimension);
   bool try_to_extend(int factor, const dist::AxisList& axes);

@@ -53,7 +53,8 @@ bool can_stay_in_global(llvm::ArrayRef<mlir::Operation*> accesses, size_t load) 
     }
   }
   // Modifying it in place destroys the global's value, so that must be replaced before it is read.
-  return !residence.is_modified || (!later.empty() && is_write(later.front()));
+  return !residence.is_modified ||
+         (!later.empty() && mlir::isa<ls::StoreOp, ls::ClearOp>(later.front()));
 }
 
 void copy_endangered_loads(mlir::func::FuncOp function, const mlir::SymbolTable& symbols) {
@@ -77,10 +78,12 @@ void copy_endangered_loads(mlir::func::FuncOp function, const mlir::SymbolTable&
 
 struct InsertCopies : impl::InsertCopiesPassBase<InsertCopies> {
   void runOnOperation() override {
-    llvm::for_each(step_ops(getOperation()), copy_overwritten_operands);
-    const mlir::SymbolTable symbols(getOperation());
-    for (auto function : getOperation().getOps<mlir::func::FuncOp>()) {
-      copy_endangered_loads(function, symbols);
+    for (mlir::ModuleOp stage : ls::stages_of(getOperation())) {
+      llvm::for_each(step_ops(stage), copy_overwritten_operands);
+      const mlir::SymbolTable symbols(stage);
+      for (auto function : stage.getOps<mlir::func::FuncOp>()) {
+        copy_endangered_loads(function, symbols);
+      }
     }
   }
 };

@@ -1,8 +1,8 @@
 // Visits the ops in order. Behind the current op, each value's recorded sharding is the one that it
 // really has, and every operand has the sharding that its op needs. Ahead of it, recorded shardings
 // are only propagation's wishes.
-#include "passes/factor_sharding.h"
 #include "passes/passes.h"
+#include "passes/reshard_remarks.h"
 
 namespace lockstep {
 
@@ -13,37 +13,35 @@ namespace {
 
 using dist::Sharding;
 
-// The user split a sum that has no order for such a split, which costs more than they expect.
-void remark_on_gathered_sums(mlir::Operation* op, const dist::FactorRule& rule, size_t operand,
-                             const Sharding& needed) {
-  const mlir::Value value = op->getOperand(operand);
-  const Sharding given = dist::sharding_of(value);
-  for (const auto [factors, has, needs] :
-       llvm::zip(rule.tensors()[operand], given.dimensions, needed.dimensions)) {
-    if (factors.empty() || rule.factors()[factors.front()].sum != dist::Sum::kTree ||
-        dist::strip_prefix(needs.axes, has.axes)) {
-      continue;
-    }
-    mlir::InFlightDiagnostic remark = mlir::emitRemark(op->getLoc());
-    remark << op->getName() << " gathers an operand of " << dist::byte_size(value.getType())
-           << " bytes, since splitting its sum this way would change the result";
-    if (has.cause) {
-      remark << "; the split comes from " << has.cause.getValue();
+// A partial sum goes straight to the split that its users wish for, if that only scatters it.
+Sharding reduced_form(Sharding partial, const Sharding& wish) {
+  for (auto [dimension, wished] : llvm::zip(partial.dimensions, wish.dimensions)) {
+    if (dist::strip_prefix(wished.axes, dimension.axes) == partial.unreduced) {
+      dimension = wished;
     }
   }
+  partial.unreduced.clear();
+  return partial;
+}
+
+bool has_tree_sum(const dist::FactorRule& rule) {
+  return llvm::is_contained(llvm::map_range(rule.factors(), std::mem_fn(&dist::Factor::sum)),
+                            dist::Sum::kTree);
 }
 
 class ReshardInserter {
  public:
-  explicit ReshardInserter(mlir::ModuleOp module) : symbols_(module) {}
+  ReshardInserter(mlir::ModuleOp module, bool wide_partials)
+      : symbols_(module), wide_partials_(wide_partials) {}
 
   mlir::LogicalResult visit(mlir::Operation* op) {
     ls::GlobalOp global = ls::accessed_global(op, symbols_);
     if (mlir::isa<ls::LoadOp>(op)) {
       dist::set_shardings(op, global.getSharding());
-    } else if (mlir::isa<ls::StoreOp>(op)) {
+    } else if (mlir::isa<ls::StoreOp, ls::AddToOp>(op)) {
       require(op->getOpOperand(0), global.getSharding());
     } else if (auto constraint = mlir::dyn_cast<dist::ConstrainOp>(op)) {
+      remark_on_conflict(constraint);
       require(constraint.getInputMutable(), dist::sharding_of(constraint));
       constraint.replaceAllUsesWith(constraint.getInput());
       constraint.erase();
@@ -74,12 +72,12 @@ class ReshardInserter {
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       Sharding needed = split.sharding_of_tensor(operand.getOperandNumber());
       needed.unreduced = dist::in_place_result(operand) ? accumulated : dist::AxisList();
-      remark_on_gathered_sums(op, rule, operand.getOperandNumber(), needed);
+      remark_on_conflict(operand, rule, split);
       require(operand, needed);
     }
     dist::set_axes_named(op, dist::kGrainAxesName, split.axes_where(&dist::Factor::is_grained));
     dist::set_axes_named(op, dist::kIndexAxesName, split.axes_where(&dist::Factor::is_indexed));
-    shard_results(op, split, accumulated);
+    shard_results(op, split, accumulated, wide_partials_ && has_tree_sum(rule));
     if (accumulated.empty()) {
       return mlir::success();
     }
@@ -87,7 +85,7 @@ class ReshardInserter {
   }
 
   void shard_results(mlir::Operation* op, const FactorSharding& split,
-                     const dist::AxisList& accumulated) {
+                     const dist::AxisList& accumulated, bool widens_partials) {
     const size_t fresh = op->getNumResults() - dist::in_place_operands(op).size();
     llvm::SmallVector<Sharding> results;
     for (size_t result = 0; result < op->getNumResults(); ++result) {
@@ -95,14 +93,19 @@ class ReshardInserter {
       results.push_back(split.sharding_of_tensor(index));
       results.back().unreduced = result < fresh ? split.summed_axes(index) : accumulated;
     }
+    const auto wishes = llvm::map_to_vector(op->getResults(), dist::sharding_of);
     dist::set_shardings(op, results);
-    for (mlir::OpResult result : op->getResults().take_front(fresh)) {
-      Sharding reduced = results[result.getResultNumber()];
-      if (!reduced.unreduced.empty()) {
-        reduced.unreduced.clear();
-        mlir::OpBuilder builder(op->getBlock(), std::next(op->getIterator()));
-        dist::ReshardOp reshard = create_reshard(builder, op->getLoc(), result, reduced);
-        result.replaceAllUsesExcept(reshard, reshard);
+    for (auto [result, sharding, wish] :
+         llvm::zip(op->getResults().take_front(fresh), results, wishes)) {
+      if (sharding.unreduced.empty()) {
+        continue;
+      }
+      mlir::OpBuilder builder(op->getBlock(), std::next(op->getIterator()));
+      dist::ReshardOp reshard =
+          create_reshard(builder, op->getLoc(), result, reduced_form(sharding, wish));
+      result.replaceAllUsesExcept(reshard, reshard);
+      if (widens_partials) {
+        result.setType(ls::with_element(result.getType(), builder.getF32Type()));
       }
     }
   }
@@ -142,12 +145,15 @@ class ReshardInserter {
   }
 
   const mlir::SymbolTable symbols_;
+  const bool wide_partials_;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<dist::ReshardOp>> reshards_;
 };
 
 struct InsertReshards : impl::InsertReshardsPassBase<InsertReshards> {
+  using InsertReshardsPassBase::InsertReshardsPassBase;
+
   void runOnOperation() override {
-    ReshardInserter inserter(getOperation());
+    ReshardInserter inserter(getOperation(), wide_partials);
     for (mlir::Operation* op : step_ops(getOperation())) {
       if (failed(inserter.visit(op))) {
         signalPassFailure();

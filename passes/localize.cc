@@ -7,34 +7,50 @@ namespace lockstep {
 
 namespace {
 
-mlir::FailureOr<llvm::SmallVector<int64_t>> local_shape(mlir::Operation* op, mlir::Type global_type,
-                                                        const dist::Sharding& sharding) {
-  const auto type = mlir::cast<mlir::RankedTensorType>(global_type);
+// Each axis in turn cuts a dimension into equal parts, rounded up.
+llvm::SmallVector<int64_t> local_shape(mlir::RankedTensorType type,
+                                       const dist::Sharding& sharding) {
   llvm::SmallVector<int64_t> shape(type.getShape());
-  for (auto [index, size, dimension] : llvm::enumerate(shape, sharding.dimensions)) {
-    const int64_t shards = dist::shard_count(dimension.axes);
-    if (size % shards != 0) {
-      return op->emitOpError() << "splits dimension " << index << ", of size " << size << ", into "
-                               << shards << " shards";
-    }
-    if (index == 1 && shards > 1 && type.getEncoding()) {
-      return op->emitOpError("splits a dimension whose live length differs from row to row");
-    }
-    size /= shards;
+  for (auto [size, dimension] : llvm::zip(shape, sharding.dimensions)) {
+    size = divide_up(size, dist::shard_count(dimension.axes));
   }
   return shape;
 }
 
-mlir::LogicalResult localize(mlir::Operation* op) {
+// Says which part of the rank's live counts the tensor has.
+mlir::FailureOr<mlir::Attribute> local_counts(mlir::Operation* op, ls::LiveAttr live,
+                                              const dist::Sharding& sharding,
+                                              const mlir::SymbolTable& symbols) {
+  auto counts = symbols.lookup<ls::GlobalOp>(live.getCounts().getAttr());
+  const std::optional<dist::AxisList> rows =
+      counts
+          ? dist::strip_prefix(sharding.dimensions[0].axes, counts.getSharding().dimensions[0].axes)
+          : std::nullopt;
+  if (!rows) {
+    return op->emitOpError() << "has rows whose counts in " << live.getCounts()
+                             << " the rank lacks";
+  }
+  const auto attribute = [&](const dist::AxisList& axes) {
+    return axes.empty() ? mlir::Attribute() : dist::AxesAttr::get(op->getContext(), axes);
+  };
+  return ls::LiveAttr::get(op->getContext(), live.getCounts(), attribute(*rows),
+                           attribute(sharding.dimensions[1].axes));
+}
+
+mlir::LogicalResult localize(mlir::Operation* op, const mlir::SymbolTable& symbols) {
   if (mlir::isa<dist::ReshardOp, dist::ConstrainOp>(op)) {
     return op->emitOpError("must become collectives before shapes are local");
   }
   for (mlir::Value result : op->getResults()) {
-    const auto shape = local_shape(op, result.getType(), dist::sharding_of(result));
-    if (failed(shape)) {
+    const auto type = mlir::cast<mlir::RankedTensorType>(result.getType());
+    const dist::Sharding sharding = dist::sharding_of(result);
+    const auto live = mlir::dyn_cast_if_present<ls::LiveAttr>(type.getEncoding());
+    const auto counts = live ? local_counts(op, live, sharding, symbols) : mlir::Attribute();
+    if (failed(counts)) {
       return mlir::failure();
     }
-    result.setType(ls::with_shape(result.getType(), *shape));
+    result.setType(
+        mlir::RankedTensorType::get(local_shape(type, sharding), type.getElementType(), *counts));
   }
   if (const auto grains = op->getAttrOfType<mlir::IntegerAttr>(ls::kGrainsName)) {
     const int64_t shards = dist::shard_count(dist::axes_named(op, dist::kGrainAxesName));
@@ -49,15 +65,15 @@ struct Localize : impl::LocalizePassBase<Localize> {
   void runOnOperation() override {
     // A global keeps its sharding, which tells the trainer what part of it each rank has.
     for (ls::GlobalOp global : getOperation().getOps<ls::GlobalOp>()) {
-      const auto shape = local_shape(global, global.getType(), global.getSharding());
-      if (failed(shape)) {
-        signalPassFailure();
-        return;
+      const mlir::RankedTensorType whole = global.getTensorType();
+      global.reshape(local_shape(whole, global.getSharding()));
+      if (global.getType() != whole) {
+        global.setPaddedShape(whole.getShape());
       }
-      global.reshape(*shape);
     }
+    const mlir::SymbolTable symbols(getOperation());
     for (mlir::Operation* op : step_ops(getOperation())) {
-      if (failed(localize(op))) {
+      if (failed(localize(op, symbols))) {
         signalPassFailure();
         return;
       }

@@ -7,61 +7,110 @@ namespace lockstep {
 
 namespace {
 
-// Walks from the source sharding to the target. It reduces first, while the tensor is smallest,
-// and gathers before it slices, since a slice may need an axis that a gather frees.
+// Walks from the source sharding to the target, and makes the tensor small before it moves it:
+// first the slices that need no axis in use, then reductions, then all-to-alls. Gathers come last,
+// but for the slices that needed the axes that they free.
 class ReshardLowering {
  public:
   explicit ReshardLowering(dist::ReshardOp reshard)
       : builder_(reshard.getLoc(), reshard),
         value_(reshard.getInput()),
+        type_(reshard.getType()),
         current_(reshard.getSource().getValue()),
         target_(reshard.getTarget().getValue()) {}
 
   mlir::Value run() {
-    reduce();
-    for (size_t dimension = 0; dimension < current_.dimensions.size(); ++dimension) {
-      gather(dimension);
+    const auto dimensions = llvm::seq<size_t>(current_.dimensions.size());
+    for (const auto step : {&ReshardLowering::slice, &ReshardLowering::scatter}) {
+      llvm::for_each(dimensions, std::bind_front(step, this));
     }
-    for (size_t dimension = 0; dimension < current_.dimensions.size(); ++dimension) {
-      slice(dimension);
+    reduce();
+    for (const auto step :
+         {&ReshardLowering::exchange, &ReshardLowering::gather, &ReshardLowering::slice}) {
+      llvm::for_each(dimensions, std::bind_front(step, this));
     }
     return value_;
   }
 
  private:
-  void reduce() {
-    const dist::AxisList axes = dist::subtract(current_.unreduced, target_.unreduced);
-    current_.unreduced = target_.unreduced;
-    emit<dist::AllReduceOp>(axes);
+  // The axes that the target has after the current ones.
+  dist::AxisList missing(size_t dimension) const {
+    return dist::strip_prefix(target_.dimensions[dimension].axes,
+                              current_.dimensions[dimension].axes)
+        .value_or(dist::AxisList());
   }
 
-  void gather(size_t dimension) {
+  // The current axes from the first that the target lacks.
+  dist::AxisList surplus(size_t dimension) const {
+    const dist::AxisList& axes = current_.dimensions[dimension].axes;
+    return *dist::strip_prefix(axes, dist::common_prefix(axes, target_.dimensions[dimension].axes));
+  }
+
+  dist::AxisList to_reduce() const { return dist::subtract(current_.unreduced, target_.unreduced); }
+
+  void drop_surplus(size_t dimension) {
     dist::DimensionSharding& split = current_.dimensions[dimension];
     const dist::AxisList kept = dist::common_prefix(split.axes, target_.dimensions[dimension].axes);
-    const dist::AxisList axes = *dist::strip_prefix(split.axes, kept);
     split = {kept, false, kept.empty() ? nullptr : split.cause};
-    emit<dist::AllGatherOp>(axes, dimension);
   }
 
   void slice(size_t dimension) {
-    const dist::AxisList axes = *dist::strip_prefix(target_.dimensions[dimension].axes,
-                                                    current_.dimensions[dimension].axes);
-    current_.dimensions[dimension] = target_.dimensions[dimension];
-    emit<dist::SliceOp>(axes, dimension);
+    const dist::AxisList axes = missing(dimension);
+    const auto uses_axes = [&](const auto& other) { return dist::overlap(other.axes, axes); };
+    if (!axes.empty() && !dist::overlap(current_.unreduced, axes) &&
+        llvm::none_of(current_.dimensions, uses_axes)) {
+      current_.dimensions[dimension] = target_.dimensions[dimension];
+      emit<dist::SliceOp>(value_.getType(), axes, dimension);
+    }
   }
 
-  template <typename Op, typename... Dimension>
-  void emit(const dist::AxisList& axes, Dimension... dimension) {
-    if (axes.empty()) {
-      return;
+  // An activation's tree must be summed over all of its axes at once. State has no such order.
+  void scatter(size_t dimension) {
+    const dist::AxisList axes = missing(dimension);
+    if (!axes.empty() &&
+        (axes == to_reduce() || (dist::is_state(value_) && dist::contains(to_reduce(), axes)))) {
+      current_.unreduced = dist::subtract(current_.unreduced, axes);
+      current_.dimensions[dimension] = target_.dimensions[dimension];
+      emit<dist::ReduceScatterOp>(type_, axes, dimension);
     }
-    value_ = Op::create(builder_, value_.getType(), value_,
-                        dist::AxesAttr::get(builder_.getContext(), axes), dimension...);
-    dist::set_shardings(value_.getDefiningOp(), current_);
+  }
+
+  void reduce() {
+    if (const dist::AxisList axes = to_reduce(); !axes.empty()) {
+      current_.unreduced = target_.unreduced;
+      emit<dist::AllReduceOp>(type_, axes, nullptr);
+    }
+  }
+
+  void exchange(size_t dimension) {
+    const dist::AxisList axes = surplus(dimension);
+    for (size_t other = 0; other < current_.dimensions.size() && !axes.empty(); ++other) {
+      if (missing(other) == axes) {
+        drop_surplus(dimension);
+        current_.dimensions[other] = target_.dimensions[other];
+        emit<dist::AllToAllOp>(type_, axes, dimension, other);
+      }
+    }
+  }
+
+  void gather(size_t dimension) {
+    if (const dist::AxisList axes = surplus(dimension); !axes.empty()) {
+      drop_surplus(dimension);
+      emit<dist::AllGatherOp>(type_, axes, dimension);
+    }
+  }
+
+  template <typename Op, typename... Rest>
+  void emit(mlir::Type type, const dist::AxisList& axes, Rest... rest) {
+    mlir::Operation* op = Op::create(builder_, type, value_,
+                                     dist::AxesAttr::get(builder_.getContext(), axes), rest...);
+    dist::set_shardings(op, current_);
+    value_ = op->getResult(0);
   }
 
   mlir::ImplicitLocOpBuilder builder_;
   mlir::Value value_;
+  const mlir::Type type_;
   dist::Sharding current_;
   const dist::Sharding target_;
 };

@@ -1,7 +1,6 @@
 // The passes. passes.td describes each.
 #pragma once
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 
 #include "dialects/tensor/dialect.h"

@@ -1,6 +1,6 @@
-// The passes, in the order in which compiler/pipeline.cc runs them. Those up to
-// ls-sum-batch-in-fixed-point fix every bit of the result and never look at the mesh. The rest only
-// move and regroup work.
+// The passes, in the order in which compiler/pipeline.cc runs them. Those before
+// dist-propagate fix every bit of the result and never look at the mesh. The rest only move and
+// regroup work.
 #ifndef LOCKSTEP_PASSES_TD
 #define LOCKSTEP_PASSES_TD
 
@@ -14,11 +14,16 @@ def FuseSwigluPass : StepPass<"ls-fuse-swiglu"> {
   let summary = "Turns silu(gate) × up into one op, so that silu(gate) is never stored";
 }
 
+def ScaleLossPass : StepPass<"ls-scale-loss"> {
+  let summary = "Multiplies the loss by the input `loss_scale`";
+  let description = "The pass that chooses how the batch is summed divides it out again.";
+}
+
 def AutodiffPass : StepPass<"ls-autodiff"> {
   let summary = "Replaces `ls.minimize` by the backward pass";
   let description = [{
     Each parameter gets a gradient global, to which the backward ops add. Only values that depend
-    on a parameter get a gradient, so a frozen model costs a forward pass and nothing more.
+    on a parameter get a gradient, so a frozen model costs a forward pass and nothing more. Sections are mirrored.
   }];
 }
 
@@ -31,6 +36,15 @@ def AddOptimizerPass : StepPass<"ls-add-optimizer"> {
     Option<"weight_decay", "weight-decay", "double", "0.0", "For parameters marked `decays`">,
     Option<"max_norm", "max-norm", "double", "1.0", "Largest gradient norm; 0 turns clipping off">
   ];
+}
+
+def LowerPrecisionPass : StepPass<"ls-lower-precision"> {
+  let summary = "Rounds every activation, and the weights that it meets, to 16 bits";
+  let description = [{
+    Parameters stay float32, and the update rounds each into a copy. Ops compute in float32 and round
+    their results once. Tensors without features, such as losses, stay float32.
+  }];
+  let options = [Option<"type", "type", "std::string", "\"bf16\"", "bf16 or f16">];
 }
 
 def CutGrainsPass : StepPass<"ls-cut-grains"> {
@@ -55,6 +69,12 @@ def SumBatchInFixedPointPass : StepPass<"ls-sum-batch-in-fixed-point"> {
   }];
 }
 
+def SumBatchInFloatsPass : StepPass<"ls-sum-batch-in-floats"> {
+  let summary = "Leaves weight gradients as float sums, whose bits depend on the layout";
+  let description = "They keep the loss scale, without which 16 bits could not hold them.";
+  let options = [Option<"type", "type", "std::string", "\"f32\"", "f32, bf16 or f16">];
+}
+
 def PropagatePass : StepPass<"dist-propagate"> {
   let summary = "Spreads the annotations to every tensor, by the ops' factor rules";
   let description = [{
@@ -63,24 +83,89 @@ def PropagatePass : StepPass<"dist-propagate"> {
   }];
 }
 
+def ShardStatePass : StepPass<"dist-shard-state"> {
+  let summary = "ZeRO: splits the rows of the step's state over a part of the data axis";
+  let description = [{
+    Level 1 splits the optimizer's state, level 2 also the gradients, and level 3 also the weights.
+    It only changes shardings and says what each use needs; `dist-insert-reshards` does the rest.
+  }];
+  let options = [
+    Option<"level", "level", "int64_t", "1", "1, 2 or 3">,
+    Option<"degree", "degree", "int64_t", "2", "The neighbours that share one copy">
+  ];
+}
+
 def InsertReshardsPass : StepPass<"dist-insert-reshards"> {
   let summary = "Picks one split for each op, and reshards the operands that differ from it";
   let description = [{
     A partial sum is reduced right after the op that made it, unless it is an accumulator, which is
-    reduced only where it is read. A remark reports an operand that is gathered to keep a sum exact.
+    reduced only where it is read. A remark reports a reshard that the annotations force and their
+    author is unlikely to have meant, with their names and the bytes.
   }];
+  let options = [
+    Option<"wide_partials", "wide-partials", "bool", "true",
+           "Keeps the partial sums of a 16-bit result in float32, as one device has them">
+  ];
+}
+
+def RecomputePass : StepPass<"ls-recompute"> {
+  let summary = "Computes the results of recomputed sections again where the backward pass needs them";
+  let description = "Only what it needs is computed again, with the collectives that that takes.";
 }
 
 def LowerReshardsPass : StepPass<"dist-lower-reshards"> {
-  let summary = "Turns each reshard into an all-reduce, all-gathers and slices";
+  let summary = "Turns each reshard into the collectives that move the fewest bytes";
 }
 
 def LocalizePass : StepPass<"dist-localize"> {
   let summary = "Gives every tensor the shape of one rank's shard";
 }
 
+defvar PipelineOptions = [
+  Option<"stages", "stages", "int64_t", "1", "The pipeline's degree">,
+  Option<"chunks", "chunks", "int64_t", "1", "The chunks of all stages together">,
+  Option<"schedule", "schedule", "std::string", "\"1F1B\"", "FThenB, 1F1B, VPP, ZBH1 or ZBV">
+];
+
+def SplitStagesPass : StepPass<"dist-split-stages"> {
+  let summary = "Makes a module for each stage, with a function for each phase of its chunks";
+  let description = [{
+    A tensor that two functions need becomes a carried global, and is sent from stage to stage if it
+    must be. A stage has the weights that it reads and its part of the update. Stages that share a
+    weight add up its gradient. With one stage, only the sections are removed.
+  }];
+  let options = PipelineOptions;
+}
+
+def SchedulePass : StepPass<"dist-schedule"> {
+  let summary = "Gives each stage its `@schedule`, with the starts and finishes of its transfers";
+  let options = PipelineOptions # [
+    Option<"micro_batches", "micro-batches", "int64_t", "1", "In one step">
+  ];
+}
+
+def FormBucketsPass : StepPass<"dist-form-buckets"> {
+  let summary = "Joins like collectives on weights and gradients";
+  let description = [{
+    A bucket is closed once it has a sixteenth of what the function moves that way, so that two in
+    flight stay small beside the state. Its size is kept between the two options.
+  }];
+  let options = [
+    Option<"least_bytes", "least-bytes", "int64_t", "16384", "Below this, latency decides">,
+    Option<"most_bytes", "most-bytes", "int64_t", "67108864", "Above this, bandwidth does">
+  ];
+}
+
 def InsertCopiesPass : StepPass<"ls-insert-copies"> {
   let summary = "Copies each value that would be overwritten while it is still needed";
+}
+
+def OverlapPass : StepPass<"dist-overlap"> {
+  let summary = "Puts collectives on their streams, and independent work before their finishes";
+  let description = [{
+    Weight gradients move behind the start of the next collective on activations. A bucket of
+    weights or gradients starts before the one before it is used.
+  }];
 }
 
 def AssignBuffersPass : StepPass<"ls-assign-buffers"> {
@@ -89,6 +174,11 @@ def AssignBuffersPass : StepPass<"ls-assign-buffers"> {
     Globals come first. The functions share the rest, where values that are never live together
     share memory. It expects `ls-insert-copies` to have run.
   }];
+}
+
+def PlaceRegionsPass : StepPass<"ls-place-regions"> {
+  let summary = "Gives the carried globals of each micro-batch a place for as long as it needs them";
+  let description = "Globals that the same functions use form a region. It follows `ls-assign-buffers`.";
 }
 
 #endif

@@ -64,15 +64,16 @@ class Propagator {
     dist::FactorRule rule;
   };
 
-  mlir::LogicalResult annotate(mlir::Operation* op, int node, dist::Sharding sharding) {
-    for (auto [dimension, size] : llvm::zip(sharding.dimensions, nodes_.shape(node))) {
+  mlir::LogicalResult annotate(mlir::Operation* op, int node, mlir::Type type,
+                               dist::Sharding sharding) {
+    for (auto [index, dimension, size] : llvm::enumerate(sharding.dimensions, nodes_.shape(node))) {
       if (!dist::contains(mesh_, dimension.axes)) {
         return mlir::emitError(op->getLoc())
                << "this annotation uses " << dist::AxesAttr::get(op->getContext(), dimension.axes)
                << ", but the mesh is " << dist::AxesAttr::get(op->getContext(), mesh_);
       }
       const dist::AxisSplit split = dist::split_axes(dimension.axes, size);
-      if (!split.minor.empty()) {
+      if (!split.minor.empty() && !dist::is_ragged(type, index)) {
         mlir::emitRemark(op->getLoc())
             << "a dimension of " << size << " does not split " << dist::shard_count(dimension.axes)
             << " ways, so it has " << dist::shard_count(split.major) << " shard(s)";
@@ -90,7 +91,7 @@ class Propagator {
           global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Frozen;
       const bool is_open = is_weight && !global->hasAttr(dist::kShardingName);
       if (!global.getFollows() && !is_open &&
-          failed(annotate(global, nodes_.of(global), global.getSharding()))) {
+          failed(annotate(global, nodes_.of(global), global.getType(), global.getSharding()))) {
         return mlir::failure();
       }
     }
@@ -106,8 +107,8 @@ class Propagator {
         }
       }
       auto constraint = mlir::dyn_cast<dist::ConstrainOp>(op);
-      if (constraint &&
-          failed(annotate(op, nodes_.of(constraint), constraint.getSharding().getValue()))) {
+      if (constraint && failed(annotate(op, nodes_.of(constraint), constraint.getType(),
+                                        constraint.getSharding().getValue()))) {
         return mlir::failure();
       }
     }
@@ -146,6 +147,13 @@ class Propagator {
       auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(ruled.op);
       if (writer && writer.getFaultsAttr()) {
         summed[symbols_.lookup(writer.getFaultsAttr().getAttr())] = mesh_;
+      }
+    }
+    // Such an op cannot be left out on the ranks that would add the same terms again.
+    for (const RuledOp& ruled : ops_) {
+      if (mlir::isa<ls::WeightGradientOpInterface>(ruled.op) && ruled.op->getNumResults() > 1) {
+        llvm::erase_if(summed[ls::root_global(ruled.op->getOperands().back(), symbols_)],
+                       [](const dist::Axis& axis) { return axis.name != step_names::kDataAxis; });
       }
     }
     return summed;

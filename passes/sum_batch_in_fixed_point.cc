@@ -1,4 +1,4 @@
-#include "passes/passes.h"
+#include "passes/gradient_type.h"
 
 namespace lockstep {
 
@@ -6,11 +6,6 @@ namespace lockstep {
 #include "passes/passes.h.inc"
 
 namespace {
-
-mlir::RankedTensorType fixed_point(mlir::Type type) {
-  return mlir::cast<mlir::RankedTensorType>(type).clone(
-      mlir::IntegerType::get(type.getContext(), 64));
-}
 
 mlir::FlatSymbolRefAttr count_input(mlir::SymbolTable& symbols, llvm::StringRef name) {
   auto input = symbols.lookup<ls::GlobalOp>(name);
@@ -26,23 +21,18 @@ mlir::FlatSymbolRefAttr count_input(mlir::SymbolTable& symbols, llvm::StringRef 
 struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixedPoint> {
   void runOnOperation() override {
     mlir::SymbolTable symbols(getOperation());
-    for (ls::GlobalOp global : getOperation().getOps<ls::GlobalOp>()) {
-      if (global.getRole() == ls::Role::Gradient) {
-        global.setType(fixed_point(global.getType()));
-      }
-    }
+    set_gradient_type(getOperation(), mlir::IntegerType::get(&getContext(), 64));
+    auto loss_scale = symbols.lookup<ls::GlobalOp>(step_names::kLossScale);
     llvm::DenseMap<mlir::Operation*, llvm::SmallVector<ls::WeightGradientOpInterface>> writers;
     for (mlir::Operation* op : step_ops(getOperation())) {
-      if (mlir::isa<ls::LoadOp>(op)) {
-        op->getResult(0).setType(ls::accessed_global(op, symbols).getType());
-      } else if (auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(op)) {
+      if (auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(op)) {
         ls::GlobalOp global = ls::root_global(op->getOperands().back(), symbols);
         if (!global || global.getRole() != ls::Role::Gradient) {
           op->emitOpError("must add to a gradient global");
           signalPassFailure();
           return;
         }
-        op->getResults().back().setType(global.getType());
+        writer.setLossScaleAttr(loss_scale ? mlir::FlatSymbolRefAttr::get(loss_scale) : nullptr);
         writer.setContributionsAttr(count_input(symbols, writer.getContributionUnit()));
         writers[global].push_back(writer);
       }

@@ -6,9 +6,12 @@
 #include "compiler/parity.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/values.h"
+#include "runtime/plan/inspection.h"
 #include "runtime/plan/plan_file.h"
+#include "runtime/plan/plan_program.h"
 #include "runtime/tools/console.h"
 #include "runtime/train/comparison.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +22,7 @@ constexpr char kUsage[] = R"(Usage:
   lockstep train JOB [--key value ...]     Compiles the job and runs it.
   lockstep compile JOB -o FILE [--dump-dir DIR] [--key value ...]
                                            Writes an executable plan, and the IR after each pass.
+  lockstep inspect FILE                    Verifies a plan and shows its stages and traffic.
   lockstep parity JOB [--key value ...]    Checks that manual, compiled and one device agree.
   lockstep compare DIR DIR                 The same verdict on two finished runs.
   lockstep keys                            Lists the job keys.
@@ -52,6 +56,9 @@ absl::StatusOr<Job> job_from(const Arguments& arguments) {
     return refusal("command line: the job file is missing. It comes first.\n", kUsage);
   }
   ASSIGN_OR_RETURN(Job job, read_job(arguments.front(), {arguments.begin() + 1, arguments.end()}));
+  if (const int launched = Processes::current().count(); launched > 1 && job.devices == 0) {
+    job.settings.set("devices", job.devices = launched);
+  }
   print_notes(job);
   return job;
 }
@@ -90,8 +97,21 @@ absl::Status compile_command(const Arguments& given) {
   if (const absl::Status written = write_plan(plan, file, tools / "lockstep-run"); !written.ok()) {
     return refusal(written.message());
   }
-  std::cout << "Wrote " << file.string() << ": " << plan.layout().data() * plan.layout().tensor()
-            << " rank(s), " << format_bytes(plan.arena_bytes()) << " each.\n";
+  std::cout << "Wrote " << file.string() << ": " << layout_of(plan).ranks() << " rank(s), "
+            << (plan.stages_size() > 1 ? "up to " : "")
+            << format_bytes(peak_bytes(memory_by_stage(plan))) << " each.\n";
+  return absl::OkStatus();
+}
+
+absl::Status inspect_command(const Arguments& arguments) {
+  if (arguments.size() != 1) {
+    return refusal("command line: inspect takes one plan, not ", arguments.size(), ".\n", kUsage);
+  }
+  ASSIGN_OR_RETURN(const plan::Plan plan, read_plan(arguments.front()));
+  ASSIGN_OR_RETURN(const Job job, job_of_plan(plan, {}));
+  RETURN_IF_ERROR(verify_for_job(plan, job));
+  ASSIGN_OR_RETURN(const std::string text, inspect(plan));
+  std::cout << text;
   return absl::OkStatus();
 }
 
@@ -126,11 +146,8 @@ absl::Status dispatch(const Arguments& arguments) {
     return absl::OkStatus();
   }
   const std::map<std::string, absl::Status (*)(const Arguments&)> commands = {
-      {"train", train_command},
-      {"compile", compile_command},
-      {"parity", parity_command},
-      {"compare", compare_command},
-      {"keys", keys_command}};
+      {"train", train_command},   {"compile", compile_command}, {"inspect", inspect_command},
+      {"parity", parity_command}, {"compare", compare_command}, {"keys", keys_command}};
   std::vector<std::string> names;
   for (const auto& [name, command] : commands) {
     if (name == arguments.front()) {

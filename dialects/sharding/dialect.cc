@@ -34,6 +34,42 @@ mlir::LogicalResult verify_dimension(mlir::Operation* op, uint64_t dimension) {
   return mlir::success();
 }
 
+mlir::LogicalResult verify_collective(mlir::Operation* op, llvm::ArrayRef<uint64_t> dimensions) {
+  if (op->getNumOperands() == 0 || op->getNumOperands() != op->getNumResults()) {
+    return op->emitOpError("needs operands, and a result for each");
+  }
+  return mlir::success(llvm::all_of(
+      dimensions, [&](uint64_t dimension) { return succeeded(verify_dimension(op, dimension)); }));
+}
+
+mlir::RankedTensorType type_of(mlir::Value value) {
+  return mlir::cast<mlir::RankedTensorType>(value.getType());
+}
+
+bool keeps_element_type(mlir::Operation* op) {
+  return op->getNumOperands() > 0 && op->getNumResults() > 0 &&
+         type_of(op->getOperand(0)).getElementType() == type_of(op->getResult(0)).getElementType();
+}
+
+int64_t reduction_room(mlir::Operation* op, int64_t ranks) {
+  int64_t elements = 0;
+  for (const mlir::Value part : op->getOperands()) {
+    elements += round_up(type_of(part).getNumElements(), ranks);
+  }
+  return reduction_workspace_bytes(elements,
+                                   type_of(op->getOperand(0)).getElementTypeBitWidth() / 8, ranks);
+}
+
+// For all shards of the first operand, if they do not travel from where they lie.
+int64_t packing_room(mlir::Operation* op, uint64_t dimension, mlir::Value shard) {
+  const mlir::Value input = op->getOperand(0);
+  if (!is_packed_for_transfer(static_cast<int64_t>(dimension), !is_state(input))) {
+    return 0;
+  }
+  return shard_count(axes_named(op, "axes")) * type_of(shard).getNumElements() *
+         type_of(input).getElementTypeBitWidth() / 8;
+}
+
 }  // namespace
 
 void DistDialect::initialize() {
@@ -91,16 +127,50 @@ mlir::LogicalResult ReshardOp::verify() {
   return mlir::success();
 }
 
-mlir::LogicalResult AllGatherOp::verify() { return verify_dimension(*this, getDimension()); }
 mlir::LogicalResult SliceOp::verify() { return verify_dimension(*this, getDimension()); }
-
-int64_t AllReduceOp::getWorkspaceBytes() {
-  return reduction_workspace_bytes(getType().getNumElements(),
-                                   getType().getElementTypeBitWidth() / 8,
-                                   shard_count(getAxes().getValue()));
+mlir::LogicalResult AllReduceOp::verify() { return verify_collective(*this, {}); }
+mlir::LogicalResult ReduceScatterOp::verify() { return verify_collective(*this, getDimension()); }
+mlir::LogicalResult AllGatherOp::verify() { return verify_collective(*this, getDimension()); }
+mlir::LogicalResult AllToAllOp::verify() {
+  return verify_collective(*this, {getDimension(), getSplit()});
 }
 
-int64_t AllGatherOp::getWorkspaceBytes() { return byte_size(getType()); }
+unsigned AllReduceOp::getInPlaceCount() { return keeps_element_type(*this) ? getNumOperands() : 0; }
+
+// A gradient's shard takes the front of its memory. An activation's would keep all of that alive.
+unsigned ReduceScatterOp::getInPlaceCount() {
+  return keeps_element_type(*this) && getDimension() == 0 && is_state(getOperand(0))
+             ? getNumOperands()
+             : 0;
+}
+
+int64_t AllReduceOp::getWorkspaceBytes() {
+  const int64_t stages = getStages() ? std::ssize(*getStages()) : 1;
+  return reduction_room(*this, stages * shard_count(getAxes().getValue()));
+}
+
+int64_t ReduceScatterOp::getWorkspaceBytes() {
+  return packing_room(*this, getDimension(), getResult(0)) +
+         reduction_room(*this, shard_count(getAxes().getValue()));
+}
+
+int64_t AllGatherOp::getWorkspaceBytes() {
+  return packing_room(*this, getDimension(), getOperand(0));
+}
+
+// The pieces that leave, and those that arrive.
+int64_t AllToAllOp::getWorkspaceBytes() {
+  const int64_t piece = byte_size(getOperand(0).getType()) / shape_of(getOperand(0))[getSplit()] *
+                        shape_of(getResult(0))[getSplit()];
+  return 2 * shard_count(getAxes().getValue()) * piece;
+}
+
+bool is_state(mlir::Value value) { return !type_of(value).getEncoding(); }
+
+llvm::StringRef stream_of(mlir::Operation* op) {
+  const auto stream = op->getAttrOfType<mlir::StringAttr>(kStreamName);
+  return stream ? stream.getValue() : "";
+}
 
 AxisList axes_named(mlir::Operation* op, llvm::StringRef name) {
   const auto axes = op->getAttrOfType<AxesAttr>(name);
@@ -151,6 +221,19 @@ mlir::Value in_place_result(mlir::OpOperand& operand) {
     return nullptr;
   }
   return op->getResult(op->getNumResults() - from_end);
+}
+
+mlir::Value first_version(mlir::Value value) {
+  while (true) {
+    mlir::Operation* op = value.getDefiningOp();
+    const llvm::MutableArrayRef<mlir::OpOperand> operands = in_place_operands(op);
+    const unsigned from_end =
+        op->getNumResults() - mlir::cast<mlir::OpResult>(value).getResultNumber();
+    if (from_end > operands.size()) {
+      return value;
+    }
+    value = operands.take_back(from_end).front().get();
+  }
 }
 
 int64_t byte_size(mlir::Type tensor_type) {

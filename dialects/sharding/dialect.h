@@ -31,6 +31,18 @@ inline constexpr char kGrainAxesName[] = "dist.grain_axes";
 inline constexpr char kIndexAxesName[] = "dist.index_axes";
 // On an op that adds a replicated term to a partial sum: only the first rank on these axes runs it.
 inline constexpr char kFirstOfName[] = "dist.first_of";
+// On an op that runs beside the others: a stream of runtime/plan/plan.proto, in lower case.
+inline constexpr char kStreamName[] = "dist.stream";
+
+inline bool is_collective(mlir::Operation* op) {
+  return mlir::isa<AllReduceOp, ReduceScatterOp, AllGatherOp, AllToAllOp>(op);
+}
+
+// A weight, a gradient or a sum over the step: anything but an activation, which has live counts.
+bool is_state(mlir::Value value);
+
+// Empty for an op on the compute stream.
+llvm::StringRef stream_of(mlir::Operation* op);
 
 // Empty if `op` lacks the attribute.
 AxisList axes_named(mlir::Operation* op, llvm::StringRef name);
@@ -44,6 +56,9 @@ void set_shardings(mlir::Operation* op, llvm::ArrayRef<Sharding> shardings);
 // The operands that `op` overwrites, and the result that one of them becomes.
 llvm::MutableArrayRef<mlir::OpOperand> in_place_operands(mlir::Operation* op);
 mlir::Value in_place_result(mlir::OpOperand& operand);
+
+// The value that `value` was made from in place, through any number of ops, or else itself.
+mlir::Value first_version(mlir::Value value);
 
 int64_t byte_size(mlir::Type tensor_type);
 

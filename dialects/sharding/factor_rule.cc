@@ -12,6 +12,10 @@ mlir::Value tensor_at(mlir::Operation* op, size_t index) {
   return index < operands ? op->getOperand(index) : op->getResult(index - operands);
 }
 
+bool is_ragged(mlir::Type tensor_type, size_t dimension) {
+  return dimension == 1 && mlir::cast<mlir::RankedTensorType>(tensor_type).getEncoding();
+}
+
 llvm::ArrayRef<int64_t> shape_of(mlir::Value value) {
   return mlir::cast<mlir::RankedTensorType>(value.getType()).getShape();
 }
@@ -25,6 +29,11 @@ FactorRule::FactorRule(mlir::Operation* op, llvm::StringRef notation) {
   results.split(texts, ',');
   for (const auto [index, text] : llvm::enumerate(texts)) {
     parse_tensor(text, shape_of(tensor_at(op, index)));
+    if (tensors_.back().size() > 1 && is_ragged(tensor_at(op, index).getType(), 1)) {
+      for (const int factor : tensors_.back()[1]) {
+        factors_[factor].is_uneven = true;
+      }
+    }
   }
 }
 
@@ -94,6 +103,17 @@ FactorRule& FactorRule::without_padding() {
     factor.keeps_zeros = false;
   }
   return *this;
+}
+
+FactorRule& FactorRule::uneven() {
+  for (Factor& factor : factors_) {
+    factor.is_uneven = true;
+  }
+  return *this;
+}
+
+bool FactorRule::is_named_whole(size_t tensor, size_t dimension) const {
+  return llvm::isUpper(size_letters_[tensor][dimension]);
 }
 
 mlir::LogicalResult FactorRule::verify(mlir::Operation* op) const {

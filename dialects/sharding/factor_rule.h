@@ -23,6 +23,7 @@ struct Factor {
   Sum sum = Sum::kNone;
   bool is_grained = false;  // The op's `grains` attribute counts along it.
   bool is_indexed = false;  // The kernel must know which shard of it the rank has.
+  bool is_uneven = false;   // It also splits into a number of shards that does not divide it.
   bool keeps_zeros = true;  // Zeros that pad it change no real element and stay zeros.
 };
 
@@ -47,10 +48,15 @@ class FactorRule {
   FactorRule& sum(llvm::StringRef letters, Sum sum);
   FactorRule& indexed(char letter);
   FactorRule& without_padding();
+  // For all factors. Those of a dimension with live counts are uneven anyway.
+  FactorRule& uneven();
 
   llvm::ArrayRef<Factor> factors() const { return factors_; }
   // The operands, then the results.
   llvm::ArrayRef<TensorFactors> tensors() const { return tensors_; }
+
+  // Whether the dimension has a capital.
+  bool is_named_whole(size_t tensor, size_t dimension) const;
 
   mlir::LogicalResult verify(mlir::Operation* op) const;
 
@@ -66,6 +72,9 @@ class FactorRule {
 
 // Operand or result number `index`, counted as in FactorRule::tensors().
 mlir::Value tensor_at(mlir::Operation* op, size_t index);
+
+// Dimension 1 of a tensor with live counts.
+bool is_ragged(mlir::Type tensor_type, size_t dimension);
 
 llvm::ArrayRef<int64_t> shape_of(mlir::Value value);
 

@@ -56,23 +56,18 @@ def Dist_ConstrainOp : Dist_Op<"constrain", [AllTypesMatch<["input", "result"]>,
   let hasVerifier = 1;
 }
 
-def Dist_ReshardOp : Dist_Op<"reshard", [AllTypesMatch<["input", "result"]>]> {
-  let summary = "The same tensor in another sharding";
+def Dist_ReshardOp : Dist_Op<"reshard", [AllShapesMatch<["input", "result"]>]> {
+  let summary = "The same tensor in another sharding. A partial sum may be wider than its total.";
   let arguments = (ins AnyStaticShapeTensor:$input, Dist_ShardingAttr:$source,
                        Dist_ShardingAttr:$target);
-  let assemblyFormat = "$input `from` $source `to` $target attr-dict `:` type($input)";
+  let assemblyFormat = [{
+    $input `from` $source `to` $target attr-dict `:` type($input) `->` type($result)
+  }];
   let hasVerifier = 1;
 }
 
-def Dist_AllReduceOp : Dist_Op<"all_reduce", [AllTypesMatch<["input", "result"]>,
-                                              InPlaceOpInterface,
-                                              DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
-  let summary = "Adds partial sums over `axes` by the fixed tree";
-  let arguments = (ins AnyStaticShapeTensor:$input, Dist_AxesAttr:$axes);
-  let assemblyFormat = "$input `over` $axes attr-dict `:` type($input)";
-}
-
-class Dist_DimensionOp<string mnemonic, list<Trait> traits = []> : Dist_Op<mnemonic, traits> {
+def Dist_SliceOp : Dist_Op<"slice"> {
+  let summary = "Splits a dimension further by `axes`, with no communication";
   let arguments = (ins AnyStaticShapeTensor:$input, Dist_AxesAttr:$axes, I64Attr:$dimension);
   let assemblyFormat = [{
     $input `over` $axes `along` $dimension attr-dict `:` type($input) `->` type($result)
@@ -80,13 +75,63 @@ class Dist_DimensionOp<string mnemonic, list<Trait> traits = []> : Dist_Op<mnemo
   let hasVerifier = 1;
 }
 
+// Collectives. Each has a result for each operand, and several operands make a bucket.
+
+class Dist_CollectiveOp<string mnemonic, dag attributes, string format, list<Trait> traits = []>
+    : Op<Dist_Dialect, mnemonic,
+         traits # [Pure, DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
+  let arguments = !con((ins Variadic<AnyStaticShapeTensor>:$inputs, Dist_AxesAttr:$axes),
+                       attributes);
+  let results = (outs Variadic<AnyStaticShapeTensor>:$outputs);
+  let assemblyFormat =
+      "$inputs `over` $axes " # format # " attr-dict `:` type($inputs) `->` type($outputs)";
+  let hasVerifier = 1;
+}
+
+defvar SometimesInPlace = DeclareOpInterfaceMethods<InPlaceOpInterface, ["getInPlaceCount"]>;
+
+def Dist_AllReduceOp : Dist_CollectiveOp<"all_reduce", (ins OptionalAttr<DenseI64ArrayAttr>:$stages),
+                                         "", [SometimesInPlace]> {
+  let summary = "Adds partial sums by the fixed tree, over `axes` and over the pipeline's `stages`";
+}
+
+def Dist_ReduceScatterOp : Dist_CollectiveOp<"reduce_scatter", (ins I64Attr:$dimension),
+                                             "`along` $dimension", [SometimesInPlace]> {
+  let summary = "An all-reduce and a slice, for half of the traffic";
+}
+
 def Dist_AllGatherOp
-    : Dist_DimensionOp<"all_gather", [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
+    : Dist_CollectiveOp<"all_gather", (ins I64Attr:$dimension), "`along` $dimension"> {
   let summary = "Stops splitting a dimension by its last `axes`";
 }
 
-def Dist_SliceOp : Dist_DimensionOp<"slice"> {
-  let summary = "Splits a dimension further by `axes`, with no communication";
+def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all", (ins I64Attr:$dimension, I64Attr:$split),
+                                        "`from` $dimension `to` $split"> {
+  let summary = "Moves a dimension's last `axes` to the end of another dimension's";
+}
+
+// Between the ranks of two stages that have the same place in the mesh.
+
+def Dist_SendOp : Op<Dist_Dialect, "send"> {
+  let summary = "Hands tensors to a stage";
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$stages);
+  let assemblyFormat = "$inputs `to` $stages attr-dict `:` type($inputs)";
+}
+
+def Dist_ReceiveOp : Op<Dist_Dialect, "receive"> {
+  let summary = "Takes the tensors that a stage sends next";
+  let arguments = (ins DenseI64ArrayAttr:$stages);
+  let results = (outs Variadic<AnyStaticShapeTensor>:$outputs);
+  let assemblyFormat = "`from` $stages attr-dict `:` type($outputs)";
+}
+
+def Dist_FinishOp : Op<Dist_Dialect, "finish"> {
+  let summary = "Waits for the oldest unfinished op on its `dist.stream`";
+  let description = [{
+    An op with a `dist.stream` only starts its work. Until its finish, nothing may read what it
+    writes, or write what it reads or writes.
+  }];
+  let assemblyFormat = "attr-dict";
 }
 
 #endif

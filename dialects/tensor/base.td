@@ -14,7 +14,7 @@ def Ls_Dialect : Dialect {
   let description = [{
     A step is a module of globals and of functions that take no arguments: `@micro_batch`, and
     `@update`, which ends the step. Activations are [rows, tokens, features]. Each op that reaches
-    the plan is run by the kernel of its name.
+    the plan is run by the kernel of its name. A pipeline has such a module for each stage.
   }];
   let useDefaultAttributePrinterParser = 1;
 }
@@ -24,10 +24,13 @@ def Ls_LiveAttr : AttrDef<Ls_Dialect, "Live"> {
   let summary = "Makes dimension 1 of a tensor an upper bound";
   let description = [{
     In `tensor<4x512x64xf32, #ls.live<@tokens>>`, the input `@tokens` has each row's length. What
-    lies past it is never read or written.
+    lies past it is never read or written. In a local type, `rows` are the axes that split the rows
+    further than they split the input, and `tokens` those that share each row's live tokens.
   }];
-  let parameters = (ins "::mlir::FlatSymbolRefAttr":$counts);
-  let assemblyFormat = "`<` $counts `>`";
+  let parameters = (ins "::mlir::FlatSymbolRefAttr":$counts,
+                        OptionalParameter<"::mlir::Attribute">:$rows,
+                        OptionalParameter<"::mlir::Attribute">:$tokens);
+  let assemblyFormat = "`<` $counts (`rows` $rows^)? (`tokens` $tokens^)? `>`";
 }
 
 def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
@@ -38,16 +41,19 @@ def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
     I32EnumAttrCase<"SecondMoment", 4, "second_moment">,
     I32EnumAttrCase<"Input", 5, "input">,
     I32EnumAttrCase<"Output", 6, "output">,
-    I32EnumAttrCase<"Sum", 7, "sum">]> {
+    I32EnumAttrCase<"Sum", 7, "sum">,
+    I32EnumAttrCase<"Rounded", 8, "rounded">,
+    I32EnumAttrCase<"Carried", 9, "carried">]> {
   let cppNamespace = "::lockstep::ls";
 }
 
-def Ls_Floats : StaticShapeTensorOf<[F32]>;
+def Ls_Floats : StaticShapeTensorOf<[F32, BF16, F16]>;
+def Ls_Float32s : StaticShapeTensorOf<[F32]>;
 def Ls_Indices : StaticShapeTensorOf<[I32]>;
 def Ls_Words : StaticShapeTensorOf<[I64]>;
-def Ls_Gradient : StaticShapeTensorOf<[F32, I64]>;
+def Ls_Gradient : StaticShapeTensorOf<[F32, BF16, F16, I64]>;
 def Ls_Activation : Type<And<[Ls_Floats.predicate, HasAnyRankOfPred<[3]>]>,
-                         "float32 tensor of rows, tokens and features", "::mlir::RankedTensorType">;
+                         "float tensor of rows, tokens and features", "::mlir::RankedTensorType">;
 def Ls_Count : ConfinedAttr<I64Attr, [IntPositive]>;
 
 class Ls_Op<string mnemonic, list<Trait> traits = []> : Op<Ls_Dialect, mnemonic, traits>;
@@ -76,7 +82,8 @@ class Ls_WeightGradientOp<string mnemonic, dag inputs, string unit, list<Trait> 
   let arguments = !con(inputs, (ins Ls_Gradient:$sum, OptionalAttr<FlatSymbolRefAttr>:$faults,
                                     OptionalAttr<I64Attr>:$fault_index,
                                     OptionalAttr<FlatSymbolRefAttr>:$contributions,
-                                    OptionalAttr<Ls_Count>:$writers));
+                                    OptionalAttr<Ls_Count>:$writers,
+                                    OptionalAttr<FlatSymbolRefAttr>:$loss_scale));
   let results = (outs Ls_Gradient:$new_sum);
   let extraClassDeclaration =
       "::llvm::StringRef getContributionUnit() { return step_names::" # unit # "; }";

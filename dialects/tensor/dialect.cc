@@ -56,8 +56,10 @@ mlir::LogicalResult GlobalOp::verifySymbolUses(mlir::SymbolTableCollection& symb
     return mlir::success();
   }
   auto leader = symbolTable.lookupNearestSymbolFrom<GlobalOp>(*this, getFollowsAttr());
-  if (!leader || leader.getFollows() ||
-      leader.getTensorType().getShape() != getTensorType().getShape()) {
+  const auto whole_shape = [](GlobalOp global) {
+    return global.getPaddedShape().value_or(global.getTensorType().getShape());
+  };
+  if (!leader || leader.getFollows() || whole_shape(leader) != whole_shape(*this)) {
     return emitOpError() << "follows " << getFollowsAttr()
                          << ", which is not a parameter of the same shape";
   }
@@ -85,6 +87,10 @@ mlir::LogicalResult LoadOp::verifySymbolUses(mlir::SymbolTableCollection& symbol
 }
 
 mlir::LogicalResult StoreOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
+  return verify_access(*this, getGlobalAttr(), getValue().getType(), symbolTable);
+}
+
+mlir::LogicalResult AddToOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
   return verify_access(*this, getGlobalAttr(), getValue().getType(), symbolTable);
 }
 
@@ -153,6 +159,15 @@ GlobalOp add_global(mlir::SymbolTable& symbols, mlir::Location location, const l
   return global;
 }
 
+mlir::ImplicitLocOpBuilder add_function(mlir::ModuleOp module, mlir::Location location,
+                                        llvm::StringRef name) {
+  auto builder = mlir::ImplicitLocOpBuilder::atBlockEnd(location, module.getBody());
+  auto function = mlir::func::FuncOp::create(builder, name, builder.getFunctionType({}, {}));
+  builder.setInsertionPointToStart(function.addEntryBlock());
+  builder.setInsertionPoint(mlir::func::ReturnOp::create(builder));
+  return builder;
+}
+
 mlir::Value load(mlir::ImplicitLocOpBuilder& builder, GlobalOp global) {
   return LoadOp::create(builder, global.getType(), global.getSymName());
 }
@@ -167,23 +182,22 @@ void clear(mlir::ImplicitLocOpBuilder& builder, GlobalOp global) {
 
 GlobalOp accessed_global(mlir::Operation* op, const mlir::SymbolTable& symbols) {
   return llvm::TypeSwitch<mlir::Operation*, GlobalOp>(op)
-      .Case<LoadOp, StoreOp, ClearOp>(
+      .Case<LoadOp, StoreOp, AddToOp, ClearOp>(
           [&](auto access) { return symbols.lookup<GlobalOp>(access.getGlobalAttr().getAttr()); })
       .Default(GlobalOp());
 }
 
 GlobalOp root_global(mlir::Value value, const mlir::SymbolTable& symbols) {
-  while (!value.getDefiningOp<LoadOp>()) {
-    const auto operands = dist::in_place_operands(value.getDefiningOp());
-    const auto* earlier = llvm::find_if(operands, [&](mlir::OpOperand& operand) {
-      return dist::in_place_result(operand) == value;
-    });
-    if (earlier == operands.end()) {
-      return nullptr;
-    }
-    value = earlier->get();
-  }
-  return accessed_global(value.getDefiningOp(), symbols);
+  return accessed_global(dist::first_version(value).getDefiningOp(), symbols);
+}
+
+llvm::SmallVector<mlir::ModuleOp> stages_of(mlir::ModuleOp step) {
+  const auto stages = llvm::to_vector(step.getOps<mlir::ModuleOp>());
+  return stages.empty() ? llvm::SmallVector<mlir::ModuleOp>{step} : stages;
+}
+
+mlir::RankedTensorType with_element(mlir::Type type, mlir::Type element) {
+  return mlir::cast<mlir::RankedTensorType>(type).clone(element);
 }
 
 mlir::RankedTensorType wide_sum_type(mlir::MLIRContext* context) {

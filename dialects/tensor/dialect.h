@@ -1,6 +1,7 @@
 // The tensor dialect, `ls`. base.td and ops.td describe it.
 #pragma once
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/SymbolTable.h"
 
 #include "common/numerics.h"
@@ -23,11 +24,19 @@ namespace lockstep::ls {
 inline constexpr char kGrainsName[] = "grains";
 
 // From buffer assignment, in bytes: a global's offset, an op's results' offsets, the offset and
-// size of its workspace, and on the module the size of the arena.
+// size of its workspace, and the size of the arena that a stage or one of its functions needs.
 inline constexpr char kOffsetName[] = "ls.offset";
 inline constexpr char kOffsetsName[] = "ls.offsets";
 inline constexpr char kWorkspaceName[] = "ls.workspace";
 inline constexpr char kArenaBytesName[] = "ls.arena_bytes";
+// For each result, a number that it shares with all that use its memory. A stage's globals have
+// the first numbers, in order.
+inline constexpr char kStoragesName[] = "ls.storages";
+// A carried global's region, in which its offset counts; the regions that a function uses; and on
+// a stage, the size of each. An `ls.run` has the offsets of its function's regions.
+inline constexpr char kRegionName[] = "ls.region";
+inline constexpr char kRegionsName[] = "ls.regions";
+inline constexpr char kRegionBytesName[] = "ls.region_bytes";
 
 // Creates any op from its parts, which spares callers the order of its optional attributes.
 template <typename Op>
@@ -42,19 +51,28 @@ Op create(mlir::ImplicitLocOpBuilder& builder, mlir::TypeRange results, mlir::Va
 GlobalOp add_global(mlir::SymbolTable& symbols, mlir::Location location, const llvm::Twine& name,
                     Role role, mlir::RankedTensorType type);
 
+// Appends a function without arguments, and returns a builder at its end.
+mlir::ImplicitLocOpBuilder add_function(mlir::ModuleOp module, mlir::Location location,
+                                        llvm::StringRef name);
+
 mlir::Value load(mlir::ImplicitLocOpBuilder& builder, GlobalOp global);
 void store(mlir::ImplicitLocOpBuilder& builder, mlir::Value value, GlobalOp global);
 void clear(mlir::ImplicitLocOpBuilder& builder, GlobalOp global);
 
-// The global that a load, store or clear names. Null for any other op.
+// The global that a load, store, add_to or clear names. Null for any other op.
 GlobalOp accessed_global(mlir::Operation* op, const mlir::SymbolTable& symbols);
 
 // The global that `value` was loaded from, perhaps with updates in place since. Null if none.
 GlobalOp root_global(mlir::Value value, const mlir::SymbolTable& symbols);
 
+// The modules of a pipeline's stages, or else the step itself.
+llvm::SmallVector<mlir::ModuleOp> stages_of(mlir::ModuleOp step);
+
 mlir::RankedTensorType wide_sum_type(mlir::MLIRContext* context);
 
 // The same element type and live counts in another shape.
 mlir::RankedTensorType with_shape(mlir::Type type, llvm::ArrayRef<int64_t> shape);
+
+mlir::RankedTensorType with_element(mlir::Type type, mlir::Type element);
 
 }  // namespace lockstep::ls

@@ -103,8 +103,11 @@ FactorRule HeadGradOp::getFactorRule() {
 }
 
 FactorRule AccumulateSumOp::getFactorRule() { return wide_sum_rule(*this).without_padding(); }
-FactorRule AccumulateSquaresOp::getFactorRule() { return wide_sum_rule(*this); }
-FactorRule ClipScaleOp::getFactorRule() { return {*this, "_,_->,"}; }
-FactorRule AdamwOp::getFactorRule() { return FactorRule::elementwise(*this); }
+FactorRule ClipScaleOp::getFactorRule() { return {*this, getLossScale() ? "_,_,->," : "_,_->,"}; }
+
+// These three leave the zeros alone that fill up the last shards of the optimizer's state.
+FactorRule AccumulateSquaresOp::getFactorRule() { return wide_sum_rule(*this).uneven(); }
+FactorRule AdamwOp::getFactorRule() { return FactorRule::elementwise(*this).uneven(); }
+FactorRule ConvertOp::getFactorRule() { return FactorRule::elementwise(*this).uneven(); }
 
 }  // namespace lockstep::ls

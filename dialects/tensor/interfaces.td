@@ -19,12 +19,14 @@ def WeightGradientOpInterface : OpInterface<"WeightGradientOpInterface"> {
     An op that adds to a weight's gradient, which is its last operand and result. Once that is an
     integer tensor, each contribution is computed in float32 and rounded to fixed point. One that is
     not finite, or exceeds 2^63 over `writers` × the input `contributions`, sets word `fault_index`
-    of `faults` instead.
+    of `faults` instead. The input `loss_scale`, if it is named, is divided out first.
   }];
   let methods = [
     InterfaceMethod<"The name of the input that counts the op's contributions in a step.",
                     "::llvm::StringRef", "getContributionUnit">,
     InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getContributionsAttr">,
+    InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getLossScaleAttr">,
+    InterfaceMethod<"", "void", "setLossScaleAttr", (ins "::mlir::FlatSymbolRefAttr":$input)>,
     InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getFaultsAttr">,
     InterfaceMethod<"", "::std::optional<uint64_t>", "getFaultIndex">,
     InterfaceMethod<"", "void", "setFaultsAttr", (ins "::mlir::FlatSymbolRefAttr":$faults)>,
@@ -32,6 +34,11 @@ def WeightGradientOpInterface : OpInterface<"WeightGradientOpInterface"> {
     InterfaceMethod<"", "void", "setContributionsAttr", (ins "::mlir::FlatSymbolRefAttr":$input)>,
     InterfaceMethod<"", "void", "setWriters", (ins "::std::optional<uint64_t>":$count)>
   ];
+}
+
+def Float32ResultOpInterface : OpInterface<"Float32ResultOpInterface"> {
+  let cppNamespace = "::lockstep::ls";
+  let description = "An op whose last result stays float32 in a 16-bit step.";
 }
 
 #endif

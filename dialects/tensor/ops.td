@@ -18,13 +18,19 @@ def Ls_GlobalOp : Ls_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">,
     - `mean`, `deviation`: the normal distribution of a weight that no checkpoint gives.
     - `decays`: weight decay applies.
     - `mean_over`: makes an output a metric, which the trainer divides by this count of the step.
+    - `padded_shape`: its shape before it was split, where that differs.
+    - `copy`: an earlier stage has the same values.
+
+    A `rounded` global is the 16-bit copy of a parameter. A `carried` one exists once for each
+    micro-batch in flight, and takes a tensor from one function to another.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Ls_Role:$role,
                        TypeAttrOf<AnyStaticShapeTensor>:$type, OptionalAttr<StrAttr>:$source,
                        OptionalAttr<FlatSymbolRefAttr>:$follows,
                        OptionalAttr<DenseI64ArrayAttr>:$real_shape, OptionalAttr<F64Attr>:$mean,
                        OptionalAttr<F64Attr>:$deviation, UnitAttr:$decays,
-                       OptionalAttr<StrAttr>:$mean_over);
+                       OptionalAttr<StrAttr>:$mean_over,
+                       OptionalAttr<DenseI64ArrayAttr>:$padded_shape, UnitAttr:$copy);
   let assemblyFormat = "$role $sym_name `:` $type attr-dict";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -55,6 +61,18 @@ def Ls_StoreOp : Ls_AccessOp<"store", MemoryEffects<[MemWrite]>> {
   let assemblyFormat = "$value `to` $global attr-dict `:` type($value)";
 }
 
+def Ls_AddToOp : Ls_AccessOp<"add_to", MemoryEffects<[MemRead, MemWrite]>> {
+  let summary = "Adds to a global";
+  let arguments = (ins Ls_Gradient:$value, FlatSymbolRefAttr:$global);
+  let assemblyFormat = "$value `into` $global attr-dict `:` type($value)";
+}
+
+def Ls_ZerosOp : Ls_Op<"zeros", [Pure]> {
+  let summary = "A fresh accumulator";
+  let results = (outs Ls_Gradient:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
 def Ls_ClearOp : Ls_AccessOp<"clear", MemoryEffects<[MemWrite]>> {
   let summary = "Sets a global to zeros";
   let arguments = (ins FlatSymbolRefAttr:$global);
@@ -74,6 +92,25 @@ def Ls_MinimizeOp : Ls_Op<"minimize", [AllTypesMatch<["terms", "weights"]>]> {
   let assemblyFormat = "$terms `times` $weights attr-dict `:` type($terms)";
 }
 
+// Order
+
+def Ls_SectionOp : Ls_Op<"section"> {
+  let summary = "Says what the ops up to the next section belong to";
+  let description = [{
+    They are part of the model's `chunk`, in the forward or the `backward` pass. The results of a
+    forward section with a `recomputed` number are not kept for the backward pass. Before any
+    section, ops are in the forward pass of chunk 0.
+  }];
+  let arguments = (ins I64Attr:$chunk, OptionalAttr<I64Attr>:$recomputed, UnitAttr:$backward);
+  let assemblyFormat = "$chunk (`backward` $backward^)? (`recomputed` $recomputed^)? attr-dict";
+}
+
+def Ls_RunOp : Ls_Op<"run"> {
+  let summary = "In `@schedule`: runs a function on `count` micro-batches, from `first`";
+  let arguments = (ins FlatSymbolRefAttr:$function, I64Attr:$first, Ls_Count:$count);
+  let assemblyFormat = "$function `on` $count `from` $first attr-dict";
+}
+
 // Elementwise
 
 defvar Unary = (ins Ls_Floats:$input);
@@ -84,6 +121,11 @@ defvar SameTypes = AllTypesMatch<["left", "right", "result"]>;
 def Ls_ConstantOp : Ls_ElementwiseOp<"constant", "`value` everywhere", (ins F32Attr:$value), [], 0>;
 def Ls_BroadcastOp : Ls_ElementwiseOp<"broadcast", "A scalar everywhere",
                                       (ins 0DTensorOf<[F32]>:$scalar), [], 0>;
+def Ls_ConvertOp : Ls_ComputeOp<"convert"> {
+  let summary = "The nearest value of another type";
+  let arguments = Unary;
+  let results = (outs Ls_Floats:$result);
+}
 def Ls_AddOp : Ls_ElementwiseOp<"add", "left + right", Binary, [SameTypes, Differentiable]>;
 def Ls_SubtractOp
     : Ls_ElementwiseOp<"subtract", "left - right", Binary, [SameTypes, Differentiable]>;
@@ -158,7 +200,7 @@ def Ls_RmsNormWeightGradOp : Ls_WeightGradientOp<
   let summary = "Adds the gradient of the weight of `rms_norm`, a token at a time";
 }
 
-def Ls_RotaryAnglesOp : Ls_ComputeOp<"rotary_angles"> {
+def Ls_RotaryAnglesOp : Ls_ComputeOp<"rotary_angles", [Float32ResultOpInterface]> {
   let summary = "The cosines, then the sines, of position × frequency";
   let arguments = (ins Ls_Indices:$positions, DenseF32ArrayAttr:$frequencies);
   let results = (outs Ls_Activation:$result);
@@ -175,7 +217,7 @@ def Ls_RotaryOp : Ls_ComputeOp<"rotary", [Differentiable]> {
 defvar AttentionOperands = (ins Ls_Activation:$query, Ls_Activation:$key, Ls_Activation:$value,
                                 Ls_Indices:$key_limits, Ls_Count:$head_size);
 
-def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable]> {
+def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable, Float32ResultOpInterface]> {
   let summary = "Scaled dot-product attention with grouped KV heads";
   let description = [{
     Key k is seen by the queries q with k <= q < key_limits[k], which covers causal, packed and
@@ -186,7 +228,8 @@ def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable]> {
   let hasVerifier = 1;
 }
 
-def Ls_AttentionQueryGradOp : Ls_ComputeOp<"attention_query_grad"> {
+def Ls_AttentionQueryGradOp
+    : Ls_ComputeOp<"attention_query_grad", [Float32ResultOpInterface]> {
   let summary = "The gradient of the queries, and each query head's output · gradient";
   let arguments = !con(AttentionOperands, (ins Ls_Activation:$output, Ls_Activation:$normalizers,
                                                Ls_Activation:$gradient));
@@ -215,7 +258,7 @@ def Ls_SelectTokensGradOp : Ls_ComputeOp<"select_tokens_grad"> {
 
 def Ls_SegmentSumOp : Ls_ComputeOp<"segment_sum", [Differentiable]> {
   let summary = "Sums a row's values over each of its disjoint [begin, end) `ranges`";
-  let arguments = (ins Ls_Floats:$input, Ls_Indices:$ranges);
+  let arguments = (ins Ls_Float32s:$input, Ls_Indices:$ranges);
   let results = (outs Ls_Floats:$result);
 }
 
@@ -264,7 +307,7 @@ class Ls_WideSumOp<string mnemonic, Type terms>
   let results = (outs Ls_Words:$new_sum);
 }
 
-def Ls_AccumulateSumOp : Ls_WideSumOp<"accumulate_sum", Ls_Floats> {
+def Ls_AccumulateSumOp : Ls_WideSumOp<"accumulate_sum", Ls_Float32s> {
   let summary = "Adds all live terms to a wide sum";
 }
 
@@ -274,7 +317,9 @@ def Ls_AccumulateSquaresOp : Ls_WideSumOp<"accumulate_squares", Ls_Gradient> {
 
 def Ls_ClipScaleOp : Ls_ComputeOp<"clip_scale"> {
   let summary = "The gradient norm, and the factor that clips it. Both are NaN after any fault.";
-  let arguments = (ins Ls_Words:$squares, Ls_Words:$faults, F64Attr:$max_norm);
+  let description = "Both also divide out `loss_scale`, where the gradients still hold it.";
+  let arguments = (ins Ls_Words:$squares, Ls_Words:$faults, Optional<Ls_Float32s>:$loss_scale,
+                       F64Attr:$max_norm);
   let results = (outs Ls_Floats:$norm, Ls_Floats:$scale);
 }
 
@@ -282,7 +327,7 @@ def Ls_AdamwOp : Ls_ComputeOp<"adamw", [InPlaceOpInterface]> {
   let summary = "One AdamW update with gradient × scale. It changes nothing if `scale` is NaN.";
   let arguments = (ins Ls_Gradient:$gradient, 0DTensorOf<[F32]>:$scale,
                        0DTensorOf<[F32]>:$learning_rate, 0DTensorOf<[I32]>:$update_number,
-                       Ls_Floats:$weight, Ls_Floats:$first_moment, Ls_Floats:$second_moment,
+                       Ls_Float32s:$weight, Ls_Float32s:$first_moment, Ls_Float32s:$second_moment,
                        F64Attr:$beta1, F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay);
   let results = (outs Ls_Floats:$new_weight, Ls_Floats:$new_first_moment,
                       Ls_Floats:$new_second_moment);

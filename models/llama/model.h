@@ -17,6 +17,7 @@ class Attention : public Layer<Attention> {
  public:
   Attention(Module& parent, const std::string& name, const Config& config);
   Tensor forward(Tensor x, const Context& context) const;
+  ModuleKind kind() const override { return ModuleKind::kAttention; }
 
  private:
   Linear q_proj_, k_proj_, v_proj_, o_proj_;
@@ -36,6 +37,7 @@ class DecoderLayer : public Layer<DecoderLayer> {
  public:
   DecoderLayer(Module& parent, const std::string& name, const Config& config);
   Tensor forward(Tensor x, const Context& context) const;
+  ModuleKind kind() const override { return ModuleKind::kLayer; }
 
  private:
   RmsNorm input_layernorm_;

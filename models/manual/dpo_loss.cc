@@ -1,5 +1,7 @@
 #include "models/manual/dpo_loss.h"
 
+#include "common/step_names.h"
+
 namespace lockstep::manual {
 
 namespace names = batch_names;
@@ -58,7 +60,8 @@ TensorView DpoLoss::pair_losses(const TensorView& margin, const TensorView& chos
 
 DpoLoss::Replies DpoLoss::reply_gradients(const TensorView& margin) {
   const double smoothing = job_.label_smoothing;
-  const TensorView seed = compute("broadcast", {memory_.inputs[names::kPairWeight]});
+  const TensorView weight = compute("broadcast", {memory_.inputs[names::kPairWeight]});
+  const TensorView seed = job_.fp16 ? times_input(weight, step_names::kLossScale) : weight;
   TensorView by_margin =
       compute("log_sigmoid_grad", {margin, times(seed, -(1 - smoothing) * job_.pref_loss_ratio)});
   if (smoothing != 0) {

@@ -1,8 +1,8 @@
-#include "common/step_names.h"
+#include "models/manual/engine.h"
+
 #include "models/manual/dpo_loss.h"
 #include "models/manual/llama_passes.h"
-#include "models/manual/manual_program.h"
-#include "runtime/job/model_source.h"
+#include "models/manual/optimizer.h"
 
 namespace lockstep::manual {
 namespace {
@@ -22,28 +22,22 @@ class ManualEngine final : public Engine {
   const std::vector<StateTensor>& state() const override { return memory_.state; }
 
   absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
-    for (int64_t index = 0; index < setup_->layout.accumulation; ++index) {
-      RETURN_IF_ERROR(memory_.inputs.upload(device_, micro_batch(index)));
-      DpoLoss loss(job_, memory_, launch_);
-      passes_.find_angles();
-      if (!job_.reference_free) {
-        passes_.forward(&Weight::reference);
-        loss.take_reference();
-      }
-      passes_.forward(&Weight::value);
-      passes_.backward(loss.take_policy());
+    const int64_t count = setup_->layout.accumulation;
+    const int64_t lead = std::ssize(memory_.slots) - 1;
+    uploaded_ = -1;
+    for (int64_t index = 0; index < count + lead; ++index) {
+      RETURN_IF_ERROR(index < count ? forward(micro_batch, index) : absl::OkStatus());
+      RETURN_IF_ERROR(index >= lead ? backward(micro_batch, index - lead) : absl::OkStatus());
     }
+    launch_.finish_send(Stream::kSendPrevious);
     return launch_.status();
   }
 
   absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) override {
     RETURN_IF_ERROR(memory_.inputs.upload_schedule(device_, learning_rate, number));
-    reduce_and_clip();
-    for (const Weight& weight : memory_.weights) {
-      apply_adamw(weight);
-    }
+    update_weights(*setup_, groups_, memory_, launch_);
     RETURN_IF_ERROR(launch_.status());
-    ASSIGN_OR_RETURN(UpdateResult result, memory_.outputs.download(device_, memory_.state));
+    ASSIGN_OR_RETURN(UpdateResult result, memory_.outputs.download(device_));
     for (const TensorView& sum :
          {memory_.metric_sums, memory_.gradient_squares, memory_.outputs.faults}) {
       launch_("clear", {}, {sum});
@@ -53,31 +47,60 @@ class ManualEngine final : public Engine {
   }
 
  private:
-  void reduce_and_clip() {
-    launch_.all_reduce(groups_.data, memory_.metric_sums);
-    for (const Weight& weight : memory_.weights) {
-      launch_.all_reduce(groups_.data, weight.gradient);
-      if (weight.is_split || groups_.tensor.index == 0) {
-        launch_("accumulate_squares", {weight.gradient}, {memory_.gradient_squares});
-      }
-    }
-    launch_.all_reduce(groups_.tensor, memory_.gradient_squares);
-    launch_.all_reduce(groups_.world, memory_.outputs.faults);
-    launch_("clip_scale", {memory_.gradient_squares, memory_.outputs.faults},
-            {memory_.outputs.gradient_norm, memory_.clip_scale},
-            {{"max_norm", job_.max_grad_norm}});
+  int neighbour(int64_t direction) const {
+    return groups_.pipeline.ranks[groups_.pipeline.index + direction];
   }
 
-  void apply_adamw(const Weight& weight) {
-    launch_("adamw",
-            {weight.gradient, memory_.clip_scale, memory_.inputs[step_names::kLearningRate],
-             memory_.inputs[step_names::kUpdateNumber]},
-            {weight.value, weight.first_moment, weight.second_moment},
-            {{"beta1", job_.adam_beta1},
-             {"beta2", job_.adam_beta2},
-             {"epsilon", job_.adam_epsilon},
-             {"weight_decay", weight.decays ? job_.weight_decay : 0}});
-    launch_("clear", {}, {weight.gradient});
+  Launcher::Tensors streams(const TensorView& policy, const Slot& slot) const {
+    return job_.reference_free ? Launcher::Tensors{policy}
+                               : Launcher::Tensors{policy, slot.reference};
+  }
+
+  absl::Status take_inputs(MicroBatchSource micro_batch, int64_t index) {
+    if (std::exchange(uploaded_, index) != index) {
+      RETURN_IF_ERROR(memory_.inputs.upload(device_, micro_batch(index)));
+      passes_.find_angles();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status forward(MicroBatchSource micro_batch, int64_t index) {
+    const Slot& slot = memory_.slots[index % memory_.slots.size()];
+    RETURN_IF_ERROR(take_inputs(micro_batch, index));
+    if (!groups_.is_first_stage()) {
+      launch_.receive(Stream::kReceivePrevious, neighbour(-1), streams(slot.stream.front(), slot));
+    }
+    DpoLoss loss(job_, memory_, launch_);
+    if (!job_.reference_free) {
+      passes_.forward(&Weight::reference, slot);
+    }
+    if (!job_.reference_free && groups_.is_last_stage()) {
+      loss.take_reference();
+    }
+    passes_.forward(&Weight::value, slot);
+    // The last stage's backward pass comes next, so it needs no slot for the head.
+    if (groups_.is_last_stage()) {
+      passes_.head_backward(loss.take_policy());
+    } else {
+      launch_.start_send(Stream::kSendNext, neighbour(1), streams(slot.stream.back(), slot));
+    }
+    return launch_.status();
+  }
+
+  absl::Status backward(MicroBatchSource micro_batch, int64_t index) {
+    RETURN_IF_ERROR(take_inputs(micro_batch, index));
+    if (!groups_.is_last_stage()) {
+      launch_.receive(Stream::kReceiveNext, neighbour(1), {passes_.stream_gradient()});
+      launch_.finish_send(Stream::kSendNext);
+    }
+    passes_.backward(memory_.slots[index % memory_.slots.size()]);
+    if (!groups_.is_first_stage()) {
+      const TensorView& outgoing = memory_.temporaries.outgoing_gradient;
+      launch_.finish_send(Stream::kSendPrevious);
+      launch_("copy", {passes_.stream_gradient()}, {outgoing});
+      launch_.start_send(Stream::kSendPrevious, neighbour(-1), {outgoing});
+    }
+    return launch_.status();
   }
 
   const std::shared_ptr<const Setup> setup_;
@@ -87,45 +110,16 @@ class ManualEngine final : public Engine {
   Memory memory_;
   Launcher launch_;
   LlamaPasses passes_;
+  int64_t uploaded_ = -1;
 };
 
 }  // namespace
 
-std::string missing_support(const Job& job, const JsonDocument& model_config) {
-  if (model_config.object.value("model_type", Json()) != "llama") {
-    return "it has only Llama";
-  }
-  if (!job.parallelize.is_null()) {
-    return "it has only Megatron's split, and the job brings its own in `parallelize`";
-  }
-  const absl::StatusOr<llama::Config> config = llama::read_config(model_config);
-  const absl::StatusOr<Layout> layout =
-      config.ok() ? resolve_layout(job, config->heads) : config.status();
-  if (layout.ok() && config->key_width() % layout->grains != 0) {
-    return absl::StrCat("it cannot cut the ", config->key_width(), " features of K and V into ",
-                        layout->grains, " equal grains");
-  }
-  return "";
-}
-
-absl::StatusOr<Program> make_program(const Job& job) {
-  ASSIGN_OR_RETURN(const JsonDocument document, read_model_config(job));
-  if (const std::string reason = missing_support(job, document); !reason.empty()) {
-    return refusal(job.settings.cite("engine"), " cannot run this job: ", reason,
-                   ".\n  Set engine to auto.");
-  }
-  ASSIGN_OR_RETURN(const llama::Config config, llama::read_config(document));
-  ASSIGN_OR_RETURN(const Layout layout, resolve_layout(job, config.heads));
-  const auto setup = std::make_shared<const Setup>(Setup{job, layout, config});
-  const int64_t bytes = Memory(*setup, Groups(layout, config.heads, 0), nullptr).bytes();
-  const auto make_engine = [setup, bytes](
-                               Device& device,
-                               Transport& transport) -> absl::StatusOr<std::unique_ptr<Engine>> {
-    ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(bytes));
-    return std::make_unique<ManualEngine>(setup, device, transport, arena);
-  };
-  return Program{job,   layout,     document.object, config.vocabulary, config.redundant_tensors(),
-                 bytes, make_engine};
+absl::StatusOr<std::unique_ptr<Engine>> make_engine(std::shared_ptr<const Setup> setup,
+                                                    int64_t arena_bytes, Device& device,
+                                                    Transport& transport) {
+  ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(arena_bytes));
+  return std::make_unique<ManualEngine>(std::move(setup), device, transport, arena);
 }
 
 }  // namespace lockstep::manual

@@ -11,30 +11,87 @@ RankGroup along(int64_t size, int64_t stride, int rank) {
 }  // namespace
 
 Groups::Groups(const Layout& layout, HeadCounts heads, int rank)
-    : data(along(layout.data, layout.tensor, rank)),
-      tensor(along(layout.tensor, 1, rank)),
+    : tensor(along(layout.tensor, 1, rank)),
       key_value(along(std::max<int64_t>(layout.tensor / heads.key_value, 1), 1, rank)),
+      sharding(along(layout.sharding, layout.tensor, rank)),
+      copies(along(layout.data / layout.sharding, layout.sharding * layout.tensor, rank)),
+      pipeline(along(layout.pipeline, layout.ranks_per_stage(), rank)),
+      ends({{pipeline.ranks.front(), pipeline.ranks.back()}, is_first_stage() ? 0 : 1}),
       world(along(layout.ranks(), 1, rank)) {}
 
-void Launcher::operator()(const char* kernel, std::vector<TensorView> inputs,
-                          std::vector<TensorView> outputs, std::vector<KernelAttribute> attributes,
-                          int64_t shard_index) {
-  if (status_.ok()) {
-    status_ = device_.launch(Stream::kCompute, {kernel, std::move(inputs), std::move(outputs),
-                                                std::move(attributes), workspace_, shard_index});
+Launcher::Launcher(Device& device, Transport& transport, std::span<std::byte> workspace)
+    : device_(device), workspace_(workspace) {
+  for (int stream = 0; stream < kStreamCount; ++stream) {
+    streams_.emplace_back(device, transport, static_cast<Stream>(stream));
   }
 }
 
-void Launcher::all_reduce(const RankGroup& group, const TensorView& tensor) {
+void Launcher::operator()(const char* kernel, Tensors inputs, Tensors outputs,
+                          std::vector<KernelAttribute> attributes, const RankGroup& shards) {
   if (status_.ok()) {
-    status_ = collectives_.all_reduce(group, tensor, workspace_);
+    status_ = device_.launch(Stream::kCompute,
+                             {kernel, std::move(inputs), std::move(outputs), std::move(attributes),
+                              workspace_, shards.index, shards.size()});
   }
 }
 
-void Launcher::gather_features(const RankGroup& group, const TensorView& shard,
-                               const TensorView& whole) {
+void Launcher::overlapping(std::function<void()> meanwhile) { meanwhile_ = std::move(meanwhile); }
+
+void Launcher::communicate(const RankGroup& group, const CommunicationStream::Work& work) {
+  const std::function<void()> meanwhile = std::exchange(meanwhile_, nullptr);
+  CommunicationStream& stream = on(Stream::kCommunication);
+  if (status_.ok() && group.size() > 1) {
+    status_ = meanwhile ? stream.start(work) : stream.run(work);
+  }
+  if (meanwhile) {
+    meanwhile();
+  }
+  if (status_.ok() && !stream.is_idle()) {
+    status_ = stream.finish();
+  }
+}
+
+void Launcher::all_reduce(const RankGroup& group, Tensors parts, Tensors results) {
+  communicate(group, [&group, parts = std::move(parts), results = std::move(results),
+                      room = workspace_](Collectives& collectives) {
+    return collectives.all_reduce(group, parts, results, room);
+  });
+}
+
+void Launcher::reduce_scatter(const RankGroup& group, Tensors parts, Tensors shards,
+                              int64_t dimension) {
+  communicate(group, [&group, parts = std::move(parts), shards = std::move(shards), dimension,
+                      room = workspace_](Collectives& collectives) {
+    return collectives.reduce_scatter(group, parts, shards, dimension, room);
+  });
+}
+
+void Launcher::all_gather(const RankGroup& group, Tensors shards, Tensors wholes,
+                          int64_t dimension) {
+  communicate(group, [&group, shards = std::move(shards), wholes = std::move(wholes), dimension,
+                      room = workspace_](Collectives& collectives) {
+    return collectives.all_gather(group, shards, wholes, dimension, room);
+  });
+}
+
+void Launcher::start_send(Stream stream, int peer, Tensors tensors) {
   if (status_.ok()) {
-    status_ = collectives_.all_gather(group, shard, 2, whole, workspace_);
+    status_ = on(stream).start([peer, tensors = std::move(tensors)](Collectives& collectives) {
+      return collectives.send(peer, tensors);
+    });
+  }
+}
+
+void Launcher::finish_send(Stream stream) {
+  if (status_.ok() && !on(stream).is_idle()) {
+    status_ = on(stream).finish();
+  }
+}
+
+void Launcher::receive(Stream stream, int peer, const Tensors& tensors) {
+  if (status_.ok()) {
+    status_ = on(stream).run(
+        [&](Collectives& collectives) { return collectives.receive(peer, tensors); });
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/job/layout.h"
-#include "runtime/transport/collectives.h"
+#include "runtime/transport/communication_stream.h"
 
 namespace lockstep::manual {
 
@@ -9,9 +9,15 @@ namespace lockstep::manual {
 struct Groups {
   Groups(const Layout& layout, HeadCounts heads, int rank);
 
-  RankGroup data;
+  bool is_first_stage() const { return pipeline.index == 0; }
+  bool is_last_stage() const { return pipeline.index + 1 == pipeline.size(); }
+
   RankGroup tensor;
   RankGroup key_value;  // The tensor ranks that share one KV head; one rank if there are enough.
+  RankGroup sharding;   // The data ranks that share one copy of the optimizer's state.
+  RankGroup copies;     // The data ranks that have the same shard of it.
+  RankGroup pipeline;
+  RankGroup ends;  // Of the pipeline, for a rank on one of them.
   RankGroup world;
 };
 
@@ -19,23 +25,40 @@ struct Groups {
 // straight-line code and the status is checked once.
 class Launcher {
  public:
-  Launcher(Device& device, Transport& transport, std::span<std::byte> workspace)
-      : device_(device), collectives_(device, transport), workspace_(workspace) {}
+  using Tensors = std::vector<TensorView>;
 
-  void operator()(const char* kernel, std::vector<TensorView> inputs,
-                  std::vector<TensorView> outputs, std::vector<KernelAttribute> attributes = {},
-                  int64_t shard_index = 0);
+  Launcher(Device& device, Transport& transport, std::span<std::byte> workspace);
 
-  void all_reduce(const RankGroup& group, const TensorView& tensor);
-  void gather_features(const RankGroup& group, const TensorView& shard, const TensorView& whole);
+  void operator()(const char* kernel, Tensors inputs, Tensors outputs,
+                  std::vector<KernelAttribute> attributes = {}, const RankGroup& shards = {{0}});
+
+  // The next collective runs beside the kernels that `meanwhile` launches.
+  void overlapping(std::function<void()> meanwhile);
+
+  // A group of one rank does nothing, so its results must be its operands.
+  void all_reduce(const RankGroup& group, Tensors parts, Tensors results);
+  void all_reduce(const RankGroup& group, const Tensors& tensors) {
+    all_reduce(group, tensors, tensors);
+  }
+  void reduce_scatter(const RankGroup& group, Tensors parts, Tensors shards, int64_t dimension);
+  void all_gather(const RankGroup& group, Tensors shards, Tensors wholes, int64_t dimension);
+
+  void start_send(Stream stream, int peer, Tensors tensors);
+  // Of the oldest send on the stream, if there is one.
+  void finish_send(Stream stream);
+  void receive(Stream stream, int peer, const Tensors& tensors);
 
   const absl::Status& status() const { return status_; }
 
  private:
+  void communicate(const RankGroup& group, const CommunicationStream::Work& work);
+  CommunicationStream& on(Stream stream) { return streams_[static_cast<int>(stream)]; }
+
   Device& device_;
-  Collectives collectives_;
   std::span<std::byte> workspace_;
   absl::Status status_;
+  std::function<void()> meanwhile_;
+  std::deque<CommunicationStream> streams_;
 };
 
 }  // namespace lockstep::manual

@@ -1,4 +1,6 @@
-// In the backward pass, temporaries.hidden[0] carries the gradient of the residual stream.
+// Of temporaries.stream, [0] carries the residual stream's gradient, [1] a block's reduced sum and
+// [2] a norm's input gradient. temporaries.hidden has all tokens, where sequence parallelism
+// gathers.
 #include "models/manual/llama_passes.h"
 
 #include <numeric>
@@ -27,25 +29,58 @@ void LlamaPasses::find_angles() {
           {{"frequencies", std::vector<double>(frequencies.begin(), frequencies.end())}});
 }
 
-void LlamaPasses::forward(Copy copy) {
-  launch_("embedding", {memory_.inputs[names::kTokenIds], memory_.embedding->*copy},
-          {memory_.embedded}, {}, groups_.tensor.index);
-  launch_.all_reduce(groups_.tensor, memory_.embedded);
-  TensorView input = memory_.embedded;
-  for (size_t layer = 0; layer < memory_.layers.size(); ++layer) {
-    // The reference keeps nothing, so it stays in two layers' buffers, which stay in the cache.
-    const LayerActivations& saved = memory_.layers[copy == &Weight::value ? layer : layer % 2];
-    attention_forward(copy, memory_.layer_weights[layer], input, saved);
-    mlp_forward(copy, memory_.layer_weights[layer], saved);
-    input = saved.result;
+void LlamaPasses::forward(Copy copy, const Slot& slot) {
+  // The reference keeps nothing, so it stays in one layer's buffers, which stay in the cache.
+  const bool is_policy = copy == &Weight::value;
+  const auto stream = [&](size_t layer) { return is_policy ? slot.stream[layer] : slot.reference; };
+  if (groups_.is_first_stage()) {
+    const TensorView found = setup_.layout.sequence_parallel ? temporaries_.hidden : stream(0);
+    launch_("embedding", {memory_.inputs[names::kTokenIds], memory_.embedding->*copy}, {found}, {},
+            groups_.tensor);
+    reduce(found, stream(0));
   }
-  head_forward(copy, input);
+  for (const LayerWeights& weights : memory_.layer_weights) {
+    const size_t layer = &weights - memory_.layer_weights.data();
+    const LayerActivations& saved = is_policy ? slot.layers[layer] : temporaries_.layer;
+    attention_forward(copy, weights, stream(layer), saved);
+    mlp_up(copy, weights, saved);
+    close_block(saved.activated, weights.down->*copy, saved.middle, stream(layer + 1));
+  }
+  if (groups_.is_last_stage()) {
+    head_forward(copy, gathered(stream(slot.layers.size())));
+  }
+}
+
+const TensorView& LlamaPasses::gathered(const TensorView& stream) {
+  if (!setup_.layout.sequence_parallel) {
+    return stream;
+  }
+  launch_.all_gather(groups_.tensor, {stream}, {temporaries_.hidden}, 1);
+  return temporaries_.hidden;
+}
+
+void LlamaPasses::reduce(const TensorView& partial, const TensorView& stream) {
+  if (setup_.layout.sequence_parallel) {
+    launch_.reduce_scatter(groups_.tensor, {partial}, {stream}, 1);
+  } else {
+    launch_.all_reduce(groups_.tensor, {partial}, {stream});
+  }
+}
+
+// The norm that starts a block, on the rank's tokens.
+void LlamaPasses::open_block(const TensorView& input, const TensorView& norm,
+                             const TensorView& normed) {
+  const bool is_split = setup_.layout.sequence_parallel;
+  launch_("rms_norm", {input, norm}, {is_split ? temporaries_.stream[1] : normed}, {epsilon_});
+  if (is_split) {
+    launch_.all_gather(groups_.tensor, {temporaries_.stream[1]}, {normed}, 1);
+  }
 }
 
 void LlamaPasses::attention_forward(Copy copy, const LayerWeights& weights, const TensorView& input,
                                     const LayerActivations& saved) {
   const KernelAttribute forwards = {"inverse", 0};
-  launch_("rms_norm", {input, weights.input_norm->*copy}, {saved.normed}, {epsilon_});
+  open_block(input, weights.input_norm->*copy, saved.normed);
   launch_("linear", {saved.normed, weights.query->*copy}, {temporaries_.query[0]}, {whole_});
   launch_("rotary", {temporaries_.query[0], memory_.angles}, {saved.query}, {forwards});
   project_key_or_value(saved.normed, weights.key->*copy, temporaries_.key[0]);
@@ -63,24 +98,22 @@ void LlamaPasses::project_key_or_value(const TensorView& input, const TensorView
     return;
   }
   launch_("linear", {input, weight}, {temporaries_.narrow[0]}, {whole_});
-  launch_.gather_features(groups_.key_value, temporaries_.narrow[0], result);
+  launch_.all_gather(groups_.key_value, {temporaries_.narrow[0]}, {result}, 2);
 }
 
-void LlamaPasses::mlp_forward(Copy copy, const LayerWeights& weights,
-                              const LayerActivations& saved) {
-  launch_("rms_norm", {saved.middle, weights.mlp_norm->*copy}, {saved.middle_normed}, {epsilon_});
+void LlamaPasses::mlp_up(Copy copy, const LayerWeights& weights, const LayerActivations& saved) {
+  open_block(saved.middle, weights.mlp_norm->*copy, saved.middle_normed);
   launch_("linear", {saved.middle_normed, weights.gate->*copy}, {saved.gate}, {whole_});
   launch_("linear", {saved.middle_normed, weights.up->*copy}, {saved.up}, {whole_});
   launch_("swiglu", {saved.gate, saved.up}, {saved.activated});
-  close_block(saved.activated, weights.down->*copy, saved.middle, saved.result);
 }
 
 // The row-parallel layer that ends a block, its reduction, and the residual.
 void LlamaPasses::close_block(const TensorView& input, const TensorView& weight,
                               const TensorView& residual, const TensorView& result) {
-  launch_("linear", {input, weight}, {result}, {grains_});
-  launch_.all_reduce(groups_.tensor, result);
-  launch_("add", {residual, result}, {result});
+  launch_("linear", {input, weight}, {temporaries_.partial_hidden}, {grains_});
+  reduce(temporaries_.partial_hidden, temporaries_.stream[1]);
+  launch_("add", {residual, temporaries_.stream[1]}, {result});
 }
 
 void LlamaPasses::head_forward(Copy copy, const TensorView& input) {
@@ -89,55 +122,64 @@ void LlamaPasses::head_forward(Copy copy, const TensorView& input) {
   launch_("select_tokens", {input, memory_.inputs[names::kLabelPlaces]}, {top.selected});
   launch_("rms_norm", {top.selected, memory_.final_norm->*copy}, {top.normed}, {epsilon_});
   launch_("head_statistics", {top.normed, memory_.head->*copy, memory_.inputs[names::kLabelIds]},
-          {is_split ? top.own_statistics : top.statistics}, {grains_, vocabulary_},
-          groups_.tensor.index);
+          {is_split ? top.own_statistics : top.statistics}, {grains_, vocabulary_}, groups_.tensor);
   if (is_split) {
-    launch_.gather_features(groups_.tensor, top.own_statistics, top.statistics);
+    launch_.all_gather(groups_.tensor, {top.own_statistics}, {top.statistics}, 2);
   }
   launch_("head_log_probs", {top.statistics}, {top.log_probs, top.normalizers});
 }
 
-void LlamaPasses::backward(const TensorView& gradient) {
-  head_backward(gradient);
-  for (size_t layer = memory_.layers.size(); layer-- > 0;) {
-    const TensorView& input = layer > 0 ? memory_.layers[layer - 1].result : memory_.embedded;
-    mlp_backward(memory_.layer_weights[layer], memory_.layers[layer]);
-    attention_backward(memory_.layer_weights[layer], input, memory_.layers[layer]);
+void LlamaPasses::backward(const Slot& slot) {
+  for (size_t layer = slot.layers.size(); layer-- > 0;) {
+    const LayerWeights& weights = memory_.layer_weights[layer];
+    if (setup_.is_recomputed[memory_.first_layer + layer]) {
+      attention_forward(&Weight::value, weights, slot.stream[layer], slot.layers[layer]);
+      mlp_up(&Weight::value, weights, slot.layers[layer]);
+    }
+    mlp_backward(weights, slot.layers[layer]);
+    attention_backward(weights, slot.stream[layer], slot.layers[layer]);
   }
-  const Weight& table = *memory_.embedding;
-  launch_("embedding_grad",
-          {memory_.inputs[names::kTokenIds], temporaries_.hidden[0],
-           memory_.inputs[step_names::kStepTokens]},
-          {table.gradient, table.fault}, {writers(table)}, groups_.tensor.index);
+  if (groups_.is_first_stage()) {
+    add_gradient("embedding_grad", *memory_.embedding, step_names::kStepTokens,
+                 {memory_.inputs[names::kTokenIds], gathered(stream_gradient())});
+  }
 }
 
 void LlamaPasses::head_backward(const TensorView& gradient) {
   const HeadActivations& top = memory_.top;
-  const Weight& head = *memory_.head;
-  launch_("head_grad",
-          {top.normed, head.value, memory_.inputs[names::kLabelIds], top.normalizers, gradient,
-           memory_.inputs[step_names::kStepHeadChunks]},
-          {top.gradients[0], head.gradient, head.fault}, {grains_, vocabulary_, writers(head)},
-          groups_.tensor.index);
-  launch_.all_reduce(groups_.tensor, top.gradients[0]);
+  add_gradient("head_grad", *memory_.head, step_names::kStepHeadChunks,
+               {top.normed, memory_.head->value, memory_.inputs[names::kLabelIds], top.normalizers,
+                gradient},
+               {grains_, vocabulary_}, {top.partial_gradient});
+  launch_.all_reduce(groups_.tensor, {top.partial_gradient}, {top.gradients[0]});
   launch_("rms_norm_input_grad", {top.selected, memory_.final_norm->value, top.gradients[0]},
           {top.gradients[1]}, {epsilon_});
-  add_norm_gradient(*memory_.final_norm, top.selected, top.gradients[0]);
+  // Every rank has all labels, but under sequence parallelism the ranks' norm gradients are added.
+  const bool is_split = setup_.layout.sequence_parallel;
+  if (!is_split || groups_.tensor.index == 0) {
+    add_gradient("rms_norm_weight_grad", *memory_.final_norm, step_names::kStepTokens,
+                 {top.selected, top.gradients[0]}, {epsilon_});
+  }
   launch_("select_tokens_grad", {top.gradients[1], memory_.inputs[names::kLabelPlaces]},
-          {temporaries_.hidden[0]});
+          {is_split ? temporaries_.hidden : stream_gradient()});
+  if (is_split) {
+    launch_("slice", {temporaries_.hidden}, {stream_gradient()}, {{"dimension", 1}},
+            groups_.tensor);
+  }
 }
 
 void LlamaPasses::mlp_backward(const LayerWeights& weights, const LayerActivations& saved) {
   const auto& [activated, gate, up] = temporaries_.mlp;
-  launch_("linear_input_grad", {temporaries_.hidden[0], weights.down->value}, {activated},
-          {whole_});
-  add_linear_gradient(*weights.down, temporaries_.hidden[0], saved.activated);
+  const TensorView& result = gathered(stream_gradient());
+  launch_("linear_input_grad", {result, weights.down->value}, {activated}, {whole_});
+  add_linear_gradient(*weights.down, result, saved.activated);
   launch_("swiglu_grad", {saved.gate, saved.up, activated}, {gate, up});
-  add_linear_gradient(*weights.up, up, saved.middle_normed);
-  add_linear_gradient(*weights.gate, gate, saved.middle_normed);
   launch_("linear_input_grad", {gate, up, weights.gate->value, weights.up->value},
-          {temporaries_.hidden[1]}, {grains_});
-  open_block_backward(*weights.mlp_norm, saved.middle);
+          {temporaries_.partial_hidden}, {grains_});
+  open_block_backward(*weights.mlp_norm, saved.middle, [&] {
+    add_linear_gradient(*weights.up, up, saved.middle_normed);
+    add_linear_gradient(*weights.gate, gate, saved.middle_normed);
+  });
 }
 
 void LlamaPasses::attention_backward(const LayerWeights& weights, const TensorView& input,
@@ -145,9 +187,9 @@ void LlamaPasses::attention_backward(const LayerWeights& weights, const TensorVi
   const TensorView& limits = memory_.inputs[names::kKeyLimits];
   const auto& [attended, turned_query] = temporaries_.query;
   const auto& [turned_key, value_heads, key_heads] = temporaries_.key;
-  launch_("linear_input_grad", {temporaries_.hidden[0], weights.output->value}, {attended},
-          {whole_});
-  add_linear_gradient(*weights.output, temporaries_.hidden[0], saved.attended);
+  const TensorView& result = gathered(stream_gradient());
+  launch_("linear_input_grad", {result, weights.output->value}, {attended}, {whole_});
+  add_linear_gradient(*weights.output, result, saved.attended);
   launch_(
       "attention_query_grad",
       {saved.query, saved.key, saved.value, limits, saved.attended, saved.normalizers, attended},
@@ -157,10 +199,10 @@ void LlamaPasses::attention_backward(const LayerWeights& weights, const TensorVi
   launch_("attention_key_value_grad",
           {saved.query, saved.key, saved.value, limits, saved.normalizers, temporaries_.deltas,
            attended},
-          {turned_key, value_heads},
+          {temporaries_.partial_key[0], temporaries_.partial_key[1]},
           {head_size_, {"grains", grains_in_group / groups_.key_value.size()}});
-  launch_.all_reduce(groups_.key_value, turned_key);
-  launch_.all_reduce(groups_.key_value, value_heads);
+  launch_.all_reduce(groups_.key_value, {temporaries_.partial_key[0], temporaries_.partial_key[1]},
+                     {turned_key, value_heads});
 
   const KernelAttribute backwards = {"inverse", 1};
   const TensorView& query = attended;
@@ -168,46 +210,55 @@ void LlamaPasses::attention_backward(const LayerWeights& weights, const TensorVi
   launch_("rotary", {turned_key, memory_.angles}, {key_heads}, {backwards});
   const TensorView key = own_columns(key_heads, temporaries_.narrow[0]);
   const TensorView value = own_columns(value_heads, temporaries_.narrow[1]);
-  add_linear_gradient(*weights.value, value, saved.normed);
-  add_linear_gradient(*weights.key, key, saved.normed);
-  add_linear_gradient(*weights.query, query, saved.normed);
   launch_("linear_input_grad",
           {query, key, value, weights.query->value, weights.key->value, weights.value->value},
-          {temporaries_.hidden[1]}, {grains_});
-  open_block_backward(*weights.input_norm, input);
+          {temporaries_.partial_hidden}, {grains_});
+  open_block_backward(*weights.input_norm, input, [&] {
+    add_linear_gradient(*weights.value, value, saved.normed);
+    add_linear_gradient(*weights.key, key, saved.normed);
+    add_linear_gradient(*weights.query, query, saved.normed);
+  });
 }
 
 TensorView LlamaPasses::own_columns(const TensorView& heads, const TensorView& narrow) {
   if (groups_.key_value.size() == 1) {
     return heads;
   }
-  launch_("slice", {heads}, {narrow}, {{"dimension", 2}}, groups_.key_value.index);
+  launch_("slice", {heads}, {narrow}, {{"dimension", 2}}, groups_.key_value);
   return narrow;
 }
 
-// Takes the column-parallel layers' partial input gradient back into the residual stream.
-void LlamaPasses::open_block_backward(const Weight& norm, const TensorView& input) {
-  const auto& [stream, normed, branch] = temporaries_.hidden;
-  launch_.all_reduce(groups_.tensor, normed);
+// Takes the column-parallel layers' partial input gradient back into the residual stream. Their
+// weight gradients fill the time of its reduction.
+void LlamaPasses::open_block_backward(const Weight& norm, const TensorView& input,
+                                      std::function<void()> add_weight_gradients) {
+  const auto& [stream, normed, branch] = temporaries_.stream;
+  launch_.overlapping(std::move(add_weight_gradients));
+  reduce(temporaries_.partial_hidden, normed);
   launch_("rms_norm_input_grad", {input, norm.value, normed}, {branch}, {epsilon_});
-  add_norm_gradient(norm, input, normed);
+  add_gradient("rms_norm_weight_grad", norm, step_names::kStepTokens, {input, normed}, {epsilon_});
   launch_("add", {stream, branch}, {stream});
 }
 
 void LlamaPasses::add_linear_gradient(const Weight& weight, const TensorView& gradient,
                                       const TensorView& input) {
-  launch_("linear_weight_grad", {gradient, input, memory_.inputs[step_names::kStepRows]},
-          {weight.gradient, weight.fault}, {writers(weight)});
+  add_gradient("linear_weight_grad", weight, step_names::kStepRows, {gradient, input});
 }
 
-void LlamaPasses::add_norm_gradient(const Weight& weight, const TensorView& input,
-                                    const TensorView& gradient) {
-  launch_("rms_norm_weight_grad", {input, gradient, memory_.inputs[step_names::kStepTokens]},
-          {weight.gradient, weight.fault}, {epsilon_, writers(weight)});
-}
-
-KernelAttribute LlamaPasses::writers(const Weight& weight) const {
-  return {"writers", &weight == memory_.head && setup_.config.is_head_tied ? 2 : 1};
+void LlamaPasses::add_gradient(const char* kernel, const Weight& weight, const char* contributions,
+                               Launcher::Tensors inputs, std::vector<KernelAttribute> attributes,
+                               Launcher::Tensors outputs) {
+  if (setup_.job.is_exact()) {
+    inputs.push_back(memory_.inputs[contributions]);
+  }
+  if (setup_.job.is_exact() && setup_.job.fp16) {
+    inputs.push_back(memory_.inputs[step_names::kLossScale]);
+  }
+  const bool is_tied =
+      setup_.config.is_head_tied && (&weight == memory_.head || &weight == memory_.embedding);
+  attributes.emplace_back("writers", is_tied ? 2 : 1);
+  outputs.insert(outputs.end(), {weight.gradient, weight.fault});
+  launch_(kernel, std::move(inputs), std::move(outputs), std::move(attributes), groups_.tensor);
 }
 
 }  // namespace lockstep::manual

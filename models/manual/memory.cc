@@ -12,96 +12,150 @@ constexpr ElementType kFloat = ElementType::kFloat32;
 constexpr ElementType kIndex = ElementType::kInt32;
 constexpr ElementType kWord = ElementType::kInt64;
 
-constexpr int kReplicated = -1;
-constexpr int64_t kWeightsPerLayer = 9;
 constexpr size_t kPairValues = 64;
 
-// `count` words of a larger buffer.
-TensorView words_of(const TensorView& words, int64_t first, int64_t count) {
-  return {words.data != nullptr ? words.data + first * sizeof(int64_t) : nullptr, kWord, {count}};
+TensorView part_of(const TensorView& whole, int64_t first, Shape shape) {
+  return {whole.data != nullptr ? whole.element(first) : nullptr, whole.type, std::move(shape)};
 }
 
 }  // namespace
 
 Memory::Memory(const Setup& setup, const Groups& groups, std::byte* arena)
-    : setup_(setup), groups_(groups), batch_(batch_shape(setup.job, setup.layout)), arena_(arena) {
+    : setup_(setup),
+      groups_(groups),
+      batch_(batch_shape(setup.job, setup.layout)),
+      arena_(arena),
+      precision_(setup.job.precision()) {
   lay_out_inputs_and_outputs();
   lay_out_weights();
   lay_out_activations();
-  lay_out_head();
+  if (groups.is_last_stage()) {
+    lay_out_head();
+  }
   const int64_t grains = setup.layout.grains / setup.layout.tensor;
   const TensorView space = take(
-      kIndex, {std::max({head_workspace_bytes(batch_.row_length, setup.config.hidden_size, grains),
-                         reduction_workspace_bytes(kReductionPieceElements, 8, groups.world.size()),
-                         temporaries.key[0].bytes(), top.statistics.bytes()}) /
-               4});
+      kIndex,
+      {std::max({head_workspace_bytes(batch_.row_length, setup.config.hidden_size, grains),
+                 reduction_workspace_bytes(kReductionPieceElements, 8, groups.world.size()),
+                 temporaries.key[0].bytes(),
+                 batch_.rows * batch_.row_length * setup.layout.grains * kHeadStatistics * 4}) /
+       4});
   workspace = std::span(space.data, arena != nullptr ? space.bytes() : 0);
 }
 
 TensorView Memory::take(ElementType type, Shape shape, const char* counts) {
-  const TensorView view = {arena_ != nullptr ? arena_ + used_ : nullptr, type, std::move(shape),
+  const TensorView view = {arena_ != nullptr ? arena_ + use.total : nullptr, type, std::move(shape),
                            counts != nullptr ? inputs.live_counts(counts, batch_.rows) : nullptr};
-  used_ += round_up(view.bytes(), kBufferAlignment);
+  use.total += round_up(view.bytes(), kBufferAlignment);
   return view;
 }
 
-TensorView Memory::per_token(int64_t width, const char* counts) {
-  return take(kFloat, {batch_.rows, batch_.row_length, width}, counts);
+TensorView Memory::per_token(ElementType type, int64_t width, const char* counts) {
+  return take(type, {batch_.rows, batch_.row_length, width}, counts);
 }
 
-const Weight* Memory::add_weight(const std::string& name, const Shape& real_shape,
-                                 int split_dimension, bool is_padded) {
-  const bool is_split = split_dimension != kReplicated;
-  Shape shape = real_shape;
-  Shape origin(shape.size(), 0);
-  if (is_split) {
-    int64_t& size = shape[split_dimension];
-    size = (is_padded ? padded_size(size, setup_.layout.grains) : size) / groups_.tensor.size();
-    origin[split_dimension] = groups_.tensor.index * size;
+TensorView Memory::take_stream() {
+  const Part tokens =
+      setup_.layout.sequence_parallel ? Part{groups_.tensor.index, groups_.tensor.size()} : Part();
+  TensorView view = take(precision_, {batch_.rows, divide_up(batch_.row_length, tokens.count),
+                                      setup_.config.hidden_size});
+  view.live = inputs.live_counts(names::kTokenCounts, batch_.rows, {}, tokens);
+  return view;
+}
+
+// Exact partial sums are float32, and only their total is rounded.
+TensorView Memory::partial_for(const TensorView& total, const RankGroup& group) {
+  if (group.size() == 1 || total.type == kFloat || !setup_.job.is_exact()) {
+    return total;
   }
-  const bool is_norm = shape.size() == 1;
-  const auto add = [&](StateRole role) {
-    const bool is_gradient = role == StateRole::kGradient;
-    const bool is_owner =
-        (is_split || groups_.tensor.index == 0) && (is_gradient || groups_.data.index == 0);
-    state.push_back({role, name + ".weight", real_shape, origin,
-                     take(is_gradient ? kWord : kFloat, shape), is_owner, is_norm ? 1.0 : 0.0,
-                     is_norm ? 0.0 : setup_.config.initializer_range});
-    return state.back().view;
+  TensorView partial = take(kFloat, total.shape);
+  partial.live = total.live;
+  return partial;
+}
+
+// A tied weight is on both ends of a pipeline, and the last stage has the copy.
+const Weight* Memory::add_weight(const WeightDescription& description, size_t index, bool is_copy) {
+  const bool is_split = description.split_dimension != kReplicated;
+  const bool is_norm = description.shape.size() == 1;
+  Shape shape = description.shape;
+  StateTensor place = {.name = description.name,
+                       .real_shape = shape,
+                       .origin = Shape(shape.size(), 0),
+                       .end = shape,
+                       .mean = is_norm ? 1.0 : 0.0,
+                       .deviation = is_norm ? 0.0 : setup_.config.initializer_range};
+  if (is_split) {
+    int64_t& size = shape[description.split_dimension];
+    size = description.is_padded ? padded_size(size, setup_.layout.grains) : size;
+    place.keep_part(description.split_dimension, groups_.tensor.index, groups_.tensor.size(), size);
+  }
+  const bool is_first_of_tensor = is_split || groups_.tensor.index == 0;
+  const auto add = [&](StateRole role, ElementType type, bool is_owner, int64_t& total) {
+    // With room for whole shards, so that each rank's can lie in its place.
+    Shape room = shape;
+    room[0] = round_up(room[0], groups_.sharding.size());
+    StateTensor& tensor = state.emplace_back(place);
+    tensor.role = role;
+    tensor.view = {take(type, room).data, type, shape};
+    tensor.is_owner = is_owner;
+    total += tensor.view.bytes();
+    return tensor.view;
   };
-  return &weights.emplace_back(
-      Weight{.value = add(StateRole::kParameter),
-             .reference = setup_.job.reference_free ? TensorView() : add(StateRole::kFrozen),
-             .gradient = add(StateRole::kGradient),
-             .first_moment = add(StateRole::kFirstMoment),
-             .second_moment = add(StateRole::kSecondMoment),
-             .fault = words_of(outputs.faults, std::ssize(weights), 1),
+  place.is_owner = is_first_of_tensor && !is_copy && groups_.copies.index == 0;
+  const bool is_owner = place.is_owner && groups_.sharding.index == 0;
+  Weight& weight = weights.emplace_back(
+      Weight{.value = add(precision_ == kFloat ? StateRole::kParameter : StateRole::kRounded,
+                          precision_, is_owner, use.weights),
+             .reference = setup_.job.reference_free
+                              ? TensorView()
+                              : add(StateRole::kFrozen, precision_, is_owner, use.reference),
+             .gradient = add(StateRole::kGradient, setup_.job.gradient_type(),
+                             is_first_of_tensor || setup_.layout.sequence_parallel, use.gradients),
+             .fault = part_of(outputs.faults, static_cast<int64_t>(index), {1}),
              .is_split = is_split,
              .decays = !is_norm});
+  add_optimizer_state(place, weight);
+  return &weight;
+}
+
+void Memory::add_optimizer_state(StateTensor place, Weight& weight) {
+  Shape shape = weight.value.shape;
+  place.keep_part(0, groups_.sharding.index, groups_.sharding.size(), shape[0]);
+  const auto add = [&](StateRole role) {
+    place.role = role;
+    place.view = take(kFloat, shape);
+    use.optimizer += place.view.bytes();
+    return state.emplace_back(place).view;
+  };
+  weight.own_value = part_of(weight.value, groups_.sharding.index * element_count(shape), shape);
+  weight.own_gradient = part_of(weight.gradient, 0, shape);
+  weight.master = precision_ == kFloat ? weight.own_value : add(StateRole::kParameter);
+  weight.first_moment = add(StateRole::kFirstMoment);
+  weight.second_moment = add(StateRole::kSecondMoment);
 }
 
 void Memory::lay_out_weights() {
-  const llama::Config& config = setup_.config;
-  const int64_t hidden = config.hidden_size;
-  const int64_t mlp = config.intermediate_size;
-  outputs.faults = take(kWord, {config.layers * kWeightsPerLayer + (config.is_head_tied ? 2 : 3)});
-  embedding = add_weight("model.embed_tokens", {config.vocabulary, hidden}, 0, true);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const std::string prefix = absl::StrCat("model.layers.", layer, ".");
-    layer_weights.push_back(
-        {add_weight(prefix + "input_layernorm", {hidden}, kReplicated, false),
-         add_weight(prefix + "self_attn.q_proj", {config.query_width(), hidden}, 0, false),
-         add_weight(prefix + "self_attn.k_proj", {config.key_width(), hidden}, 0, false),
-         add_weight(prefix + "self_attn.v_proj", {config.key_width(), hidden}, 0, false),
-         add_weight(prefix + "self_attn.o_proj", {hidden, config.query_width()}, 1, false),
-         add_weight(prefix + "post_attention_layernorm", {hidden}, kReplicated, false),
-         add_weight(prefix + "mlp.gate_proj", {mlp, hidden}, 0, true),
-         add_weight(prefix + "mlp.up_proj", {mlp, hidden}, 0, true),
-         add_weight(prefix + "mlp.down_proj", {hidden, mlp}, 1, true)});
+  const std::vector<WeightDescription> all = list_weights(setup_.config);
+  const auto add = [&](size_t index) { return add_weight(all[index], index); };
+  outputs.faults = take(kWord, {std::ssize(all)});
+  embedding = groups_.is_first_stage() ? add(0) : nullptr;
+  first_layer = setup_.layout.first_layer_of(groups_.pipeline.index, setup_.config.layers);
+  const int64_t end =
+      setup_.layout.first_layer_of(groups_.pipeline.index + 1, setup_.config.layers);
+  for (size_t at = 1 + first_layer * kWeightsPerLayer; at < 1 + end * kWeightsPerLayer;
+       at += kWeightsPerLayer) {
+    layer_weights.push_back({add(at), add(at + 1), add(at + 2), add(at + 3), add(at + 4),
+                             add(at + 5), add(at + 6), add(at + 7), add(at + 8)});
   }
-  final_norm = add_weight("model.norm", {hidden}, kReplicated, false);
-  head =
-      config.is_head_tied ? embedding : add_weight("lm_head", {config.vocabulary, hidden}, 0, true);
+  if (!groups_.is_last_stage()) {
+    return;
+  }
+  final_norm = add(1 + end * kWeightsPerLayer);
+  if (setup_.config.is_head_tied) {
+    head = embedding != nullptr ? embedding : add_weight(all[0], 0, true);
+  } else {
+    head = add(all.size() - 1);
+  }
 }
 
 void Memory::lay_out_inputs_and_outputs() {
@@ -117,8 +171,8 @@ void Memory::lay_out_inputs_and_outputs() {
   for (const char* name : {names::kChosenRanges, names::kRejectedRanges}) {
     inputs.add(name, take(kIndex, {batch_.rows, batch_.most_pairs, 2}, names::kPairCounts));
   }
-  for (const char* name :
-       {names::kPairWeight, names::kPairsPerChosenToken, step_names::kLearningRate}) {
+  for (const char* name : {names::kPairWeight, names::kPairsPerChosenToken,
+                           step_names::kLearningRate, step_names::kLossScale}) {
     inputs.add(name, take(kFloat, {}));
   }
   for (const char* name :
@@ -131,59 +185,82 @@ void Memory::lay_out_inputs_and_outputs() {
   for (const char* name : kMetricNames) {
     const int64_t first = std::ssize(outputs.metrics) * kWideSumWords;
     outputs.metrics.push_back(
-        {name, names::kPairCounts, words_of(metric_sums, first, kWideSumWords)});
+        {name, names::kPairCounts, part_of(metric_sums, first, {kWideSumWords})});
   }
   gradient_squares = take(kWord, {kWideSumWords});
   outputs.gradient_norm = take(kFloat, {});
   clip_scale = take(kFloat, {});
 }
 
-void Memory::lay_out_activations() {
+LayerActivations Memory::take_layer() {
   const llama::Config& config = setup_.config;
-  const int64_t hidden = config.hidden_size;
   const int64_t heads = config.heads.query / groups_.tensor.size();
-  const int64_t query = heads * config.head_size;
-  const int64_t narrow = config.key_width() / groups_.tensor.size();
-  const int64_t key = narrow * groups_.key_value.size();
+  const int64_t key = config.key_width() / groups_.tensor.size() * groups_.key_value.size();
   const int64_t mlp = layer_weights.front().gate->value.shape[0];
-  angles = per_token(config.head_size);
-  embedded = per_token(hidden);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    layers.push_back({.normed = per_token(hidden),
-                      .query = per_token(query),
-                      .key = per_token(key),
-                      .value = per_token(key),
-                      .attended = per_token(query),
-                      .normalizers = per_token(heads),
-                      .middle = per_token(hidden),
-                      .middle_normed = per_token(hidden),
-                      .gate = per_token(mlp),
-                      .up = per_token(mlp),
-                      .activated = per_token(mlp),
-                      .result = per_token(hidden)});
+  return {.normed = per_token(precision_, config.hidden_size),
+          .query = per_token(precision_, heads * config.head_size),
+          .key = per_token(precision_, key),
+          .value = per_token(precision_, key),
+          .attended = per_token(precision_, heads * config.head_size),
+          .normalizers = per_token(kFloat, heads),
+          .middle = take_stream(),
+          .middle_normed = per_token(precision_, config.hidden_size),
+          .gate = per_token(precision_, mlp),
+          .up = per_token(precision_, mlp),
+          .activated = per_token(precision_, mlp)};
+}
+
+void Memory::lay_out_activations() {
+  angles = per_token(kFloat, setup_.config.head_size);
+  const LayerActivations& shared = temporaries.layer = take_layer();
+  slots.resize(
+      std::min(groups_.pipeline.size() - groups_.pipeline.index, setup_.layout.accumulation));
+  for (Slot& slot : slots) {
+    slot.reference = take_stream();
+    slot.stream.push_back(take_stream());
+    for (size_t layer = 0; layer < layer_weights.size(); ++layer) {
+      slot.stream.push_back(take_stream());
+      slot.layers.push_back(setup_.is_recomputed[first_layer + layer] ? shared : take_layer());
+    }
   }
-  std::ranges::generate(temporaries.hidden, [&] { return per_token(hidden); });
-  std::ranges::generate(temporaries.query, [&] { return per_token(query); });
-  std::ranges::generate(temporaries.key, [&] { return per_token(key); });
-  std::ranges::generate(temporaries.narrow, [&] { return per_token(narrow); });
-  std::ranges::generate(temporaries.mlp, [&] { return per_token(mlp); });
-  temporaries.deltas = per_token(heads);
+  const auto like = [&](const TensorView& model) {
+    return [&] { return per_token(model.type, model.width()); };
+  };
+  std::ranges::generate(temporaries.stream, [&] { return take_stream(); });
+  std::ranges::generate(temporaries.query, like(shared.query));
+  std::ranges::generate(temporaries.key, like(shared.key));
+  std::ranges::generate(temporaries.mlp, like(shared.gate));
+  std::ranges::generate(temporaries.narrow, [&] {
+    return per_token(precision_, shared.key.width() / groups_.key_value.size());
+  });
+  temporaries.deltas = like(shared.normalizers)();
+  temporaries.hidden = like(shared.normed)();
+  temporaries.partial_hidden = partial_for(
+      setup_.layout.sequence_parallel ? temporaries.hidden : temporaries.stream[1], groups_.tensor);
+  for (const size_t index : {0, 1}) {
+    temporaries.partial_key[index] = partial_for(temporaries.key[index], groups_.key_value);
+  }
+  temporaries.outgoing_gradient = groups_.is_first_stage() ? TensorView() : take_stream();
 }
 
 void Memory::lay_out_head() {
-  const auto features = [&] { return per_token(setup_.config.hidden_size, names::kLabelCounts); };
+  const auto features = [&] {
+    return per_token(precision_, setup_.config.hidden_size, names::kLabelCounts);
+  };
   const auto scalars = [&] {
     return take(kFloat, {batch_.rows, batch_.row_length}, names::kLabelCounts);
   };
   const int64_t statistics = setup_.layout.grains * kHeadStatistics;
-  top = {.selected = features(),
-         .normed = features(),
-         .own_statistics = per_token(statistics / groups_.tensor.size(), names::kLabelCounts),
-         .statistics = per_token(statistics, names::kLabelCounts),
-         .log_probs = scalars(),
-         .normalizers = scalars(),
-         .log_prob_gradients = {scalars(), scalars()},
-         .gradients = {features(), features()}};
+  top = {
+      .selected = features(),
+      .normed = features(),
+      .own_statistics = per_token(kFloat, statistics / groups_.tensor.size(), names::kLabelCounts),
+      .statistics = per_token(kFloat, statistics, names::kLabelCounts),
+      .log_probs = scalars(),
+      .normalizers = scalars(),
+      .log_prob_gradients = {scalars(), scalars()},
+      .gradients = {features(), features()}};
+  top.partial_gradient = partial_for(top.gradients[0], groups_.tensor);
   std::generate_n(std::back_inserter(pair_values), kPairValues, [&] {
     return take(kFloat, {batch_.rows, batch_.most_pairs}, names::kPairCounts);
   });

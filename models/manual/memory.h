@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "models/llama/config.h"
 #include "models/manual/launcher.h"
+#include "models/manual/weight_list.h"
 #include "runtime/train/preference_batch.h"
 #include "runtime/train/step_buffers.h"
 
@@ -14,11 +14,14 @@ struct Setup {
   Job job;
   Layout layout;
   llama::Config config;
+  std::vector<bool> is_recomputed;  // By layer.
 };
 
 // A rank's shard of one parameter, with all that goes with it.
 struct Weight {
-  TensorView value, reference, gradient, first_moment, second_moment;
+  TensorView value, reference, gradient;  // What the passes use.
+  // The rows that this rank updates. `master` is `own_value` in float32.
+  TensorView own_value, own_gradient, master, first_moment, second_moment;
   TensorView fault;
   bool is_split = false;
   bool decays = false;
@@ -28,21 +31,31 @@ struct LayerWeights {
   const Weight *input_norm, *query, *key, *value, *output, *mlp_norm, *gate, *up, *down;
 };
 
-// What a layer's forward pass keeps for its backward pass. The last is its result.
+// What a layer's forward pass leaves for its backward pass, besides its input. Under sequence
+// parallelism, the residual stream has only the rank's tokens.
 struct LayerActivations {
   TensorView normed, query, key, value, attended, normalizers;
-  TensorView middle, middle_normed, gate, up, activated, result;
+  TensorView middle, middle_normed, gate, up, activated;
+};
+
+// A micro-batch in flight on this stage.
+struct Slot {
+  std::vector<TensorView> stream;        // The input of each layer, and the last one's result.
+  std::vector<LayerActivations> layers;  // Those that are recomputed share Temporaries::layer.
+  TensorView reference;                  // The reference model's stream, which is updated in place.
 };
 
 // Buffers that every layer reuses. `narrow` ones have the rank's columns of K and V, which may be
-// less than a head.
+// less than a head. `partial` ones are sums that other ranks add to.
 struct Temporaries {
-  TensorView hidden[3], query[2], key[3], narrow[2], mlp[3], deltas;
+  LayerActivations layer;
+  TensorView stream[3], hidden, query[2], key[3], narrow[2], mlp[3], deltas;
+  TensorView partial_hidden, partial_key[2], outgoing_gradient;
 };
 
 struct HeadActivations {
   TensorView selected, normed, own_statistics, statistics, log_probs, normalizers;
-  TensorView log_prob_gradients[2], gradients[2];
+  TensorView log_prob_gradients[2], gradients[2], partial_gradient;
 };
 
 inline constexpr const char* kMetricNames[] = {
@@ -54,19 +67,20 @@ class Memory {
   // With a null `arena` it only measures.
   Memory(const Setup& setup, const Groups& groups, std::byte* arena);
 
-  int64_t bytes() const { return used_; }
+  MemoryUse use;
 
   std::vector<StateTensor> state;
-  std::deque<Weight> weights;  // In the order of their first use.
-  const Weight *embedding, *final_norm, *head;
+  std::deque<Weight> weights;  // This stage's, in the order of their first use.
+  const Weight *embedding = nullptr, *final_norm = nullptr, *head = nullptr;
+  int64_t first_layer = 0;
   std::vector<LayerWeights> layer_weights;
 
   StepInputs inputs;
   StepOutputs outputs;
   TensorView metric_sums, gradient_squares, clip_scale;
 
-  TensorView angles, embedded;
-  std::vector<LayerActivations> layers;
+  TensorView angles;
+  std::vector<Slot> slots;
   Temporaries temporaries;
   HeadActivations top;
   std::vector<TensorView> pair_values;  // A pool for the loss.
@@ -74,9 +88,14 @@ class Memory {
 
  private:
   TensorView take(ElementType type, Shape shape, const char* counts = nullptr);
-  TensorView per_token(int64_t width, const char* counts = batch_names::kTokenCounts);
-  const Weight* add_weight(const std::string& name, const Shape& real_shape, int split_dimension,
-                           bool is_padded);
+  TensorView per_token(ElementType type, int64_t width,
+                       const char* counts = batch_names::kTokenCounts);
+  TensorView take_stream();
+  TensorView partial_for(const TensorView& total, const RankGroup& group);
+  LayerActivations take_layer();
+  const Weight* add_weight(const WeightDescription& description, size_t index,
+                           bool is_copy = false);
+  void add_optimizer_state(StateTensor place, Weight& weight);
   void lay_out_weights();
   void lay_out_inputs_and_outputs();
   void lay_out_activations();
@@ -86,7 +105,7 @@ class Memory {
   const Groups& groups_;
   const BatchShape batch_;
   std::byte* const arena_;
-  int64_t used_ = 0;
+  const ElementType precision_;
 };
 
 }  // namespace lockstep::manual

@@ -1,7 +1,7 @@
 set(vector_sources simd/portable.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   list(APPEND vector_sources simd/avx2.cc simd/avx512.cc)
-  set_source_files_properties(simd/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(simd/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   set_source_files_properties(simd/avx512.cc PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512dq;-mavx512vl;-mfma;-mprefer-vector-width=512")
 endif()

@@ -1,7 +1,9 @@
 #include "runtime/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <optional>
 
 #include <sys/mman.h>
 
@@ -68,12 +70,12 @@ class CpuDevice final : public Device {
 
   bool has_kernel(const std::string& name) const override { return kernels_.contains(name); }
 
-  absl::Status launch(Stream /*stream*/, const KernelCall& call) override {
+  absl::Status launch(Stream stream, const KernelCall& call) override {
     const auto found = kernels_.find(call.kernel);
     if (found == kernels_.end()) {
       return failure("the CPU device has no kernel named ", call.kernel, ".");
     }
-    found->second(workers_, call);
+    found->second(workers_for(stream), call);
     return absl::OkStatus();
   }
 
@@ -87,8 +89,17 @@ class CpuDevice final : public Device {
   }
 
  private:
+  Workers& workers_for(Stream stream) {
+    if (stream == Stream::kCompute) {
+      return workers_;
+    }
+    std::optional<Workers>& own = other_workers_[static_cast<int>(stream)];
+    return own ? *own : own.emplace(workers_.primitives(), 1, false);
+  }
+
   const KernelTable kernels_ = all_kernels();
   Workers workers_;
+  std::array<std::optional<Workers>, kStreamCount> other_workers_;
   std::span<std::byte> arena_;
 };
 

@@ -14,7 +14,8 @@ struct DeviceOptions {
   bool has_own_cores = false;
 };
 
-// Its streams run each piece of work at once, on the calling thread and the device's pool.
+// Its streams run each piece of work at once, on the calling thread. The compute stream also
+// has the device's pool.
 std::unique_ptr<Device> make_device(const DeviceOptions& options);
 
 }  // namespace lockstep::cpu

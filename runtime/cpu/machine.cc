@@ -39,12 +39,15 @@ int64_t quota_in_cores() {
 
 }  // namespace
 
+int host_cores() {
+  const int64_t cores = std::max(1U, std::thread::hardware_concurrency());
+  return static_cast<int>(std::min(cores, quota_in_cores()));
+}
+
 int available_cores() {
   cpu_set_t allowed;
-  const int64_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                            ? CPU_COUNT(&allowed)
-                            : std::max(1U, std::thread::hardware_concurrency());
-  return static_cast<int>(std::min(cores, quota_in_cores()));
+  const bool is_known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  return is_known ? std::min(CPU_COUNT(&allowed), host_cores()) : host_cores();
 }
 
 int64_t available_memory_bytes() {

@@ -6,6 +6,8 @@
 namespace lockstep::cpu {
 
 int available_cores();
+// The same, but whatever cores the process is bound to.
+int host_cores();
 int64_t available_memory_bytes();
 
 }  // namespace lockstep::cpu

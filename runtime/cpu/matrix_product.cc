@@ -23,11 +23,6 @@ Range part_of(int64_t total, int64_t unit, int64_t parts, int64_t index) {
   return {first, std::min(total, units * (index + 1) / parts * unit) - first};
 }
 
-Matrix shifted(Matrix matrix, int64_t row, int64_t column) {
-  matrix.data += row * matrix.row_stride + column * matrix.column_stride;
-  return matrix;
-}
-
 // How the result is cut into blocks. A block's whole depth stays on one thread, so the cut changes
 // no bit.
 struct Grid {
@@ -72,17 +67,32 @@ class BlockMultiplier {
     for (int64_t grain = 0; grain < product_.grains; ++grain) {
       in_range &= multiply_grain(grain);
     }
+    if (product_.sum.data == nullptr && !sums_in_result()) {
+      round_into_result();
+    }
     return in_range;
   }
 
  private:
-  // The bottom of the stack is the result itself, if there is one.
+  bool sums_in_result() const {
+    return product_.sum.data == nullptr && product_.result.type == ElementType::kFloat32;
+  }
+
+  // The bottom of the stack is the result itself where that can be.
   Rows stack(int level) const {
-    if (level > 0 || product_.sum.data != nullptr) {
+    if (level > 0 || !sums_in_result()) {
       return {scratch_.levels[level], kMaxBlockColumns};
     }
-    const Rows result = product_.result;
-    return {result.data + rows_.first * result.stride + columns_.first, result.stride};
+    const Operand result = product_.result.from(rows_.first, columns_.first);
+    return {reinterpret_cast<float*>(result.data), result.row_stride};
+  }
+
+  void round_into_result() const {
+    for (int64_t row = 0; row < rows_.count; ++row) {
+      const Operand result = product_.result.from(rows_.first + row, columns_.first);
+      primitives_.narrow(scratch_.levels[0] + row * kMaxBlockColumns, columns_.count, result.type,
+                         result.data);
+    }
   }
 
   bool multiply_grain(int64_t grain) {
@@ -109,11 +119,14 @@ class BlockMultiplier {
   }
 
   BlockProduct prepare(const ProductTerm& term, Range depth) {
-    pack(shifted(term.right, depth.first, columns_.first), depth.count);
+    pack(as_floats(primitives_, term.right.from(depth.first, columns_.first), depth.count,
+                   columns_.count, scratch_.staged),
+         depth.count);
     return {.rows = rows_.count,
             .columns = columns_.count,
             .depth = depth.count,
-            .left = shifted(term.left, rows_.first, depth.first),
+            .left = as_floats(primitives_, term.left.from(rows_.first, depth.first), rows_.count,
+                              depth.count, scratch_.staged),
             .right = scratch_.panels,
             .right_depth_stride = primitives_.tile_columns,
             .right_panel_stride = primitives_.tile_columns * depth.count};
@@ -131,8 +144,8 @@ class BlockMultiplier {
       if (columns < width) {
         std::fill_n(panel, width * depth, 0.0F);
       }
-      primitives_.transpose(row_major(shifted(right, 0, column).data, right.column_stride), columns,
-                            depth, {panel, width});
+      primitives_.transpose({right.data + column * right.column_stride, right.column_stride},
+                            columns, depth, {panel, width});
     }
   }
 
@@ -146,7 +159,8 @@ class BlockMultiplier {
     block.result = stack(step.level - step.merges);
     if (is_last_grain && product_.sum.data != nullptr) {
       block.sum = product_.sum;
-      block.sum.data += rows_.first * block.sum.stride + columns_.first;
+      block.sum.data +=
+          rows_.first * block.sum.stride_bytes + columns_.first * element_bytes(block.sum.type);
     }
   }
 
@@ -159,6 +173,22 @@ class BlockMultiplier {
 };
 
 }  // namespace
+
+Matrix as_floats(const Primitives& primitives, const Operand& operand, int64_t rows,
+                 int64_t columns, float* room) {
+  if (operand.type == ElementType::kFloat32) {
+    return {reinterpret_cast<const float*>(operand.data), operand.row_stride,
+            operand.column_stride};
+  }
+  if (operand.column_stride != 1) {
+    as_floats(primitives, operand.transposed(), columns, rows, room);
+    return {room, 1, rows};
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    primitives.widen(operand.type, operand.from(row, 0).data, columns, room + row * columns);
+  }
+  return {room, columns, 1};
+}
 
 bool multiply(Workers& workers, const Product& product) {
   const int64_t work = product.rows * product.columns * product.terms.front().depth;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/numerics.h"
-#include "runtime/cpu/simd/primitives.h"
+#include "runtime/cpu/floats.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/device/tensor_view.h"
 
@@ -19,7 +19,9 @@ inline constexpr int kMaxTreeLevels = std::bit_width(static_cast<uint64_t>(kMaxG
 struct alignas(64) Scratch {
   float panels[kMaxBlockDepth * kMaxBlockColumns];
   float levels[kMaxTreeLevels][kMaxBlockRows * kMaxBlockColumns];
-  // For kernels that call the matrix product, which uses the two above.
+  // 16-bit operands as float32: a block of one side of a product, or a kernel's Floats.
+  float staged[kMaxBlockDepth * kMaxBlockRows];
+  // For kernels that call the matrix product, which uses the three above.
   float tiles[kMaxBlockDepth * kMaxBlockColumns * 2];
 };
 
@@ -36,11 +38,18 @@ class Workers {
   void for_each_piece(const TensorView& view,
                       absl::FunctionRef<void(int64_t offset, int64_t count)> task);
 
+  // The same in pieces that are short enough to be staged.
+  void for_each_float_piece(const TensorView& view,
+                            absl::FunctionRef<void(Floats&, int64_t offset, int64_t count)> task);
+
   // Covers the live tokens of `view`.
   void for_each_token(const TensorView& view,
-                      absl::FunctionRef<void(int64_t row, int64_t token)> task);
+                      absl::FunctionRef<void(Floats&, int64_t row, int64_t token)> task);
 
  private:
+  void cut_into_pieces(const TensorView& view,
+                       absl::FunctionRef<void(int64_t, int64_t, Scratch&)> task);
+
   const Primitives& primitives_;
   std::vector<std::unique_ptr<Scratch>> scratch_;
   ThreadPool pool_;

@@ -10,13 +10,23 @@
 namespace lockstep {
 
 // Work on one stream runs in order. Work on two streams is ordered only by events.
-enum class Stream { kCompute, kCommunication };
+enum class Stream {
+  kCompute,
+  kCommunication,  // Collectives on activations.
+  kState,          // Collectives on weights and gradients, which must not hold those up.
+  // One for each direction and neighbour in a pipeline, so that no transfer waits for another.
+  kSendNext,
+  kSendPrevious,
+  kReceiveNext,
+  kReceivePrevious,
+};
+inline constexpr int kStreamCount = 7;
 
 // A point in a stream.
 enum class Event : int64_t {};
 
-// One rank's device. Calls come from one thread at a time, and may return before their work is
-// done; a fault in that work is then reported by a later call.
+// One rank's device. Calls for one stream come from one thread at a time. They may return before
+// their work is done; a fault in that work is then reported by a later call.
 class Device {
  public:
   virtual ~Device() = default;

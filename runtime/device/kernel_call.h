@@ -24,8 +24,9 @@ struct KernelAttribute {
 
 // A kernel has the name, operands, results and attributes of its op in dialects/tensor/ops.td.
 // An operand that the op updates in place is listed only among the outputs. A kernel that adds to
-// a fixed-point gradient has one more input, the step's number of its contributions, and one more
-// output, the word that it sets on a bad one.
+// a weight's gradient has one more output, the word that it sets on a bad contribution. For a
+// fixed-point gradient it also has more inputs: the step's number of its contributions, and then
+// the loss scale if there is one.
 struct KernelCall {
   std::string kernel;
   std::vector<TensorView> inputs;
@@ -34,6 +35,7 @@ struct KernelCall {
   std::span<std::byte> workspace;
   // Which shard this rank holds, for kernels that need global indices, such as a token's id.
   int64_t shard_index = 0;
+  int64_t shard_count = 1;
 
   // The attribute must be there.
   const std::vector<double>& numbers(const char* name) const;

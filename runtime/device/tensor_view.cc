@@ -5,8 +5,6 @@
 
 namespace lockstep {
 
-int64_t element_bytes(ElementType type) { return type == ElementType::kInt64 ? 8 : 4; }
-
 int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }

@@ -6,11 +6,9 @@
 
 #include "absl/container/inlined_vector.h"
 
+#include "common/element_type.h"
+
 namespace lockstep {
-
-enum class ElementType { kFloat32, kInt32, kInt64 };
-
-int64_t element_bytes(ElementType type);
 
 using Shape = absl::InlinedVector<int64_t, 3>;
 
@@ -30,6 +28,8 @@ struct TensorView {
     return reinterpret_cast<Element*>(data);
   }
 
+  std::byte* element(int64_t offset) const { return data + offset * element_bytes(type); }
+
   int64_t elements() const { return element_count(shape); }
   int64_t bytes() const { return elements() * element_bytes(type); }
 
@@ -45,9 +45,13 @@ struct TensorView {
     return product;
   }
 
+  int64_t offset_of(int64_t row, int64_t token = 0) const {
+    return (row * shape[1] + token) * width();
+  }
+
   template <typename Element = float>
   Element* at(int64_t row, int64_t token = 0) const {
-    return as<Element>() + (row * shape[1] + token) * width();
+    return as<Element>() + offset_of(row, token);
   }
 };
 

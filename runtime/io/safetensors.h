@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/element_type.h"
 #include "common/status.h"
 
 namespace lockstep {
@@ -47,17 +48,18 @@ class WeightReader {
   std::map<std::string, Tensor> tensors_;
 };
 
-// Writes one float32 safetensors file. Its bytes depend only on the names, shapes and values.
+// Writes one safetensors file of floats. Its bytes depend only on the names, shapes and values.
 class WeightWriter {
  public:
   using Shapes = std::map<std::string, std::vector<int64_t>>;
 
-  static absl::StatusOr<std::unique_ptr<WeightWriter>> create(const std::filesystem::path& path,
-                                                              const Shapes& shapes);
+  static absl::StatusOr<std::unique_ptr<WeightWriter>> create(
+      const std::filesystem::path& path, const Shapes& shapes,
+      ElementType type = ElementType::kFloat32);
   // Removes the unfinished file unless commit() succeeded.
   ~WeightWriter();
 
-  // Threads may write different blocks at the same time.
+  // Rounds to the file's type. Threads may write different blocks at the same time.
   absl::Status write(const std::string& name, const Block& block, const float* source,
                      int64_t stride) const;
 
@@ -66,10 +68,11 @@ class WeightWriter {
 
  private:
   WeightWriter(std::unique_ptr<PendingFile> file,
-               std::map<std::string, WeightReader::Tensor> tensors);
+               std::map<std::string, WeightReader::Tensor> tensors, ElementType type);
 
   std::unique_ptr<PendingFile> file_;
   std::map<std::string, WeightReader::Tensor> tensors_;
+  ElementType type_;
 };
 
 }  // namespace lockstep

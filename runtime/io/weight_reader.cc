@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "common/check.h"
 #include "runtime/io/descriptor.h"
@@ -13,32 +12,15 @@ namespace {
 
 using Tensors = std::map<std::string, WeightReader::Tensor>;
 
-float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-float from_float16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t exponent = (bits >> 10) & 0x1fU;
-  const uint32_t fraction = bits & 0x3ffU;
-  if (exponent == 0) {
-    return std::bit_cast<float>(sign |
-                                std::bit_cast<uint32_t>(static_cast<float>(fraction) * 0x1p-24F));
-  }
-  const uint32_t rebiased = exponent == 0x1f ? 0xff : exponent + (127 - 15);
-  return std::bit_cast<float>(sign | (rebiased << 23) | (fraction << 13));
-}
-
-absl::Status read_widened(const InputFile& file, int64_t offset, int64_t count, bool is_bfloat16,
+absl::Status read_widened(const InputFile& file, int64_t offset, int64_t count, ElementType type,
                           float* destination) {
   constexpr int64_t kChunk = 1 << 16;
   std::vector<uint16_t> buffer;
   for (int64_t done = 0; done < count; done += kChunk) {
     buffer.resize(std::min(kChunk, count - done));
     RETURN_IF_ERROR(file.read_at(offset + (2 * done), buffer.data(), 2 * std::ssize(buffer)));
-    if (is_bfloat16) {
-      std::ranges::transform(buffer, destination + done, from_bfloat16);
-    } else {
-      std::ranges::transform(buffer, destination + done, from_float16);
-    }
+    widen(type, reinterpret_cast<std::byte*>(buffer.data()), std::ssize(buffer),
+          destination + done);
   }
   return absl::OkStatus();
 }
@@ -126,7 +108,8 @@ absl::Status WeightReader::read(const std::string& name, const Block& block, flo
       return file.read_at(tensor.offset + (4 * run.in_tensor), destination + run.in_buffer,
                           4 * run.count);
     }
-    return read_widened(file, tensor.offset + (2 * run.in_tensor), run.count, tensor.type == "BF16",
+    return read_widened(file, tensor.offset + (2 * run.in_tensor), run.count,
+                        tensor.type == "BF16" ? ElementType::kBfloat16 : ElementType::kFloat16,
                         destination + run.in_buffer);
   });
 }

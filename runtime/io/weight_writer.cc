@@ -10,7 +10,12 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kFloatBytes = sizeof(float);
+const char* type_name(ElementType type) {
+  if (type == ElementType::kFloat32) {
+    return "F32";
+  }
+  return type == ElementType::kBfloat16 ? "BF16" : "F16";
+}
 
 // The header's length and its JSON, padded with spaces so that the tensors are aligned.
 std::string frame_header(const SortedJson& header) {
@@ -23,7 +28,7 @@ std::string frame_header(const SortedJson& header) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
-    const std::filesystem::path& path, const Shapes& shapes) {
+    const std::filesystem::path& path, const Shapes& shapes, ElementType type) {
   SortedJson header;
   // transformers refuses a file that does not name its framework.
   header["__metadata__"]["format"] = "pt";
@@ -31,9 +36,9 @@ absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
   int64_t end = 0;
   for (const auto& [name, shape] : shapes) {
     const int64_t begin = end;
-    end += std::accumulate(shape.begin(), shape.end(), kFloatBytes, std::multiplies());
-    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, end}}};
-    tensors[name] = {.type = "F32", .shape = shape, .file = path, .offset = begin};
+    end += std::accumulate(shape.begin(), shape.end(), element_bytes(type), std::multiplies());
+    header[name] = {{"dtype", type_name(type)}, {"shape", shape}, {"data_offsets", {begin, end}}};
+    tensors[name] = {.type = type_name(type), .shape = shape, .file = path, .offset = begin};
   }
   const std::string start = frame_header(header);
   for (auto& [name, tensor] : tensors) {
@@ -42,12 +47,12 @@ absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
   ASSIGN_OR_RETURN(std::unique_ptr<PendingFile> file, PendingFile::create(path));
   RETURN_IF_ERROR(file->resize(std::ssize(start) + end));
   RETURN_IF_ERROR(file->write_at(0, start.data(), std::ssize(start)));
-  return std::unique_ptr<WeightWriter>(new WeightWriter(std::move(file), std::move(tensors)));
+  return std::unique_ptr<WeightWriter>(new WeightWriter(std::move(file), std::move(tensors), type));
 }
 
 WeightWriter::WeightWriter(std::unique_ptr<PendingFile> file,
-                           std::map<std::string, WeightReader::Tensor> tensors)
-    : file_(std::move(file)), tensors_(std::move(tensors)) {}
+                           std::map<std::string, WeightReader::Tensor> tensors, ElementType type)
+    : file_(std::move(file)), tensors_(std::move(tensors)), type_(type) {}
 
 WeightWriter::~WeightWriter() = default;
 
@@ -56,9 +61,12 @@ absl::Status WeightWriter::write(const std::string& name, const Block& block, co
   const auto found = tensors_.find(name);
   LOCKSTEP_CHECK(found != tensors_.end());
   const WeightReader::Tensor& tensor = found->second;
+  const int64_t size = element_bytes(type_);
+  std::vector<std::byte> bytes;
   return for_each_run(tensor, block, stride, [&](const ElementRun& run) {
-    return file_->write_at(tensor.offset + (kFloatBytes * run.in_tensor), source + run.in_buffer,
-                           kFloatBytes * run.count);
+    bytes.resize(size * run.count);
+    narrow(source + run.in_buffer, run.count, type_, bytes.data());
+    return file_->write_at(tensor.offset + (size * run.in_tensor), bytes.data(), std::ssize(bytes));
   });
 }
 

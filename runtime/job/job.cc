@@ -1,7 +1,6 @@
 #include "runtime/job/job.h"
 
 #include "runtime/job/keys.h"
-#include "runtime/job/values.h"
 
 namespace lockstep {
 namespace {
@@ -31,11 +30,14 @@ absl::Status check_combinations(const Job& job) {
                    " asks for checkpoints, which this version lacks.\n"
                    "  Set save_strategy to \"no\". The final model is always saved.");
   }
-  if (job.tensor_parallel_degree > 1 && settings.has("sequence_parallel") &&
-      as_boolean(settings.by_key.at("sequence_parallel").value) != false) {
-    return refusal(settings.cite("sequence_parallel"),
-                   " asks for sequence parallelism, which this version lacks.\n"
-                   "  Set it to false. The results are the same.");
+  if (job.bf16 && job.fp16) {
+    return refusal(settings.cite("fp16"), " and ", settings.cite("bf16"),
+                   " ask for two precisions.\n  Set one of them to false.");
+  }
+  if (job.recompute && job.recompute_granularity == "auto") {
+    return refusal(settings.cite("recompute_granularity"),
+                   " asks for the planner, which this version lacks.\n"
+                   "  Set it to full, full_attn or core_attn.");
   }
   if (job.greedy_zero_padding && !job.zero_padding) {
     return refusal(settings.cite("greedy_zero_padding"),
@@ -47,13 +49,30 @@ absl::Status check_combinations(const Job& job) {
 
 }  // namespace
 
+ElementType Job::precision() const {
+  if (bf16) {
+    return ElementType::kBfloat16;
+  }
+  return fp16 ? ElementType::kFloat16 : ElementType::kFloat32;
+}
+
+ElementType Job::gradient_type() const {
+  if (is_exact()) {
+    return ElementType::kInt64;
+  }
+  return amp_master_grad ? ElementType::kFloat32 : precision();
+}
+
 absl::StatusOr<Job> make_job(Settings settings) {
   Job job;
   job.settings = std::move(settings);
   for (const auto& [key, setting] : job.settings.by_key) {
     RETURN_IF_ERROR(apply_key(key, job));
   }
-  job.tensor_parallel_degree = std::max<int64_t>(job.tensor_parallel_degree, 1);
+  for (int64_t* degree :
+       {&job.tensor_parallel_degree, &job.pipeline_parallel_degree, &job.virtual_pp_degree}) {
+    *degree = std::max<int64_t>(*degree, 1);
+  }
   if (job.max_prompt_len == 0) {
     job.max_prompt_len = job.max_seq_len / 2;
   }

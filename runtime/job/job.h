@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/element_type.h"
 #include "runtime/job/settings.h"
 
 namespace lockstep {
@@ -16,6 +17,8 @@ struct ByteCount {
 
 // A zero or an empty text stands for a key that was not given, where no such value makes sense.
 struct Job {
+  static constexpr int64_t kMostRanks = 65536;
+
   Settings settings;
   // The PaddleNLP keys that were given and cannot change our results.
   std::vector<std::string> inert_keys;
@@ -28,6 +31,11 @@ struct Job {
 
   int64_t devices = 0;
   int64_t tensor_parallel_degree = 1;
+  bool sequence_parallel = false;
+  int64_t pipeline_parallel_degree = 1;
+  int64_t virtual_pp_degree = 1;
+  std::string pipeline_schedule_mode = "1F1B";
+  std::string sharding;
   int64_t data_parallel_degree = -1;
   int64_t sharding_parallel_degree = -1;
   int64_t max_tensor_parallel_degree = 0;
@@ -35,6 +43,15 @@ struct Job {
   int64_t global_batch_size = 0;
   int64_t per_device_train_batch_size = 1;
   int64_t gradient_accumulation_steps = 1;
+  bool recompute = false;
+  std::string recompute_granularity = "full";
+  std::vector<int64_t> no_recompute_layers;
+
+  std::string numerics = "exact";
+  bool bf16 = false;
+  bool fp16 = false;
+  double scale_loss = 32768;
+  bool amp_master_grad = true;
 
   std::string model_name_or_path;
   std::string tokenizer_name_or_path;
@@ -83,6 +100,11 @@ struct Job {
   int64_t logging_steps = 1;
   bool disable_tqdm = false;
   bool tensor_digests = false;
+
+  bool is_exact() const { return numerics == "exact"; }
+  // Of activations, and of the weights that they meet.
+  ElementType precision() const;
+  ElementType gradient_type() const;
 };
 
 // Checks every value, and refuses what this version cannot do.

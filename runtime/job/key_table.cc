@@ -1,6 +1,7 @@
 #include "runtime/job/key_table.h"
 
 #include "common/numerics.h"
+#include "common/pipeline_schedule.h"
 
 namespace lockstep {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 constexpr Binding kCompile = Binding::kCompile;
 constexpr Binding kRun = Binding::kRun;
 
-constexpr double kMostRanks = 65536;
+constexpr double kMostRanks = Job::kMostRanks;
 constexpr NumberRange kPositive = {1};
 constexpr NumberRange kDegree = {-1, kMostRanks};
 constexpr NumberRange kRows = {1, 1 << 20};
@@ -21,17 +22,46 @@ std::vector<SupportedKey> execution_keys() {
     {"task", &Job::task, kCompile, "The objective.", {}, {"dpo"}},
     {"engine", &Job::engine, kCompile, "The compiled step, or the hand-parallel trainer.", {},
      {"auto", "manual"}},
-    {"threads", &Job::threads, kRun, "CPU threads for all ranks; by default the cores.", {1, 4096}},
+    {"threads", &Job::threads, kRun, "CPU threads for this process; by default its cores.",
+     {1, 4096}},
     {"cpu_kernels", &Job::cpu_kernels, kRun, "The instruction set. All give the same bits.", {},
      {"auto", "avx512", "avx2", "portable"}},
     {"memory_limit", &Job::memory_limit, kRun, "For each rank, as `40GiB` or in bytes."},
-    {"devices", &Job::devices, kCompile, "Ranks; by default the product of the degrees.",
-     {1, kMostRanks}},
+    {"output_dir", &Job::output_dir, kRun, "By default `output/` and the job file's name."},
+    {"overwrite_output_dir", &Job::overwrite_output_dir, kRun,
+     "Deletes an earlier run's files, which are otherwise moved aside."},
+    {"logging_steps", &Job::logging_steps, kRun, "Steps between lines of metrics.", kPositive},
+    {"disable_tqdm", &Job::disable_tqdm, kRun, "Plain lines of progress, even on a terminal."},
+    {"tensor_digests", &Job::tensor_digests, kRun,
+     "Hashes each gradient and weight at each step, for `compare`."},
+  };
+}
+
+std::vector<SupportedKey> layout_keys() {
+  return {
+    {"devices", &Job::devices, kCompile,
+     "Ranks; by default the launcher's, or else the product of the degrees.", {1, kMostRanks}},
     {"tensor_parallel_degree", &Job::tensor_parallel_degree, kCompile, "-1 means 1.", kDegree},
-    {"data_parallel_degree", &Job::data_parallel_degree, kCompile,
-     "-1 means the ranks that are left.", kDegree},
+    {"sequence_parallel", &Job::sequence_parallel, kCompile,
+     "Splits what lies between a layer's blocks by token."},
+    {"pipeline_parallel_degree", &Job::pipeline_parallel_degree, kCompile, "Stages; -1 means 1.",
+     kDegree},
+    {"virtual_pp_degree", &Job::virtual_pp_degree, kCompile, "Chunks on each stage.", kDegree},
+    {"pipeline_schedule_mode", &Job::pipeline_schedule_mode, kCompile,
+     "1F1B with several chunks on a stage is VPP.", {},
+     {kScheduleNames.begin(), kScheduleNames.end()}},
+    {"sharding", &Job::sharding, kCompile, "The ZeRO stage.", {},
+     {"", "stage1", "stage2", "stage3"}},
     {"sharding_parallel_degree", &Job::sharding_parallel_degree, kCompile,
-     "More data ranks, as `sharding` is off.", kDegree},
+     "Data ranks that share one copy of the state; -1 means all that are left.", kDegree},
+    {"data_parallel_degree", &Job::data_parallel_degree, kCompile,
+     "Copies of the state; -1 means the ranks that are left after that.", kDegree},
+    {"recompute", &Job::recompute, kCompile, "Computes activations again in the backward pass."},
+    {"recompute_granularity", &Job::recompute_granularity, kCompile,
+     "A layer, its attention with the projections, or without; `auto` is refused.", {},
+     {"full", "full_attn", "core_attn", "auto"}},
+    {"no_recompute_layers", &Job::no_recompute_layers, kCompile,
+     "Layers, from 0, that keep their activations."},
     {"max_tensor_parallel_degree", &Job::max_tensor_parallel_degree, kCompile,
      "The grains of a sum; by default from the model. It changes the bits.", {1, kMaxGrains}},
     {"parallelize", &Job::parallelize, kCompile, "Replaces the model's own plan."},
@@ -41,13 +71,6 @@ std::vector<SupportedKey> execution_keys() {
      "Rows in a micro-batch.", kRows},
     {"gradient_accumulation_steps", &Job::gradient_accumulation_steps, kCompile,
      "Micro-batches a step.", kRows},
-    {"output_dir", &Job::output_dir, kRun, "By default `output/` and the job file's name."},
-    {"overwrite_output_dir", &Job::overwrite_output_dir, kRun,
-     "Deletes an earlier run's files, which are otherwise moved aside."},
-    {"logging_steps", &Job::logging_steps, kRun, "Steps between lines of metrics.", kPositive},
-    {"disable_tqdm", &Job::disable_tqdm, kRun, "Plain lines of progress, even on a terminal."},
-    {"tensor_digests", &Job::tensor_digests, kRun,
-     "Hashes each gradient and weight at each step, for `compare`."},
   };
 }
 
@@ -83,6 +106,13 @@ std::vector<SupportedKey> model_and_data_keys() {
 
 std::vector<SupportedKey> training_keys() {
   return {
+    {"numerics", &Job::numerics, kCompile, "With `fast`, the bits depend on the layout.", {},
+     {"exact", "fast"}},
+    {"bf16", &Job::bf16, kCompile, "Trains in bfloat16, with float32 master weights."},
+    {"fp16", &Job::fp16, kCompile, "The same in float16, with loss scaling."},
+    {"scale_loss", &Job::scale_loss, kRun, "The first loss scale of `fp16`.", {0x1p-24, 0x1p100}},
+    {"amp_master_grad", &Job::amp_master_grad, kCompile,
+     "False sums gradients in 16 bits, under fast numerics only."},
     {"beta", &Job::beta, kCompile, "DPO's temperature."},
     {"label_smoothing", &Job::label_smoothing, kCompile, "The chance of a wrong order.",
      kFraction},
@@ -119,10 +149,9 @@ constexpr const char* kInertKeys[] = {
   "sharding_comm_buffer_size_MB", "release_grads", "ddp_find_unused_parameters",
   "skip_memory_metrics", "skip_profile_timer", "report_to", "logging_dir", "run_name", "log_level",
   "log_on_each_node", "local_rank", "remove_unused_columns", "pad_to_multiple_of",
-  // Details of features that are off.
-  "sequence_parallel", "pipeline_schedule_mode", "recompute_granularity", "no_recompute_layers",
-  "recompute_use_reentrant", "pp_recompute_interval", "fp16_opt_level", "scale_loss",
-  "amp_master_grad", "amp_custom_black_list", "amp_custom_white_list", "simpo_gamma", "dpop_lambda",
+  // Details that we fix ourselves, or of features that are off.
+  "recompute_use_reentrant", "pp_recompute_interval", "fp16_opt_level", "amp_custom_black_list",
+  "amp_custom_white_list", "simpo_gamma", "dpop_lambda",
   "dev_dataset_path", "eval_steps", "eval_iters", "eval_accumulation_steps",
   "per_device_eval_batch_size", "metric_for_best_model", "greater_is_better", "save_steps",
   "save_total_limit", "split", "lora_rank", "lora_alpha",
@@ -134,7 +163,7 @@ constexpr const char* kInertKeys[] = {
 std::span<const SupportedKey> supported_keys() {
   static const std::vector<SupportedKey> keys = [] {
     std::vector<SupportedKey> all;
-    for (const auto group : {execution_keys, model_and_data_keys, training_keys}) {
+    for (const auto group : {execution_keys, layout_keys, model_and_data_keys, training_keys}) {
       std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;
@@ -145,16 +174,9 @@ std::span<const SupportedKey> supported_keys() {
 std::span<const LackingKey> lacking_keys() {
   static const std::vector<LackingKey> keys = {
       {"device", "a GPU", {"cpu"}},
-      {"numerics", "fast numerics", {"exact"}},
       {"layout", "the planner", {""}},
-      {"pipeline_parallel_degree", "pipelines", {1, -1}},
-      {"virtual_pp_degree", "pipelines", {1, -1}},
       {"sep_parallel_degree", "segment parallelism", {1, -1}},
       {"context_parallel_degree", "context parallelism", {1, -1}},
-      {"sharding", "ZeRO", {""}},
-      {"recompute", "recomputation", {false}},
-      {"bf16", "16-bit precision", {false}},
-      {"fp16", "16-bit precision", {false}},
       {"loss_type", "another DPO loss", {"sigmoid"}},
       {"input_dir", "pretraining", {""}},
       {"do_train", "a run without training", {true}},

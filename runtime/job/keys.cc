@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 #include "runtime/job/key_table.h"
 #include "runtime/job/values.h"
@@ -85,6 +86,23 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& fie
     field = parsed.ok() ? parsed->object : value;
   }
   return field.is_object() ? Expectation() : "a JSON object";
+}
+
+// On the command line a list is written as [0, 1] or as 0,1.
+Expectation read_value(const SupportedKey& /*key*/, const Json& value,
+                       std::vector<int64_t>& field) {
+  Json list = value.is_array() ? value : Json::array({value});
+  if (value.is_string()) {
+    list = std::vector<std::string>(
+        absl::StrSplit(value.get<std::string>(), absl::ByAnyChar("[], "), absl::SkipEmpty()));
+  }
+  for (const Json& element : list) {
+    field.push_back(as_integer(element).value_or(-1));
+    if (field.back() < 0) {
+      return "a list of whole numbers from 0, such as [0, 1]";
+    }
+  }
+  return std::nullopt;
 }
 
 bool means_the_same(const Json& value, const Json& neutral) {

@@ -1,111 +1,62 @@
 #include "runtime/job/layout.h"
 
-#include "absl/functional/function_ref.h"
-#include "absl/strings/str_join.h"
-
 #include "common/numerics.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMostDefaultGrains = 8;
 constexpr int64_t kMostRowsInStep = int64_t{1} << 20;
+// A schedule lists every one.
+constexpr int64_t kMostChunkPasses = int64_t{1} << 18;
 
-// Each rank gets whole query heads, and all of them use KV heads of one rank or group of ranks.
-bool model_allows(HeadCounts heads, int64_t degree) {
-  return heads.query % degree == 0 &&
-         (heads.key_value % degree == 0 || degree % heads.key_value == 0);
-}
-
-bool owns_whole_subtrees(int64_t grains, int64_t degree) {
-  return degree == 1 || (grains % degree == 0 && is_power_of_two(grains / degree));
-}
-
-std::string list_degrees(absl::FunctionRef<bool(int64_t)> fits) {
-  std::vector<int64_t> degrees;
-  for (int64_t degree = 1; degree <= kMaxGrains; ++degree) {
-    if (fits(degree)) {
-      degrees.push_back(degree);
+absl::Status resolve_pipeline(const Job& job, Layout& layout) {
+  layout.pipeline = job.pipeline_parallel_degree;
+  if (layout.pipeline == 1) {
+    return absl::OkStatus();
+  }
+  layout.schedule = schedule_named(job.pipeline_schedule_mode).value_or(Schedule::k1F1B);
+  layout.chunks_per_stage = job.virtual_pp_degree;
+  if (layout.schedule == Schedule::k1F1B || layout.schedule == Schedule::kVpp) {
+    layout.schedule = layout.chunks_per_stage > 1 ? Schedule::kVpp : Schedule::k1F1B;
+  } else if (layout.schedule != Schedule::kFThenB) {
+    layout.chunks_per_stage = layout.schedule == Schedule::kZbv ? 2 : 1;
+    if (job.virtual_pp_degree > layout.chunks_per_stage) {
+      return refusal(job.settings.cite("virtual_pp_degree"), " does not fit ",
+                     name_of(layout.schedule), ", which gives each stage ", layout.chunks_per_stage,
+                     " chunk(s).\n  Remove the key, or set pipeline_schedule_mode to VPP.");
     }
   }
-  return absl::StrJoin(degrees, ", ");
+  return absl::OkStatus();
 }
 
-std::string does_not_fit(HeadCounts heads) {
-  return absl::StrCat(" does not fit this model: it has ", heads.query, " attention heads in ",
-                      heads.key_value, " KV groups");
+absl::Status resolve_data_ranks(const Job& job, Layout& layout) {
+  const int64_t plain = std::max<int64_t>(job.data_parallel_degree, 1);
+  const int64_t given = plain * std::max<int64_t>(job.sharding_parallel_degree, 1);
+  const int64_t model_ranks = layout.tensor * layout.pipeline;
+  if (given > Job::kMostRanks / model_ranks) {
+    return refusal(job.settings.job_name, ": the degrees multiply to more than ", Job::kMostRanks,
+                   " ranks.\n  Lower them.");
+  }
+  const int64_t product = given * model_ranks;
+  const bool shards_the_rest = !job.sharding.empty() && job.sharding_parallel_degree < 0;
+  const bool is_fixed = job.data_parallel_degree > 0 && !shards_the_rest;
+  const int64_t devices = job.devices != 0 ? job.devices : product;
+  if (devices % product != 0 || (is_fixed && devices != product)) {
+    return refusal(
+        job.settings.cite("devices"), " does not fit tensor_parallel_degree ", layout.tensor,
+        layout.pipeline > 1 ? absl::StrCat(" x pipeline_parallel_degree ", layout.pipeline) : "",
+        given > 1 ? absl::StrCat(" with ", given, " data ranks") : "", ".\n  Set devices to ",
+        is_fixed ? "" : "a multiple of ", product, ", or change the degrees.");
+  }
+  layout.data = devices / model_ranks;
+  if (!job.sharding.empty()) {
+    layout.sharding = shards_the_rest ? layout.data / plain : job.sharding_parallel_degree;
+    layout.sharding_level = layout.sharding > 1 ? job.sharding.back() - '0' : 0;
+  }
+  return absl::OkStatus();
 }
 
-int64_t default_grains(HeadCounts heads) {
-  for (int64_t grains = kMostDefaultGrains; grains >= 2; grains /= 2) {
-    if (model_allows(heads, grains)) {
-      return grains;
-    }
-  }
-  int64_t grains = kMostDefaultGrains;
-  while (!model_allows(heads, grains)) {
-    --grains;
-  }
-  return grains;
-}
-
-absl::StatusOr<int64_t> resolve_grains(const Job& job, HeadCounts heads) {
-  const int64_t given = job.max_tensor_parallel_degree;
-  if (given != 0 && !model_allows(heads, given)) {
-    return refusal(job.settings.cite("max_tensor_parallel_degree"), does_not_fit(heads),
-                   ".\n  Values that fit: ",
-                   list_degrees([&](int64_t degree) { return model_allows(heads, degree); }), ".");
-  }
-  const int64_t grains = given != 0 ? given : default_grains(heads);
-  const auto fits = [&](int64_t degree) {
-    return model_allows(heads, degree) && owns_whole_subtrees(grains, degree);
-  };
-  const int64_t degree = job.tensor_parallel_degree;
-  if (fits(degree)) {
-    return grains;
-  }
-  const bool other_grains_help = model_allows(heads, degree) && degree <= kMaxGrains;
-  return refusal(
-      job.settings.cite("tensor_parallel_degree"), does_not_fit(heads),
-      other_grains_help ? absl::StrCat(", and its sums are cut into ", grains, " grains") : "",
-      ".\n  Degrees that fit: ", list_degrees(fits), ". ",
-      other_grains_help
-          ? absl::StrCat("To use ", degree, ", set max_tensor_parallel_degree to ", degree, ".")
-          : absl::StrCat("To use ", degree, " devices, set devices to ", degree,
-                         " with a degree that divides it."));
-}
-
-absl::StatusOr<int64_t> resolve_data_ranks(const Job& job) {
-  const int64_t given = std::max<int64_t>(job.data_parallel_degree, 1) *
-                        std::max<int64_t>(job.sharding_parallel_degree, 1);
-  const int64_t product = given * job.tensor_parallel_degree;
-  if (job.devices == 0) {
-    return given;
-  }
-  if (job.devices % product != 0 || (job.data_parallel_degree > 0 && job.devices != product)) {
-    return refusal(job.settings.cite("devices"), " does not fit tensor_parallel_degree ",
-                   job.tensor_parallel_degree,
-                   given > 1 ? absl::StrCat(" with ", given, " data ranks") : "",
-                   ".\n  Set devices to ", job.data_parallel_degree > 0 ? "" : "a multiple of ",
-                   product, ", or change the degrees.");
-  }
-  return job.devices / job.tensor_parallel_degree;
-}
-
-}  // namespace
-
-std::string Layout::describe() const {
-  return absl::StrCat("tensor ", tensor, " x data ", data, ", ", accumulation,
-                      accumulation == 1 ? " micro-batch of " : " micro-batches of ", micro_batch,
-                      micro_batch == 1 ? " row" : " rows");
-}
-
-absl::StatusOr<Layout> resolve_layout(const Job& job, HeadCounts heads) {
-  Layout layout = {.tensor = job.tensor_parallel_degree,
-                   .micro_batch = job.per_device_train_batch_size,
-                   .accumulation = job.gradient_accumulation_steps};
-  ASSIGN_OR_RETURN(layout.grains, resolve_grains(job, heads));
-  ASSIGN_OR_RETURN(layout.data, resolve_data_ranks(job));
+absl::Status resolve_batch(const Job& job, Layout& layout) {
   const int64_t rows_at_once = layout.data * layout.micro_batch;
   if (job.global_batch_size % rows_at_once != 0) {
     return refusal(job.settings.cite("global_batch_size"), " is not a multiple of ", rows_at_once,
@@ -120,6 +71,70 @@ absl::StatusOr<Layout> resolve_layout(const Job& job, HeadCounts heads) {
     return refusal(job.settings.cite("gradient_accumulation_steps"), " makes a step of more than ",
                    kMostRowsInStep, " rows.\n  Lower it, or the micro-batch.");
   }
+  if (layout.pipeline > 1 && layout.chunks() * layout.accumulation > kMostChunkPasses) {
+    return refusal(job.settings.cite("pipeline_parallel_degree"), " makes a schedule of ",
+                   layout.chunks(), " chunks x ", layout.accumulation,
+                   " micro-batches, and the limit is ", kMostChunkPasses,
+                   ".\n  Lower it, or raise per_device_train_batch_size.");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string Layout::describe() const {
+  std::string text =
+      absl::StrCat("tensor ", tensor, sequence_parallel ? " with sequence parallelism" : "");
+  if (pipeline > 1) {
+    absl::StrAppend(&text, " x pipeline ", pipeline, " (", name_of(schedule),
+                    chunks_per_stage > 1 ? absl::StrCat(", ", chunks(), " chunks") : "", ")");
+  }
+  absl::StrAppend(&text, " x data ", data);
+  if (sharding_level > 0) {
+    absl::StrAppend(&text, " (stage", sharding_level, " on ", sharding, ")");
+  }
+  return absl::StrCat(text, ", ", accumulation,
+                      accumulation == 1 ? " micro-batch of " : " micro-batches of ", micro_batch,
+                      micro_batch == 1 ? " row" : " rows");
+}
+
+Json Layout::to_keys() const {
+  return {{"devices", ranks()},
+          {"tensor_parallel_degree", tensor},
+          {"sequence_parallel", sequence_parallel},
+          {"pipeline_parallel_degree", pipeline},
+          {"virtual_pp_degree", chunks_per_stage},
+          {"pipeline_schedule_mode", name_of(schedule)},
+          {"sharding", sharding_level > 0 ? absl::StrCat("stage", sharding_level) : ""},
+          {"sharding_parallel_degree", sharding},
+          {"data_parallel_degree", data / sharding},
+          {"per_device_train_batch_size", micro_batch},
+          {"gradient_accumulation_steps", accumulation},
+          {"global_batch_size", global_batch()},
+          {"max_tensor_parallel_degree", grains}};
+}
+
+absl::StatusOr<std::vector<bool>> recomputed_layers(const Job& job, int64_t layers) {
+  std::vector<bool> is_recomputed(layers, job.recompute);
+  for (const int64_t layer : job.recompute ? job.no_recompute_layers : std::vector<int64_t>()) {
+    if (layer >= layers) {
+      return refusal(job.settings.cite("no_recompute_layers"), " names layer ", layer,
+                     ", which the model lacks.\n  Use numbers from 0 to ", layers - 1, ".");
+    }
+    is_recomputed[layer] = false;
+  }
+  return is_recomputed;
+}
+
+absl::StatusOr<Layout> resolve_layout(const Job& job, HeadCounts heads) {
+  Layout layout = {.tensor = job.tensor_parallel_degree,
+                   .micro_batch = job.per_device_train_batch_size,
+                   .accumulation = job.gradient_accumulation_steps,
+                   .sequence_parallel = job.sequence_parallel && job.tensor_parallel_degree > 1};
+  ASSIGN_OR_RETURN(layout.grains, resolve_grains(job, heads));
+  RETURN_IF_ERROR(resolve_pipeline(job, layout));
+  RETURN_IF_ERROR(resolve_data_ranks(job, layout));
+  RETURN_IF_ERROR(resolve_batch(job, layout));
   return layout;
 }
 

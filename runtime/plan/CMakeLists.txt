@@ -5,7 +5,8 @@ add_custom_command(
   DEPENDS plan.proto)
 
 lockstep_library(plan
-  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/plan.pb.cc executor.cc plan_check.cc plan_file.cc
-          plan_program.cc
+  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/plan.pb.cc binder.cc executor.cc inspection.cc plan_file.cc
+          plan_parts.cc plan_program.cc verifier/memory.cc verifier/partners.cc
+          verifier/simulation.cc verifier/site.cc verifier/structure.cc verifier/verifier.cc
   PUBLIC lockstep_train lockstep_protobuf
   PRIVATE PkgConfig::XxHash)

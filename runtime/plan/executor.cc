@@ -1,168 +1,125 @@
 #include "runtime/plan/executor.h"
 
-#include "common/step_names.h"
-#include "runtime/plan/plan_check.h"
-#include "runtime/train/step_buffers.h"
-#include "runtime/transport/collectives.h"
+#include "runtime/plan/binder.h"
+#include "runtime/transport/communication_stream.h"
 
 namespace lockstep {
 namespace {
 
-struct BoundInstruction {
-  const plan::Instruction* source;
-  KernelCall call;
-  RankGroup group;
-};
-
-std::optional<StateRole> state_role(plan::Global::Role role) {
-  switch (role) {
-    case plan::Global::PARAMETER:
-      return StateRole::kParameter;
-    case plan::Global::FROZEN:
-      return StateRole::kFrozen;
-    case plan::Global::GRADIENT:
-      return StateRole::kGradient;
-    case plan::Global::FIRST_MOMENT:
-      return StateRole::kFirstMoment;
-    case plan::Global::SECOND_MOMENT:
-      return StateRole::kSecondMoment;
-    default:
-      return std::nullopt;
+absl::Status communicate(const BoundInstruction& instruction, Collectives& collectives) {
+  const KernelCall& call = instruction.call;
+  const RankGroup& group = instruction.group;
+  if (call.kernel == plan_ops::kAllReduce) {
+    return collectives.all_reduce(group, call.inputs, call.outputs, call.workspace);
   }
+  if (call.kernel == plan_ops::kSend) {
+    return collectives.send(group.ranks[0], call.inputs);
+  }
+  if (call.kernel == plan_ops::kReceive) {
+    return collectives.receive(group.ranks[0], call.outputs);
+  }
+  const int64_t dimension = call.integer("dimension");
+  if (call.kernel == plan_ops::kReduceScatter) {
+    return collectives.reduce_scatter(group, call.inputs, call.outputs, dimension, call.workspace);
+  }
+  if (call.kernel == plan_ops::kAllGather) {
+    return collectives.all_gather(group, call.inputs, call.outputs, dimension, call.workspace);
+  }
+  return collectives.all_to_all(group, call.inputs[0], call.outputs[0], dimension,
+                                call.integer("split"), call.workspace);
 }
 
 class Executor final : public Engine {
  public:
-  Executor(std::shared_ptr<const plan::Plan> plan, Device& device, Transport& transport,
-           std::byte* arena)
+  Executor(std::shared_ptr<const plan::Plan> plan, const plan::Stage& stage, Device& device,
+           Transport& transport, std::byte* arena)
       : plan_(std::move(plan)),
+        stage_(stage),
         device_(device),
-        collectives_(device, transport),
         rank_(transport.rank()),
-        arena_(arena) {
-    for (const plan::Global& global : plan_->globals()) {
-      bind(global);
-    }
-    for (const plan::Function& function : plan_->functions()) {
-      std::vector<BoundInstruction>& bound = functions_[function.name()];
-      for (const plan::Instruction& instruction : function.instructions()) {
-        if (group_of(instruction.first_of()).index == 0) {
-          bound.push_back(bind(instruction));
-        }
-      }
+        binder_(*plan_, rank_, arena) {
+    static_assert(plan::Instruction::Stream_ARRAYSIZE == kStreamCount);
+    for (int stream = 0; stream < kStreamCount; ++stream) {
+      streams_.emplace_back(device, transport, static_cast<Stream>(stream));
     }
   }
 
-  const std::vector<StateTensor>& state() const override { return state_; }
+  const std::vector<StateTensor>& state() const override { return binder_.state; }
 
   absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
-    for (int64_t index = 0; index < plan_->layout().accumulation(); ++index) {
-      RETURN_IF_ERROR(inputs_.upload(device_, micro_batch(index)));
-      RETURN_IF_ERROR(run(step_names::kMicroBatch));
+    int64_t uploaded = -1;
+    for (const plan::Task& task : stage_.schedule()) {
+      const BoundFunction& function = binder_.place(task);
+      for (int64_t index = task.micro_batch(); index < task.micro_batch() + task.count(); ++index) {
+        if (function.has_kernels && std::exchange(uploaded, index) != index) {
+          RETURN_IF_ERROR(binder_.inputs.upload(device_, micro_batch(index)));
+        }
+        RETURN_IF_ERROR(run(function));
+      }
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) override {
-    RETURN_IF_ERROR(inputs_.upload_schedule(device_, learning_rate, number));
-    RETURN_IF_ERROR(run(step_names::kUpdate));
-    return outputs_.download(device_, state_);
+    RETURN_IF_ERROR(binder_.inputs.upload_schedule(device_, learning_rate, number));
+    RETURN_IF_ERROR(run(binder_.update()));
+    return binder_.outputs.download(device_);
   }
 
  private:
-  RankGroup group_of(const plan::Group& group) const {
-    std::vector<RankAxis> axes;
-    for (const plan::Axis& axis : group.axes()) {
-      axes.push_back({axis.size(), axis.stride()});
-    }
-    return group_along(axes, rank_);
-  }
-
-  TensorView bind(const plan::Buffer& buffer) {
-    return {arena_ + buffer.offset(), element_type_of(buffer),
-            Shape(buffer.shape().begin(), buffer.shape().end()),
-            buffer.live().empty() ? nullptr : inputs_.live_counts(buffer.live(), buffer.shape(0))};
-  }
-
-  void bind(const plan::Global& global) {
-    const TensorView view = bind(global.buffer());
-    if (const std::optional<StateRole> role = state_role(global.role())) {
-      Shape origin;
-      for (const plan::Group& split : global.splits()) {
-        origin.push_back(group_of(split).index * view.shape[origin.size()]);
-      }
-      state_.push_back({*role, global.source(),
-                        Shape(global.real_shape().begin(), global.real_shape().end()), origin, view,
-                        group_of(global.replicas()).index == 0, global.mean(), global.deviation()});
-    } else if (global.role() == plan::Global::INPUT) {
-      inputs_.add(global.source(), view);
-    } else if (!global.mean_over().empty()) {
-      outputs_.metrics.push_back({global.source(), global.mean_over(), view});
-    } else if (global.source() == step_names::kGradientNorm) {
-      outputs_.gradient_norm = view;
-    } else if (global.source() == step_names::kFaults) {
-      outputs_.faults = view;
-    }
-  }
-
-  BoundInstruction bind(const plan::Instruction& instruction) {
-    BoundInstruction bound = {&instruction, {instruction.op()}, group_of(instruction.group())};
-    for (const plan::Buffer& buffer : instruction.inputs()) {
-      bound.call.inputs.push_back(bind(buffer));
-    }
-    for (const plan::Buffer& buffer : instruction.outputs()) {
-      bound.call.outputs.push_back(bind(buffer));
-    }
-    for (const plan::Attribute& attribute : instruction.attributes()) {
-      bound.call.attributes.emplace_back(
-          attribute.name(), std::vector(attribute.values().begin(), attribute.values().end()));
-    }
-    bound.call.workspace =
-        std::span(arena_ + instruction.workspace_offset(), instruction.workspace_bytes());
-    bound.call.shard_index = bound.group.index;
-    return bound;
-  }
-
-  absl::Status run(const std::string& function) {
-    for (const BoundInstruction& instruction : functions_.at(function)) {
-      if (const absl::Status status = run(instruction); !status.ok()) {
-        return failure("rank ", rank_, ", ", instruction.call.kernel, " in ",
-                       instruction.source->location(), ": ", status.message());
+  absl::Status run(const BoundFunction& function) {
+    const auto end = function.instructions.end();
+    for (auto at = function.instructions.begin(); at != end; ++at) {
+      const plan::Instruction& source = *at->source;
+      CommunicationStream& stream = streams_[source.stream()];
+      const auto is_own_finish = [&](const BoundInstruction& next) {
+        return next.source->stream() == source.stream() && next.call.kernel == plan_ops::kFinish;
+      };
+      const auto work = [this, own = &*at](Collectives& collectives) {
+        return located(*own, communicate(*own, collectives));
+      };
+      if (source.stream() == plan::Instruction::COMPUTE) {
+        RETURN_IF_ERROR(located(*at, device_.launch(Stream::kCompute, at->call)));
+      } else if (is_own_finish(*at)) {
+        RETURN_IF_ERROR(stream.finish());
+      } else if (is_transfer(source)) {
+        // A copy, as the next task may move the buffers while this is in flight.
+        RETURN_IF_ERROR(stream.start([this, own = *at](Collectives& collectives) {
+          return located(own, communicate(own, collectives));
+        }));
+      } else if (stream.is_idle() && at + 1 != end && is_own_finish(at[1])) {
+        RETURN_IF_ERROR(stream.run(work));
+        ++at;
+      } else {
+        RETURN_IF_ERROR(stream.start(work));
       }
     }
     return absl::OkStatus();
   }
 
-  absl::Status run(const BoundInstruction& instruction) {
-    const KernelCall& call = instruction.call;
-    if (call.kernel == kAllReduceOp) {
-      return collectives_.all_reduce(instruction.group, call.outputs[0], call.workspace);
-    }
-    if (call.kernel == kAllGatherOp) {
-      return collectives_.all_gather(instruction.group, call.inputs.at(0),
-                                     call.integer("dimension"), call.outputs[0], call.workspace);
-    }
-    return device_.launch(Stream::kCompute, call);
+  absl::Status located(const BoundInstruction& instruction, const absl::Status& status) const {
+    return status.ok() ? status
+                       : failure("rank ", rank_, ", ", instruction.call.kernel, " in ",
+                                 instruction.source->location(), ": ", status.message());
   }
 
   const std::shared_ptr<const plan::Plan> plan_;
+  const plan::Stage& stage_;
   Device& device_;
-  Collectives collectives_;
   const int rank_;
-  std::byte* const arena_;
-  std::vector<StateTensor> state_;
-  StepInputs inputs_;
-  StepOutputs outputs_;
-  std::map<std::string, std::vector<BoundInstruction>> functions_;
+  Binder binder_;
+  // Last, so that their threads end first.
+  std::deque<CommunicationStream> streams_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> make_executor(std::shared_ptr<const plan::Plan> plan,
                                                       Device& device, Transport& transport) {
-  RETURN_IF_ERROR(check_plan(*plan, device));
-  ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(plan->arena_bytes()));
-  return std::make_unique<Executor>(std::move(plan), device, transport, arena);
+  const plan::Stage& stage =
+      plan->stages(static_cast<int>(layout_of(*plan).stage_of(transport.rank())));
+  ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(stage.arena_bytes()));
+  return std::make_unique<Executor>(std::move(plan), stage, device, transport, arena);
 }
 
 }  // namespace lockstep

@@ -5,8 +5,7 @@
 
 namespace lockstep {
 
-// An engine that runs a plan's instructions in order. It allocates the arena and binds every
-// instruction now, so that a step only launches.
+// An engine that runs the schedule of its rank's stage. The plan must be verified.
 absl::StatusOr<std::unique_ptr<Engine>> make_executor(std::shared_ptr<const plan::Plan> plan,
                                                       Device& device, Transport& transport);
 

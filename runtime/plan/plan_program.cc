@@ -3,19 +3,21 @@
 #include "runtime/job/keys.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/executor.h"
+#include "runtime/plan/plan_parts.h"
+#include "runtime/plan/verifier/checks.h"
+#include "runtime/plan/verifier/verifier.h"
+#include "runtime/train/cluster.h"
 
 namespace lockstep {
 namespace {
 
 // The plan's job, with the keys that it left out worked out from its layout.
-absl::StatusOr<Job> resolved_job(const plan::Layout& layout, const Settings& settings) {
-  ASSIGN_OR_RETURN(Job job, make_job(settings));
-  job.devices = layout.data() * layout.tensor();
-  job.data_parallel_degree = layout.data();
-  job.gradient_accumulation_steps = layout.accumulation();
-  job.global_batch_size = layout.data() * layout.micro_batch() * layout.accumulation();
-  job.max_tensor_parallel_degree = layout.grains();
-  return job;
+absl::StatusOr<Job> resolved_job(const Layout& layout, Settings settings) {
+  const Json keys = layout.to_keys();
+  for (const auto& [key, value] : keys.items()) {
+    settings.set(key, value);
+  }
+  return make_job(std::move(settings));
 }
 
 absl::Status check_same_model(const Job& job, const Json& compiled_for) {
@@ -57,12 +59,12 @@ void store_program(const Program& program, plan::Plan& plan) {
   plan.set_vocabulary(program.vocabulary);
   plan.mutable_redundant_tensors()->Assign(program.redundant_tensors.begin(),
                                            program.redundant_tensors.end());
-  plan::Layout& layout = *plan.mutable_layout();
-  layout.set_data(program.layout.data);
-  layout.set_tensor(program.layout.tensor);
-  layout.set_micro_batch(program.layout.micro_batch);
-  layout.set_accumulation(program.layout.accumulation);
-  layout.set_grains(program.layout.grains);
+  set_layout(program.layout, plan);
+}
+
+absl::Status verify_for_job(const plan::Plan& plan, const Job& job) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, make_idle_device(job));
+  return verify_plan(plan, *device);
 }
 
 absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments) {
@@ -70,13 +72,16 @@ absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::s
                    parse_json_document(plan.settings(), "the plan's job"));
   ASSIGN_OR_RETURN(Settings settings, Settings::from_json(stored.object));
   ASSIGN_OR_RETURN(const auto overrides, parse_overrides(arguments));
-  ASSIGN_OR_RETURN(const Job compiled, resolved_job(plan.layout(), settings));
+  ASSIGN_OR_RETURN(const Job given, make_job(settings));
+  RETURN_IF_ERROR(verifier::check_layout(plan));
+  ASSIGN_OR_RETURN(const Job resolved, resolved_job(layout_of(plan), settings));
   for (const auto& [key, setting] : overrides) {
     settings.by_key[key] = setting;
   }
   ASSIGN_OR_RETURN(Job job, make_job(settings));
   for (const auto& [key, setting] : overrides) {
-    if (shapes_the_plan(key) && value_in(job, key) != value_in(compiled, key)) {
+    if (shapes_the_plan(key) && value_in(job, key) != value_in(given, key) &&
+        value_in(job, key) != value_in(resolved, key)) {
       return refusal(settings.cite(key), " would change the compiled plan.\n",
                      "  Give it to `lockstep compile` instead.");
     }
@@ -88,18 +93,17 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   ASSIGN_OR_RETURN(JsonDocument config,
                    parse_json_document(plan.model_config(), "the plan's model"));
   RETURN_IF_ERROR(check_same_model(job, config.object));
-  const plan::Layout& layout = plan.layout();
-  if (std::min({layout.data(), layout.tensor(), layout.micro_batch(), layout.accumulation()}) < 1) {
-    return refusal("the plan has no layout.\n  Compile the job again.");
-  }
+  RETURN_IF_ERROR(verify_for_job(plan, job));
   Program program = {
       .job = std::move(job),
-      .layout = {layout.data(), layout.tensor(), layout.micro_batch(), layout.accumulation(),
-                 layout.grains()},
+      .layout = layout_of(plan),
       .model_config = std::move(config.object),
       .vocabulary = plan.vocabulary(),
-      .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()},
-      .arena_bytes = plan.arena_bytes()};
+      .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()}};
+  for (const plan::Weight& weight : plan.weights()) {
+    program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
+  }
+  program.memory = memory_by_stage(plan);
   program.make_engine =
       std::bind_front(make_executor, std::make_shared<const plan::Plan>(std::move(plan)));
   return program;

@@ -10,10 +10,13 @@ namespace lockstep {
 // whole, so that the plan runs from any folder.
 void store_program(const Program& program, plan::Plan& plan);
 
+// Runs the verifier against the job's kind of device.
+absl::Status verify_for_job(const plan::Plan& plan, const Job& job);
+
 // The plan's own job with `--key value` arguments. Refuses one that would change the plan.
 absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments);
 
-// Refuses a job whose model is not the one that the plan was compiled for.
+// Refuses an unsound plan, and a job whose model is not the one that the plan was compiled for.
 absl::StatusOr<Program> load_program(plan::Plan plan, Job job);
 
 }  // namespace lockstep

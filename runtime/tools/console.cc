@@ -6,7 +6,25 @@
 
 #include "absl/strings/str_join.h"
 
+#include "runtime/transport/processes.h"
+
 namespace lockstep {
+namespace {
+
+absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(const Arguments&)) {
+  try {
+    RETURN_IF_ERROR(Processes::current().join());
+    if (Processes::current().index() != 0) {
+      std::cout.setstate(std::ios::failbit);
+      std::cerr.setstate(std::ios::failbit);
+    }
+    return command(arguments);
+  } catch (const std::exception& error) {
+    return failure("internal error: ", error.what());
+  }
+}
+
+}  // namespace
 
 bool asks_for_help(const Arguments& arguments) {
   return std::ranges::any_of(arguments, [](const std::string& argument) {
@@ -32,16 +50,15 @@ void print_notes(const Job& job) {
 TrainingOptions console_options() { return {std::cout, isatty(STDOUT_FILENO) != 0, {}}; }
 
 int run_main(int count, char** values, absl::Status (*command)(const Arguments&)) noexcept {
-  try {
-    const absl::Status status = command(Arguments(values + 1, values + count));
-    if (!status.ok()) {
-      std::cerr << status.message() << "\n";
-    }
-    return exit_status(status);
-  } catch (const std::exception& error) {
-    std::cerr << "internal error: " << error.what() << "\n";
-    return 1;
+  Processes& processes = Processes::current();
+  const absl::Status status =
+      processes.conclude(join_and_run(Arguments(values + 1, values + count), command));
+  if (!status.ok()) {
+    std::cerr << status.message() << "\n";
   }
+  std::cout << std::flush;
+  processes.leave();
+  return exit_status(status);
 }
 
 }  // namespace lockstep

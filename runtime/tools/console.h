@@ -16,7 +16,7 @@ void print_notes(const Job& job);
 TrainingOptions console_options();
 
 // Runs `command` on the arguments after the program's name, prints its error, and returns the exit
-// status.
+// status. Under a launcher, only the first process prints.
 int run_main(int count, char** values, absl::Status (*command)(const Arguments&)) noexcept;
 
 }  // namespace lockstep

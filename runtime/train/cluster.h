@@ -1,4 +1,4 @@
-// The ranks of a run, as threads of this process.
+// This process's ranks of a run: all of them as threads, or one under a launcher.
 #pragma once
 
 #include "absl/functional/function_ref.h"
@@ -16,20 +16,30 @@ struct Rank {
 
 class Cluster {
  public:
+  using Work = absl::FunctionRef<absl::Status(Rank&)>;
+
   // Refuses a program that needs more memory than the job or the machine allows.
   static absl::StatusOr<Cluster> start(const Program& program);
 
-  const Rank& first() const { return ranks_.front(); }
-  int size() const { return static_cast<int>(ranks_.size()); }
+  Cluster(Cluster&&) = default;
+  ~Cluster();
 
-  // Runs `work` for all ranks at once. If one fails, the others' transfers fail with its error.
-  absl::Status on_every_rank(absl::FunctionRef<absl::Status(Rank&)> work);
+  const Rank& first() const { return ranks_.front(); }
+
+  // Runs work that exchanges nothing on all ranks at once. Every process gets the first error.
+  absl::Status on_every_rank(Work work);
+  // The same for work that communicates. If one rank fails, the others' transfers fail with it.
+  absl::Status in_concert(Work work);
 
  private:
+  Cluster() = default;
+
+  absl::Status run(Work work, bool aborts_on_error);
+
   std::vector<Rank> ranks_;
 };
 
-// Refuses an arena that is larger than the job's memory_limit.
-absl::Status check_memory_limit(const Job& job, int64_t arena_bytes);
+// A device of the job's kind that has no arena, for asking which kernels there are.
+absl::StatusOr<std::unique_ptr<Device>> make_idle_device(const Job& job);
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 
 #include "runtime/train/random.h"
 #include "runtime/train/shard.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
@@ -45,7 +46,14 @@ absl::StatusOr<Digests> digest_tensors(Cluster& cluster, StateRole role) {
     }
     return absl::OkStatus();
   }));
-  return digests;
+  ASSIGN_OR_RETURN(const auto shared, Processes::current().share(Json(digests).dump()));
+  Digests totals;
+  for (const std::string& text : shared) {
+    for (const auto& [name, digest] : Json::parse(text).get<Digests>()) {
+      totals[name] += digest;
+    }
+  }
+  return totals;
 }
 
 absl::StatusOr<std::string> digest_state(Cluster& cluster) {

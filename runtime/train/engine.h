@@ -8,19 +8,22 @@
 #include "absl/functional/function_ref.h"
 
 #include "runtime/device/wide_sum.h"
-#include "runtime/job/layout.h"
+#include "runtime/train/memory_use.h"
 #include "runtime/transport/transport.h"
 
 namespace lockstep {
 
-enum class StateRole { kParameter, kFrozen, kGradient, kFirstMoment, kSecondMoment };
+// A parameter is float32. In a 16-bit job, the passes read its rounded copy.
+enum class StateRole { kParameter, kFrozen, kGradient, kFirstMoment, kSecondMoment, kRounded };
 
 // A rank's shard of a weight, or of a tensor that goes with one. It has one or two dimensions.
 struct StateTensor {
   StateRole role = StateRole::kParameter;
   std::string name;  // The weight's, as a checkpoint spells it.
   Shape real_shape;  // On one device, without padding.
-  Shape origin;      // Of the shard in the whole. Whatever lies past `real_shape` is zeros.
+  // The shard's place in the whole. Whatever lies past `end` or `real_shape` is zeros.
+  Shape origin;
+  Shape end;
   TensorView view;
   // Of the ranks that hold equal copies of this shard, exactly one is the owner. The partial sums
   // of a gradient are not copies.
@@ -28,12 +31,20 @@ struct StateTensor {
   // Of a weight that starts at random.
   double mean = 0;
   double deviation = 0;
+
+  // Cuts the shard's place into `count` parts along `dimension`, and keeps part `index`. `size` is
+  // the room that the shard has there, and becomes the part's.
+  void keep_part(size_t dimension, int64_t index, int64_t count, int64_t& size) {
+    size = divide_up(size, count);
+    origin[dimension] += index * size;
+    end[dimension] = std::min(end[dimension], origin[dimension] + size);
+  }
 };
 
 // A rank's inputs by name, as the bytes of whole tensors.
 using MicroBatch = std::map<std::string, std::vector<std::byte>>;
 
-// Makes the rank's micro-batch of an index within the step, so that only one is held at a time.
+// Makes the rank's micro-batch of an index within the step, so that few are held at a time.
 using MicroBatchSource = absl::FunctionRef<MicroBatch(int64_t index)>;
 
 struct MetricSum {
@@ -45,9 +56,9 @@ struct MetricSum {
 // The same on every rank.
 struct UpdateResult {
   float gradient_norm = 0;
-  // The weights whose gradients were not finite or out of range, in the model's order. If there are
-  // any, the update changed no weight.
-  std::vector<std::string> faults;
+  // A word for each of the program's weights, which is set if its gradient was not finite or out of
+  // range. The norm is then NaN, and the update changed no weight.
+  std::vector<int64_t> faults;
   std::vector<MetricSum> metrics;
 };
 
@@ -72,7 +83,9 @@ struct Program {
   int64_t vocabulary = 0;
   // Tensors that a checkpoint may hold although the model has no use for them, by their endings.
   std::vector<std::string> redundant_tensors;
-  int64_t arena_bytes = 0;  // Of each rank.
+  // The name and shape of each parameter, in the order of first use.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> weights;
+  std::vector<MemoryUse> memory;  // Of a rank of each stage.
   std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
 };
 

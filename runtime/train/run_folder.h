@@ -20,6 +20,7 @@ inline constexpr char kWeights[] = "model.safetensors";
 
 std::filesystem::path output_folder(const Job& job);
 
+// Under a launcher only the first process writes, and all learn whether it could.
 class RunFolder {
  public:
   // Makes the folder. An earlier run's files move to `previous-N` in it, unless the job says to
@@ -34,12 +35,15 @@ class RunFolder {
   absl::Status append(const char* file, const Json& line) const;
   absl::Status write(const char* file, const Json& object) const;
 
-  // Writes config.json for float32 weights.
-  absl::Status write_model_config(Json config) const;
+  // Writes config.json for weights of the type `precision`.
+  absl::Status write_model_config(Json config, ElementType precision) const;
   // Copies the tokenizer's files from a folder, or the one file that it is.
   absl::Status copy_tokenizer(const std::filesystem::path& source) const;
 
  private:
+  absl::Status prepare(const Job& job, const std::vector<std::filesystem::path>& inputs,
+                       std::ostream& log) const;
+
   std::filesystem::path path_;
 };
 

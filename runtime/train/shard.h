@@ -11,9 +11,11 @@ namespace lockstep {
 // Some whole rows of a shard.
 struct ShardPiece {
   Block block;      // Their real elements, as a part of the whole tensor.
-  std::byte* data;  // On the host.
+  std::byte* data;  // On the host: int64 for a fixed-point gradient, and otherwise float32.
   int64_t stride;   // Elements from one row of `data` to the next.
   int64_t columns;  // Of the whole tensor.
+
+  float* floats() const { return reinterpret_cast<float*>(data); }
 
   // Calls visit(index in the whole tensor, element) for each real element.
   template <typename Element, typename Visit>
@@ -32,7 +34,8 @@ using PieceVisitor = absl::FunctionRef<absl::Status(const ShardPiece&)>;
 
 absl::Status read_shard(Device& device, const StateTensor& tensor, PieceVisitor visit);
 
-// `fill` sets each piece's real elements. They go to all `tensors`, which are the same shard.
+// `fill` sets each piece's real elements. They are rounded into all `tensors`, which are the same
+// shard.
 absl::Status write_shard(Device& device, std::span<const StateTensor* const> tensors,
                          PieceVisitor fill);
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/step_names.h"
+#include "runtime/device/shards.h"
 
 namespace lockstep {
 namespace {
@@ -17,8 +18,9 @@ absl::Status download_into(Device& device, const TensorView& view, std::span<Ele
 
 }  // namespace
 
-const int32_t* StepInputs::live_counts(const std::string& name, int64_t rows) {
-  return counts_.try_emplace(name, rows).first->second.data();
+const int32_t* StepInputs::live_counts(const std::string& name, int64_t rows, Part of_rows,
+                                       Part of_tokens) {
+  return counts_[name].try_emplace({of_rows, of_tokens}, rows).first->second.data();
 }
 
 absl::Status StepInputs::upload(Device& device, const MicroBatch& batch) {
@@ -45,25 +47,25 @@ absl::Status StepInputs::upload(Device& device, const std::string& name,
     return failure("the input ", name, " has ", bytes.size(), " bytes, but the step takes ",
                    view->second.bytes(), ".");
   }
-  if (const auto counts = counts_.find(name); counts != counts_.end()) {
-    std::memcpy(counts->second.data(), bytes.data(),
-                std::min(bytes.size(), counts->second.size() * sizeof(int32_t)));
+  for (auto& [parts, counts] : counts_[name]) {
+    const auto& [of_rows, of_tokens] = parts;
+    if (counts.size() * of_rows.count * sizeof(int32_t) != bytes.size()) {
+      return failure("the input ", name, " does not have a count for each row of a tensor.");
+    }
+    const size_t size = counts.size() * sizeof(int32_t);
+    std::memcpy(counts.data(), bytes.data() + of_rows.index * size, size);
+    for (int32_t& count : counts) {
+      count = static_cast<int32_t>(live_share(count, of_tokens.index, of_tokens.count));
+    }
   }
   return device.upload(Stream::kCompute, bytes, view->second.data);
 }
 
-absl::StatusOr<UpdateResult> StepOutputs::download(Device& device,
-                                                   const std::vector<StateTensor>& state) const {
+absl::StatusOr<UpdateResult> StepOutputs::download(Device& device) const {
   UpdateResult result;
   RETURN_IF_ERROR(download_into(device, gradient_norm, std::span(&result.gradient_norm, 1)));
-  std::vector<int64_t> words(std::ranges::count(state, StateRole::kGradient, &StateTensor::role));
-  RETURN_IF_ERROR(download_into(device, faults, std::span(words)));
-  auto word = words.begin();
-  for (const StateTensor& tensor : state) {
-    if (tensor.role == StateRole::kGradient && *word++ != 0) {
-      result.faults.push_back(tensor.name);
-    }
-  }
+  result.faults.resize(faults.elements());
+  RETURN_IF_ERROR(download_into(device, faults, std::span(result.faults)));
   for (const Metric& metric : metrics) {
     result.metrics.push_back({metric.name, metric.mean_over, {}});
     RETURN_IF_ERROR(download_into(device, metric.sum, std::span(&result.metrics.back().sum, 1)));

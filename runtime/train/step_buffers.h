@@ -5,13 +5,23 @@
 
 namespace lockstep {
 
+// A rank's shard along one dimension.
+struct Part {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  auto operator<=>(const Part&) const = default;
+};
+
 class StepInputs {
  public:
   void add(const std::string& name, const TensorView& view) { views_[name] = view; }
   const TensorView& operator[](const std::string& name) const { return views_.at(name); }
 
-  // The host's copy of an input of counts, for TensorView::live. Uploads keep it current.
-  const int32_t* live_counts(const std::string& name, int64_t rows);
+  // The host's copy of an input of counts, for TensorView::live. Uploads keep it current. A tensor
+  // that has `rows` may hold only a part of the rank's rows, or of each row's tokens.
+  const int32_t* live_counts(const std::string& name, int64_t rows, Part of_rows = {},
+                             Part of_tokens = {});
 
   // Passes over tensors that the step has no input for.
   absl::Status upload(Device& device, const MicroBatch& batch);
@@ -21,7 +31,7 @@ class StepInputs {
   absl::Status upload(Device& device, const std::string& name, std::span<const std::byte> bytes);
 
   std::map<std::string, TensorView> views_;
-  std::map<std::string, std::vector<int32_t>> counts_;
+  std::map<std::string, std::map<std::pair<Part, Part>, std::vector<int32_t>>> counts_;
 };
 
 struct StepOutputs {
@@ -32,11 +42,10 @@ struct StepOutputs {
   };
 
   TensorView gradient_norm;
-  TensorView faults;  // A word for each gradient of the state, in order.
+  TensorView faults;  // A word for each weight of the model, in order.
   std::vector<Metric> metrics;
 
-  absl::StatusOr<UpdateResult> download(Device& device,
-                                        const std::vector<StateTensor>& state) const;
+  absl::StatusOr<UpdateResult> download(Device& device) const;
 };
 
 }  // namespace lockstep

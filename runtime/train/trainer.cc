@@ -3,15 +3,20 @@
 #include <chrono>
 #include <ranges>
 
+#include <xxhash.h>
+
 #include "common/step_names.h"
 #include "runtime/job/model_source.h"
 #include "runtime/job/values.h"
 #include "runtime/train/digest.h"
+#include "runtime/train/loss_scale.h"
 #include "runtime/train/preference_batch.h"
 #include "runtime/train/progress.h"
 #include "runtime/train/run_folder.h"
+#include "runtime/train/saved_model.h"
 #include "runtime/train/schedule.h"
 #include "runtime/train/weights.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
@@ -30,11 +35,42 @@ absl::StatusOr<PreferenceData> load_data(const Program& program) {
        .packing = job.zero_padding ? packed : Packing::kNone});
 }
 
+// Hosts read their own copies of the files, and would otherwise train on a mixture or hang.
+absl::Status check_processes_agree(const Program& program, const PreferenceData& data) {
+  Processes& processes = Processes::current();
+  if (processes.count() == 1) {
+    return absl::OkStatus();
+  }
+  Json keys = Json::object();
+  for (const auto& [key, setting] : program.job.settings.by_key) {
+    const bool is_local =
+        key.ends_with("_path") || key == "output_dir" || key == "threads" || key == "cpu_kernels";
+    keys[key] = is_local ? Json() : setting.value;
+  }
+  const std::string job =
+      Json{keys, program.model_config}.dump(-1, ' ', false, Json::error_handler_t::replace);
+  uint64_t hash = XXH3_64bits(job.data(), job.size());
+  for (const PreferenceRow& row : data.rows) {
+    for (const PreferencePair& pair : row) {
+      for (const auto* ids : {&pair.prompt, &pair.chosen, &pair.rejected}) {
+        hash = XXH3_64bits_withSeed(ids->data(), ids->size() * sizeof(int32_t), hash);
+      }
+    }
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> hashes, processes.share(absl::StrCat(hash)));
+  const auto other =
+      std::ranges::find_if(hashes, [&](const auto& text) { return text != hashes[0]; });
+  return other == hashes.end() ? absl::OkStatus()
+                               : refusal("process ", other - hashes.begin(),
+                                         " has another job, model config or data than process 0.\n "
+                                         " Copy the same files to every host.");
+}
+
 // Each micro-batch takes the next rows of the step, and each data rank its part of those.
 MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
                           int64_t index) {
   const Layout& layout = program.layout;
-  const int64_t first = (index * layout.data + rank / layout.tensor) * layout.micro_batch;
+  const int64_t first = (index * layout.data + layout.data_index_of(rank)) * layout.micro_batch;
   return make_micro_batch(rows.subspan(first, layout.micro_batch), batch_shape(program.job, layout),
                           counts);
 }
@@ -47,13 +83,14 @@ class Run {
         job_(program.job),
         options_(options),
         cluster_(cluster),
-        folder_(folder) {}
+        folder_(folder),
+        loss_scale_(job_.scale_loss) {}
 
   absl::Status take_steps(RowSchedule& schedule) {
     Progress progress(options_.log, schedule.steps(),
                       options_.log_is_terminal && !job_.disable_tqdm);
     for (int64_t step = 1; step <= schedule.steps(); ++step) {
-      const double rate = learning_rate_at(job_, step - 1, schedule.steps());
+      const double rate = learning_rate_at(job_, updates_, schedule.steps());
       ASSIGN_OR_RETURN(const Json line, take_step(step, schedule.rows_of(step - 1), rate));
       const bool is_logged = step % job_.logging_steps == 0;
       if (is_logged) {
@@ -70,22 +107,21 @@ class Run {
   absl::Status write_summary(int64_t steps) {
     const Layout& layout = program_.layout;
     ASSIGN_OR_RETURN(const std::string digest, digest_state(cluster_));
+    std::vector<int64_t> peaks(layout.ranks());
+    for (int64_t rank = 0; rank < layout.ranks(); ++rank) {
+      peaks[rank] = program_.memory[layout.stage_of(rank)].total;
+    }
     return folder_.write(
         run_files::kSummary,
-        {{"layout",
-          {{"devices", layout.ranks()},
-           {"tensor_parallel_degree", layout.tensor},
-           {"data_parallel_degree", layout.data},
-           {"per_device_train_batch_size", layout.micro_batch},
-           {"gradient_accumulation_steps", layout.accumulation},
-           {"global_batch_size", layout.global_batch()},
-           {"max_tensor_parallel_degree", layout.grains}}},
+        {{"layout", layout.to_keys()},
          {"engine", job_.engine},
+         {"numerics", job_.numerics},
+         {"transport", Processes::current().count() > 1 ? "mpi" : "threads"},
          {"device", cluster_.first().device->description()},
          {"steps", steps},
          {"logging_steps", job_.logging_steps},
          {"state_digest", digest},
-         {"planned_peak_bytes", std::vector<int64_t>(layout.ranks(), program_.arena_bytes)},
+         {"planned_peak_bytes", peaks},
          {"train_runtime", seconds_},
          {"train_samples_per_second", static_cast<double>(totals_.pairs) / seconds_},
          {"effective_tokens_per_second", static_cast<double>(totals_.tokens) / seconds_}});
@@ -98,21 +134,32 @@ class Run {
     double seconds = 0;
     RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
       RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
-        return micro_batch_of(program_, rows, counts, rank.index, index);
+        MicroBatch batch = micro_batch_of(program_, rows, counts, rank.index, index);
+        const float scale = loss_scale_.value();
+        const auto bytes = std::as_bytes(std::span(&scale, 1));
+        batch[step_names::kLossScale].assign(bytes.begin(), bytes.end());
+        return batch;
       }));
       return options_.before_update ? options_.before_update(step, rank) : absl::OkStatus();
     }));
-    RETURN_IF_ERROR(record_digests(step, "gradient", StateRole::kGradient));
+    ASSIGN_OR_RETURN(const Json gradients, digest_line(step, "gradient", StateRole::kGradient));
     UpdateResult result;
     RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) -> absl::Status {
       ASSIGN_OR_RETURN(UpdateResult own,
-                       rank.engine->update(static_cast<float>(rate), static_cast<int32_t>(step)));
-      if (rank.index == 0) {
+                       rank.engine->update(static_cast<float>(rate), updates_ + 1));
+      if (&rank == &cluster_.first()) {
         result = std::move(own);
       }
       return absl::OkStatus();
     }));
-    RETURN_IF_ERROR(record_digests(step, "weight", StateRole::kParameter));
+    const bool is_skipped = !std::isfinite(result.gradient_norm);
+    updates_ += is_skipped ? 0 : 1;
+    ASSIGN_OR_RETURN(const Json weights, digest_line(step, "weight", StateRole::kParameter));
+    // Which contributions were dropped after an overflow depends on the layout.
+    for (const Json& digests : {is_skipped ? Json() : gradients, weights}) {
+      RETURN_IF_ERROR(digests.is_null() ? absl::OkStatus()
+                                        : folder_.append(run_files::kDigests, digests));
+    }
     seconds_ += seconds;
     totals_.tokens += counts.tokens;
     totals_.pairs += counts.pairs;
@@ -124,13 +171,20 @@ class Run {
     for (const MetricSum& metric : result.metrics) {
       line[metric.name] = metric.sum.value() / static_cast<double>(divisors.at(metric.mean_over));
     }
-    RETURN_IF_ERROR(check_finite(step, line[step_names::kLoss], result));
+    if (job_.fp16) {
+      line["loss_scale"] = loss_scale_.value();
+    }
+    // No scale can mend a run that overflows at the lowest.
+    if (!job_.fp16 || loss_scale_.value() == LossScale::kLowest) {
+      RETURN_IF_ERROR(check_finite(step, line[step_names::kLoss], result));
+    }
+    loss_scale_.finish_step(is_skipped);
     return line;
   }
 
   absl::Status timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work) {
     const auto start = std::chrono::steady_clock::now();
-    RETURN_IF_ERROR(cluster_.on_every_rank([&](Rank& rank) {
+    RETURN_IF_ERROR(cluster_.in_concert([&](Rank& rank) {
       RETURN_IF_ERROR(work(rank));
       return rank.device->synchronize(Stream::kCompute);
     }));
@@ -138,33 +192,35 @@ class Run {
     return absl::OkStatus();
   }
 
-  absl::Status record_digests(int64_t step, const char* kind, StateRole role) {
+  // Null unless the job asks for digests.
+  absl::StatusOr<Json> digest_line(int64_t step, const char* kind, StateRole role) {
     if (!job_.tensor_digests) {
-      return absl::OkStatus();
+      return Json();
     }
     ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster_, role));
     Json by_name = Json::object();
     // In the order of the backward pass, where a fault spreads from the first tensor that has it.
-    for (const StateTensor& tensor : std::views::reverse(cluster_.first().engine->state())) {
-      if (tensor.role == role) {
-        by_name[tensor.name] = format_digest(digests.at(tensor.name));
-      }
+    for (const auto& [name, shape] : std::views::reverse(program_.weights)) {
+      by_name[name] = format_digest(digests.at(name));
     }
-    return folder_.append(run_files::kDigests,
-                          {{"step", step}, {"kind", kind}, {"tensors", by_name}});
+    return Json{{"step", step}, {"kind", kind}, {"tensors", by_name}};
   }
 
   absl::Status check_finite(int64_t step, double loss, const UpdateResult& result) {
-    if (std::isfinite(loss) && result.faults.empty()) {
+    if (std::isfinite(loss) && std::isfinite(result.gradient_norm)) {
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(cluster_));
-    std::string cause = "the loss is not finite";
+    ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(program_, cluster_));
+    const auto fault = std::find_if(result.faults.rbegin(), result.faults.rend(),
+                                    [](int64_t word) { return word != 0; });
+    std::string cause =
+        std::isfinite(loss) ? "the gradient norm is not finite" : "the loss is not finite";
     if (!weight.empty()) {
       cause = absl::StrCat("the weight ", weight, " is not finite");
-    } else if (!result.faults.empty()) {
+    } else if (fault != result.faults.rend()) {
       cause = absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
-                           result.faults.back(), " is not finite or too large to add up exactly");
+                           program_.weights.at(result.faults.rend() - fault - 1).first,
+                           " is not finite or too large to add up exactly");
     }
     return failure(
         "step ", step, ": ", cause,
@@ -176,6 +232,8 @@ class Run {
   const TrainingOptions& options_;
   Cluster& cluster_;
   const RunFolder& folder_;
+  LossScale loss_scale_;
+  int32_t updates_ = 0;  // The steps that were not skipped.
   double seconds_ = 0;
   StepCounts totals_;
 };
@@ -194,6 +252,7 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
   ASSIGN_OR_RETURN(const PreferenceData data, load_data(program));
   ASSIGN_OR_RETURN(RowSchedule schedule,
                    RowSchedule::create(job, program.layout.global_batch(), data.rows));
+  RETURN_IF_ERROR(check_processes_agree(program, data));
   ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
   RETURN_IF_ERROR(initialize_weights(program, cluster));
   ASSIGN_OR_RETURN(const std::filesystem::path model, find_model(job, ModelPart::kConfig));
@@ -203,11 +262,12 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
 
   options.log << data.report << "\n"
               << program.layout.describe() << ", on " << cluster.first().device->description()
-              << ", " << format_bytes(program.arena_bytes) << " a rank.\n";
+              << (program.layout.pipeline > 1 ? ", up to " : ", ")
+              << format_bytes(peak_bytes(program.memory)) << " a rank.\n";
   Run run(program, options, cluster, folder);
   RETURN_IF_ERROR(run.take_steps(schedule));
-  RETURN_IF_ERROR(save_weights(cluster, folder.path() / run_files::kWeights));
-  RETURN_IF_ERROR(folder.write_model_config(program.model_config));
+  RETURN_IF_ERROR(save_weights(program, cluster, folder.path() / run_files::kWeights));
+  RETURN_IF_ERROR(folder.write_model_config(program.model_config, job.precision()));
   // Last, so that a folder with a summary holds a whole run.
   RETURN_IF_ERROR(run.write_summary(schedule.steps()));
   options.log << "Saved the model and its metrics in " << folder.path().string() << "\n";

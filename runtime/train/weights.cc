@@ -1,30 +1,26 @@
 #include "runtime/train/weights.h"
 
+#include <mutex>
+#include <set>
+
 #include "absl/strings/str_join.h"
 
 #include "runtime/job/model_source.h"
 #include "runtime/train/random.h"
 #include "runtime/train/shard.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
 
 bool is_weight(const StateTensor& tensor) {
-  return tensor.role == StateRole::kParameter || tensor.role == StateRole::kFrozen;
+  return tensor.role == StateRole::kParameter || tensor.role == StateRole::kFrozen ||
+         tensor.role == StateRole::kRounded;
 }
 
-WeightWriter::Shapes parameter_shapes(const Engine& engine) {
-  WeightWriter::Shapes shapes;
-  for (const StateTensor& tensor : engine.state()) {
-    if (tensor.role == StateRole::kParameter) {
-      shapes[tensor.name].assign(tensor.real_shape.begin(), tensor.real_shape.end());
-    }
-  }
-  return shapes;
-}
-
-absl::Status check_checkpoint(const Program& program, const WeightWriter::Shapes& shapes,
-                              const std::filesystem::path& folder, const WeightReader& reader) {
+absl::Status check_checkpoint(const Program& program, const std::filesystem::path& folder,
+                              const WeightReader& reader) {
+  const WeightWriter::Shapes shapes(program.weights.begin(), program.weights.end());
   constexpr char kFix[] = ".\n  Use the config.json that belongs to these weights.";
   for (const auto& [name, shape] : shapes) {
     const auto found = reader.tensors().find(name);
@@ -50,7 +46,7 @@ absl::Status check_checkpoint(const Program& program, const WeightWriter::Shapes
 
 using WeightSource = absl::FunctionRef<absl::Status(const StateTensor&, const ShardPiece&)>;
 
-// A parameter and its frozen twin are filled together when they are the same shard.
+// A parameter and its copies are filled together when they are the same shard.
 absl::Status fill_weights(Rank& rank, WeightSource source) {
   std::map<std::tuple<std::string, Shape, Shape>, std::vector<const StateTensor*>> by_shard;
   for (const StateTensor& tensor : rank.engine->state()) {
@@ -75,6 +71,15 @@ absl::Status draw_weights(uint64_t seed, const StateTensor& tensor, const ShardP
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> is_finite(const Rank& rank, const StateTensor& tensor) {
+  bool all = true;
+  RETURN_IF_ERROR(read_shard(*rank.device, tensor, [&](const ShardPiece& piece) {
+    piece.for_each<float>([&](int64_t /*index*/, float value) { all &= std::isfinite(value); });
+    return absl::OkStatus();
+  }));
+  return all;
+}
+
 }  // namespace
 
 absl::Status initialize_weights(const Program& program, Cluster& cluster) {
@@ -86,56 +91,38 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster) {
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    find_model(program.job, ModelPart::kWeights));
   ASSIGN_OR_RETURN(const WeightReader reader, WeightReader::open(folder));
-  RETURN_IF_ERROR(
-      check_checkpoint(program, parameter_shapes(*cluster.first().engine), folder, reader));
+  RETURN_IF_ERROR(check_checkpoint(program, folder, reader));
   return cluster.on_every_rank([&](Rank& rank) {
     return fill_weights(rank, [&](const StateTensor& tensor, const ShardPiece& piece) {
-      return reader.read(tensor.name, piece.block, reinterpret_cast<float*>(piece.data),
-                         piece.stride);
+      return reader.read(tensor.name, piece.block, piece.floats(), piece.stride);
     });
   });
 }
 
-absl::Status save_weights(Cluster& cluster, const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<WeightWriter> writer,
-                   WeightWriter::create(file, parameter_shapes(*cluster.first().engine)));
+absl::StatusOr<std::string> find_non_finite_weight(const Program& program, Cluster& cluster) {
+  std::set<std::string> found;
+  std::mutex found_mutex;
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
     for (const StateTensor& tensor : rank.engine->state()) {
-      if (tensor.role != StateRole::kParameter || !tensor.is_owner) {
-        continue;
+      ASSIGN_OR_RETURN(const bool is_sound, is_weight(tensor) ? is_finite(rank, tensor) : true);
+      if (!is_sound) {
+        const std::lock_guard lock(found_mutex);
+        found.insert(tensor.name);
       }
-      RETURN_IF_ERROR(read_shard(*rank.device, tensor, [&](const ShardPiece& piece) {
-        return writer->write(tensor.name, piece.block, reinterpret_cast<float*>(piece.data),
-                             piece.stride);
-      }));
     }
     return absl::OkStatus();
   }));
-  return writer->commit();
-}
-
-absl::StatusOr<std::string> find_non_finite_weight(Cluster& cluster) {
-  const std::vector<StateTensor>& state = cluster.first().engine->state();
-  // The earliest in the state's order, so that every layout names the same one.
-  std::vector<size_t> first_by_rank(cluster.size(), state.size());
-  RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
-    size_t& first = first_by_rank[rank.index];
-    for (size_t index = 0; index < first; ++index) {
-      if (!is_weight(state[index])) {
-        continue;
-      }
-      RETURN_IF_ERROR(
-          read_shard(*rank.device, rank.engine->state()[index], [&](const ShardPiece& piece) {
-            piece.for_each<float>([&](int64_t /*element*/, float value) {
-              first = std::isfinite(value) ? first : index;
-            });
-            return absl::OkStatus();
-          }));
+  ASSIGN_OR_RETURN(const auto shared, Processes::current().share(Json(found).dump()));
+  for (const std::string& text : shared) {
+    found.merge(Json::parse(text).get<std::set<std::string>>());
+  }
+  // The earliest in the model's order, so that every layout names the same one.
+  for (const auto& [name, shape] : program.weights) {
+    if (found.contains(name)) {
+      return name;
     }
-    return absl::OkStatus();
-  }));
-  const size_t first = std::ranges::min(first_by_rank);
-  return first < state.size() ? state[first].name : "";
+  }
+  return "";
 }
 
 }  // namespace lockstep

@@ -1,2 +1,5 @@
-lockstep_library(transport SOURCES collectives.cc mesh.cc thread_transport.cc
-                 PUBLIC lockstep_device Threads::Threads)
+lockstep_library(transport
+  SOURCES collectives.cc communication_stream.cc mesh.cc mpi_calls.cc mpi_transport.cc processes.cc
+          thread_transport.cc
+  PUBLIC lockstep_device Threads::Threads
+  PRIVATE MPI::MPI_CXX)

@@ -1,84 +1,222 @@
+// Rows and tokens are cut into a few long runs, which travel from where they lie. A cut through the
+// features would make a run of every token, so its shards are packed in the workspace first.
 #include "runtime/transport/collectives.h"
 
-#include <algorithm>
-
 #include "common/check.h"
-#include "common/numerics.h"
 
 namespace lockstep {
+namespace {
 
-absl::Status Collectives::all_reduce(const RankGroup& group, const TensorView& tensor,
-                                     std::span<std::byte> workspace) {
-  if (group.size() == 1) {
-    return absl::OkStatus();
+bool travels_in_place(const TensorView& whole, int64_t dimension) {
+  return !is_packed_for_transfer(dimension, whole.live != nullptr);
+}
+
+void add(std::vector<Transfer>& transfers, int peer, const TensorView& view, int64_t offset,
+         int64_t count) {
+  if (count > 0) {
+    transfers.push_back({peer, {view.element(offset), view.element(offset + count)}});
   }
-  const int64_t size = element_bytes(tensor.type);
-  LOCKSTEP_CHECK(std::ssize(workspace) >=
-                 reduction_workspace_bytes(tensor.elements(), size, group.size()));
-  RETURN_IF_ERROR(order(Stream::kCompute, Stream::kCommunication));
-  for (int64_t index = 0; index < live_run_count(tensor); ++index) {
-    const LiveRun run = live_run(tensor, index);
-    for (int64_t done = 0; done < run.count; done += kReductionPieceElements) {
-      RETURN_IF_ERROR(reduce_piece(group, tensor.type, tensor.data + (run.offset + done) * size,
-                                   std::min(kReductionPieceElements, run.count - done),
-                                   workspace.data()));
+}
+
+// Takes room for a shard from each rank off the front of `workspace`.
+TensorView take_shards(Collectives::Workspace& workspace, const RankGroup& group, ElementType type,
+                       int64_t elements) {
+  const TensorView shards = {workspace.data(), type, {group.size(), elements}};
+  LOCKSTEP_CHECK(shards.bytes() <= std::ssize(workspace));
+  workspace = workspace.subspan(shards.bytes());
+  return shards;
+}
+
+}  // namespace
+
+absl::Status Collectives::all_reduce(const RankGroup& group, Tensors parts, Tensors results,
+                                     Workspace workspace) {
+  runs_.clear();
+  for (size_t tensor = 0; tensor < parts.size(); ++tensor) {
+    for (int64_t index = 0; index < live_run_count(parts[tensor]); ++index) {
+      const LiveRun live = live_run(parts[tensor], index);
+      const CutRun cut = {live.offset, live.count, divide_up(live.count, group.size())};
+      runs_.push_back({&parts[tensor], cut, &results[tensor], cut.offset_of(group.index)});
     }
   }
-  return order(Stream::kCommunication, Stream::kCompute);
+  RETURN_IF_ERROR(reduce_runs(group, workspace));
+  for (Run& run : runs_) {
+    run.whole = run.own;
+  }
+  return gather_runs(group);
 }
 
-absl::Status Collectives::reduce_piece(const RankGroup& group, ElementType type, std::byte* piece,
-                                       int64_t count, std::byte* workspace) {
-  const int64_t size = element_bytes(type);
-  const auto share_of = [&](int64_t member) {
-    return std::span(piece + count * member / group.size() * size,
-                     piece + count * (member + 1) / group.size() * size);
+absl::Status Collectives::reduce_scatter(const RankGroup& group, Tensors parts, Tensors shards,
+                                         int64_t dimension, Workspace workspace) {
+  runs_.clear();
+  if (!travels_in_place(parts.front(), dimension)) {
+    LOCKSTEP_CHECK(parts.size() == 1);
+    const TensorView packed = take_shards(workspace, group, parts[0].type, shards[0].elements());
+    RETURN_IF_ERROR(pack(group, parts[0], dimension, {packed.data, packed.type, shards[0].shape}));
+    add_runs(group, packed, shards[0], 0);
+    return reduce_runs(group, workspace);
+  }
+  for (size_t tensor = 0; tensor < parts.size(); ++tensor) {
+    add_runs(group, parts[tensor], shards[tensor], dimension);
+  }
+  RETURN_IF_ERROR(reduce_runs(group, workspace));
+  for (const Run& run : runs_) {
+    const int64_t count = run.cut.count_of(group.index);
+    if (dimension == 0 && count < run.cut.share) {
+      const TensorView padding = {run.own->element(count), run.own->type, {run.cut.share - count}};
+      RETURN_IF_ERROR(launch("clear", padding, padding));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Collectives::all_gather(const RankGroup& group, Tensors shards, Tensors wholes,
+                                     int64_t dimension, Workspace workspace) {
+  runs_.clear();
+  if (!travels_in_place(wholes.front(), dimension)) {
+    LOCKSTEP_CHECK(shards.size() == 1);
+    const TensorView packed = take_shards(workspace, group, shards[0].type, shards[0].elements());
+    add_runs(group, packed, shards[0], 0);
+    RETURN_IF_ERROR(gather_runs(group));
+    return unpack(group, {packed.data, packed.type, shards[0].shape}, dimension, wholes[0]);
+  }
+  for (size_t tensor = 0; tensor < shards.size(); ++tensor) {
+    add_runs(group, wholes[tensor], shards[tensor], dimension);
+  }
+  return gather_runs(group);
+}
+
+absl::Status Collectives::all_to_all(const RankGroup& group, const TensorView& input,
+                                     const TensorView& result, int64_t joined, int64_t split,
+                                     Workspace workspace) {
+  Shape piece = input.shape;
+  piece[split] = result.shape[split];
+  const int64_t elements = element_count(piece);
+  const TensorView outgoing = take_shards(workspace, group, input.type, elements);
+  const TensorView incoming = take_shards(workspace, group, input.type, elements);
+  RETURN_IF_ERROR(pack(group, input, split, {outgoing.data, input.type, piece}));
+  for (int64_t member = 0; member < group.size(); ++member) {
+    add(sends_, group.ranks[member], outgoing, member * elements, elements);
+    add(receives_, group.ranks[member], incoming, member * elements, elements);
+  }
+  RETURN_IF_ERROR(flush());
+  return unpack(group, {incoming.data, input.type, piece}, joined, result);
+}
+
+absl::Status Collectives::send(int peer, Tensors tensors) {
+  for (const TensorView& tensor : tensors) {
+    add(sends_, peer, tensor, 0, tensor.elements());
+  }
+  return flush();
+}
+
+absl::Status Collectives::receive(int peer, Tensors tensors) {
+  for (const TensorView& tensor : tensors) {
+    add(receives_, peer, tensor, 0, tensor.elements());
+  }
+  return flush();
+}
+
+void Collectives::add_runs(const RankGroup& group, const TensorView& whole, const TensorView& shard,
+                           int64_t dimension) {
+  const ShardCut cut(whole, dimension, group.size());
+  for (int64_t index = 0; index < cut.run_count(); ++index) {
+    runs_.push_back({&whole, cut.run(index), &shard, cut.run(index).shard_offset});
+  }
+}
+
+// The same window of every share travels at once, for as many runs as the workspace holds. So a
+// result may overwrite the first share, whose window has left by then.
+absl::Status Collectives::reduce_runs(const RankGroup& group, Workspace workspace) {
+  Workspace room = workspace;
+  for (const Run& run : runs_) {
+    const int64_t bytes_per_element = group.size() * element_bytes(run.whole->type);
+    LOCKSTEP_CHECK(std::ssize(workspace) >= bytes_per_element);
+    for (int64_t first = 0; first < run.cut.share;) {
+      if (std::ssize(room) < bytes_per_element) {
+        RETURN_IF_ERROR(flush());
+        room = workspace;
+      }
+      const int64_t count = std::min(run.cut.share - first, std::ssize(room) / bytes_per_element);
+      queue_reduction(group, run, first, count, room.data());
+      room = room.subspan(count * bytes_per_element);
+      first += count;
+    }
+  }
+  return flush();
+}
+
+void Collectives::queue_reduction(const RankGroup& group, const Run& run, int64_t first,
+                                  int64_t count, std::byte* room) {
+  const auto count_of = [&](int64_t member) {
+    return std::clamp<int64_t>(run.cut.count_of(member) - first, 0, count);
   };
-  const std::span<std::byte> share = share_of(group.index);
-  own_.clear();
-  others_.clear();
+  const int64_t own = count_of(group.index);
+  const TensorView parts = {room, run.whole->type, {group.size(), own}};
   for (int64_t member = 0; member < group.size(); ++member) {
-    others_.push_back({group.ranks[member], share_of(member)});
-    own_.push_back({group.ranks[member], {workspace + member * share.size(), share.size()}});
+    add(sends_, group.ranks[member], *run.whole, run.cut.offset_of(member) + first,
+        count_of(member));
+    add(receives_, group.ranks[member], parts, member * own, own);
   }
-  RETURN_IF_ERROR(transport_.exchange(Stream::kCommunication, others_, own_));
-
-  const int64_t elements = std::ssize(share) / size;
-  sum_.inputs[0] = {workspace, type, {group.size(), elements}};
-  sum_.outputs[0] = {share.data(), type, {elements}};
-  RETURN_IF_ERROR(device_.launch(Stream::kCommunication, sum_));
-
-  own_.erase(own_.begin() + group.index);
-  others_.erase(others_.begin() + group.index);
-  for (Transfer& transfer : own_) {
-    transfer.bytes = share;
+  if (own > 0) {
+    sums_.push_back({parts, {run.own->element(run.own_offset + first), run.own->type, {own}}});
   }
-  return transport_.exchange(Stream::kCommunication, own_, others_);
 }
 
-absl::Status Collectives::all_gather(const RankGroup& group, const TensorView& shard,
-                                     int64_t dimension, const TensorView& result,
-                                     std::span<std::byte> workspace) {
-  LOCKSTEP_CHECK(std::ssize(workspace) >= result.bytes());
-  RETURN_IF_ERROR(order(Stream::kCompute, Stream::kCommunication));
-  const size_t bytes = shard.bytes();
-  own_.clear();
-  others_.clear();
-  for (int64_t member = 0; member < group.size(); ++member) {
-    own_.push_back({group.ranks[member], {shard.data, bytes}});
-    others_.push_back({group.ranks[member], workspace.subspan(member * bytes, bytes)});
+absl::Status Collectives::gather_runs(const RankGroup& group) {
+  for (const Run& run : runs_) {
+    const bool is_in_place =
+        run.own->element(run.own_offset) == run.whole->element(run.cut.offset_of(group.index));
+    for (int64_t member = 0; member < group.size(); ++member) {
+      if (member != group.index || !is_in_place) {
+        add(sends_, group.ranks[member], *run.own, run.own_offset, run.cut.count_of(group.index));
+        add(receives_, group.ranks[member], *run.whole, run.cut.offset_of(member),
+            run.cut.count_of(member));
+      }
+    }
   }
-  RETURN_IF_ERROR(transport_.exchange(Stream::kCommunication, own_, others_));
-  concatenate_.inputs[0] = {workspace.data(), shard.type, {group.size(), shard.elements()}};
-  concatenate_.outputs[0] = result;
-  concatenate_.attributes[0].values[0] = static_cast<double>(dimension);
-  RETURN_IF_ERROR(device_.launch(Stream::kCommunication, concatenate_));
-  return order(Stream::kCommunication, Stream::kCompute);
+  return flush();
 }
 
-absl::Status Collectives::order(Stream earlier, Stream later) {
-  ASSIGN_OR_RETURN(const Event event, device_.record(earlier));
-  return device_.wait(later, event);
+absl::Status Collectives::flush() {
+  absl::Status status = transport_.exchange(stream_, sends_, receives_);
+  for (const Sum& sum : sums_) {
+    status = status.ok() ? launch("sum_shards", sum.parts, sum.result) : status;
+  }
+  sends_.clear();
+  receives_.clear();
+  sums_.clear();
+  return status;
+}
+
+absl::Status Collectives::pack(const RankGroup& group, const TensorView& whole, int64_t dimension,
+                               TensorView first_shard) {
+  call_.attributes[0].values[0] = static_cast<double>(dimension);
+  call_.shard_count = group.size();
+  for (call_.shard_index = 0; call_.shard_index < group.size(); ++call_.shard_index) {
+    RETURN_IF_ERROR(launch("slice", whole, first_shard));
+    first_shard.data += first_shard.bytes();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Collectives::unpack(const RankGroup& group, TensorView first_shard, int64_t dimension,
+                                 const TensorView& whole) {
+  call_.attributes[0].values[0] = static_cast<double>(dimension);
+  call_.shard_count = group.size();
+  for (call_.shard_index = 0; call_.shard_index < group.size(); ++call_.shard_index) {
+    RETURN_IF_ERROR(launch("place_shard", first_shard, whole));
+    first_shard.data += first_shard.bytes();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Collectives::launch(const char* kernel, const TensorView& input,
+                                 const TensorView& output) {
+  call_.kernel = kernel;
+  call_.inputs[0] = input;
+  call_.outputs[0] = output;
+  return device_.launch(stream_, call_);
 }
 
 }  // namespace lockstep

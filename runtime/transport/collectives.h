@@ -3,41 +3,81 @@
 
 #include <vector>
 
+#include "runtime/device/shards.h"
 #include "runtime/transport/mesh.h"
 #include "runtime/transport/transport.h"
 
 namespace lockstep {
 
-// Each runs on the communication stream, after the compute stream's earlier work and before its
-// later work.
+// They work on one stream, which runtime/transport/communication_stream.h orders against compute.
+// The tensors of a list travel together, as a bucket. common/numerics.h sizes the workspaces.
 class Collectives {
  public:
-  Collectives(Device& device, Transport& transport) : device_(device), transport_(transport) {}
+  using Tensors = std::span<const TensorView>;
+  using Workspace = std::span<std::byte>;
 
-  // Sums the live elements in place: an all-to-all, the top of the tree, and an all-gather.
-  // Needs reduction_workspace_bytes().
-  absl::Status all_reduce(const RankGroup& group, const TensorView& tensor,
-                          std::span<std::byte> workspace);
+  Collectives(Device& device, Transport& transport, Stream stream)
+      : device_(device), transport_(transport), stream_(stream) {}
 
-  // Joins the ranks' shards along `dimension`. Needs as much workspace as `result` takes.
-  absl::Status all_gather(const RankGroup& group, const TensorView& shard, int64_t dimension,
-                          const TensorView& result, std::span<std::byte> workspace);
+  // Sums the live elements: an all-to-all, the top of the tree, and an all-gather. A result may be
+  // its own input, or have a narrower type.
+  absl::Status all_reduce(const RankGroup& group, Tensors parts, Tensors results,
+                          Workspace workspace);
+
+  // The first half of that, which leaves each rank its shard of `dimension`. A shard of dimension
+  // 0 may start where its input does.
+  absl::Status reduce_scatter(const RankGroup& group, Tensors parts, Tensors shards,
+                              int64_t dimension, Workspace workspace);
+
+  // A shard may already lie at its place in the whole.
+  absl::Status all_gather(const RankGroup& group, Tensors shards, Tensors wholes, int64_t dimension,
+                          Workspace workspace);
+
+  // Makes dimension `joined` whole, and splits dimension `split` instead.
+  absl::Status all_to_all(const RankGroup& group, const TensorView& input, const TensorView& result,
+                          int64_t joined, int64_t split, Workspace workspace);
+
+  // Whole buffers, whatever their live counts.
+  absl::Status send(int peer, Tensors tensors);
+  absl::Status receive(int peer, Tensors tensors);
 
  private:
-  absl::Status reduce_piece(const RankGroup& group, ElementType type, std::byte* piece,
-                            int64_t count, std::byte* workspace);
-  absl::Status order(Stream earlier, Stream later);
+  // A run of `whole`, and this rank's share of it at `own_offset` in `own`.
+  struct Run {
+    const TensorView* whole;
+    CutRun cut;
+    const TensorView* own;
+    int64_t own_offset;
+  };
+
+  struct Sum {
+    TensorView parts;
+    TensorView result;
+  };
+
+  void add_runs(const RankGroup& group, const TensorView& whole, const TensorView& shard,
+                int64_t dimension);
+  absl::Status reduce_runs(const RankGroup& group, Workspace workspace);
+  void queue_reduction(const RankGroup& group, const Run& run, int64_t first, int64_t count,
+                       std::byte* room);
+  absl::Status gather_runs(const RankGroup& group);
+  absl::Status flush();
+
+  absl::Status pack(const RankGroup& group, const TensorView& whole, int64_t dimension,
+                    TensorView first_shard);
+  absl::Status unpack(const RankGroup& group, TensorView first_shard, int64_t dimension,
+                      const TensorView& whole);
+  absl::Status launch(const char* kernel, const TensorView& input, const TensorView& output);
 
   Device& device_;
   Transport& transport_;
+  const Stream stream_;
   // Kept between calls, so that a step allocates nothing.
-  std::vector<Transfer> own_;
-  std::vector<Transfer> others_;
-  KernelCall sum_ = {.kernel = "sum_shards", .inputs = {{}}, .outputs = {{}}};
-  KernelCall concatenate_ = {.kernel = "concatenate_shards",
-                             .inputs = {{}},
-                             .outputs = {{}},
-                             .attributes = {{"dimension", 0}}};
+  std::vector<Run> runs_;
+  std::vector<Transfer> sends_;
+  std::vector<Transfer> receives_;
+  std::vector<Sum> sums_;
+  KernelCall call_ = {.inputs = {{}}, .outputs = {{}}, .attributes = {{"dimension", 0}}};
 };
 
 }  // namespace lockstep

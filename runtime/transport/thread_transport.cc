@@ -2,20 +2,28 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <deque>
 #include <map>
 #include <mutex>
 
 namespace lockstep {
 namespace {
 
+// One rank's end of one channel.
+struct Port {
+  std::condition_variable wake_up;
+  // By receiver. An offer stays until the receiver has copied it.
+  std::map<int, std::deque<std::span<std::byte>>> offers;
+};
+
 // What the ranks share. `mutex` guards all of it.
 struct Switchboard {
-  explicit Switchboard(size_t ranks) : wake_ups(ranks), offers(ranks) {}
+  explicit Switchboard(size_t ranks) : ports(ranks * kChannelCount) {}
+
+  Port& port(int rank, Stream stream) { return ports[rank * kChannelCount + channel_of(stream)]; }
 
   std::mutex mutex;
-  std::vector<std::condition_variable> wake_ups;
-  // By sender, then by receiver. An offer stays until the receiver has copied it.
-  std::vector<std::map<int, std::span<std::byte>>> offers;
+  std::vector<Port> ports;
   absl::Status status;
 };
 
@@ -30,14 +38,16 @@ class ThreadTransport final : public Transport {
                         std::span<const Transfer> receives) override {
     RETURN_IF_ERROR(device_.synchronize(stream));
     std::unique_lock lock(board_->mutex);
+    Port& port = board_->port(rank_, stream);
     for (const Transfer& send : sends) {
-      board_->offers[rank_][send.peer] = send.bytes;
-      board_->wake_ups[send.peer].notify_one();
+      port.offers[send.peer].push_back(send.bytes);
+      board_->port(send.peer, stream).wake_up.notify_all();
     }
     for (const Transfer& transfer : receives) {
       RETURN_IF_ERROR(receive(stream, transfer, lock));
     }
-    return wait_until(lock, [&] { return board_->offers[rank_].empty(); });
+    const auto is_taken = [&](const Transfer& send) { return port.offers[send.peer].empty(); };
+    return wait_until(stream, lock, [&] { return std::ranges::all_of(sends, is_taken); });
   }
 
   void abort(const absl::Status& cause) override {
@@ -48,9 +58,10 @@ class ThreadTransport final : public Transport {
  private:
   absl::Status receive(Stream stream, const Transfer& transfer,
                        std::unique_lock<std::mutex>& lock) {
-    auto& offers = board_->offers[transfer.peer];
-    RETURN_IF_ERROR(wait_until(lock, [&] { return offers.contains(rank_); }));
-    const std::span<std::byte> source = offers[rank_];
+    Port& sender = board_->port(transfer.peer, stream);
+    auto& offers = sender.offers[rank_];
+    RETURN_IF_ERROR(wait_until(stream, lock, [&] { return !offers.empty(); }));
+    const std::span<std::byte> source = offers.front();
     if (source.size() != transfer.bytes.size()) {
       abort_while_locked(failure("rank ", transfer.peer, " sent ", source.size(), " bytes to rank ",
                                  rank_, ", which expected ", transfer.bytes.size(), "."));
@@ -60,23 +71,25 @@ class ThreadTransport final : public Transport {
     RETURN_IF_ERROR(device_.copy(stream, source, transfer.bytes.data()));
     RETURN_IF_ERROR(device_.synchronize(stream));
     lock.lock();
-    offers.erase(rank_);
+    offers.pop_front();
     if (offers.empty()) {
-      board_->wake_ups[transfer.peer].notify_one();
+      sender.wake_up.notify_all();
     }
     return absl::OkStatus();
   }
 
   template <typename Condition>
-  absl::Status wait_until(std::unique_lock<std::mutex>& lock, Condition condition) {
-    board_->wake_ups[rank_].wait(lock, [&] { return !board_->status.ok() || condition(); });
+  absl::Status wait_until(Stream stream, std::unique_lock<std::mutex>& lock, Condition condition) {
+    board_->port(rank_, stream).wake_up.wait(lock, [&] {
+      return !board_->status.ok() || condition();
+    });
     return board_->status;
   }
 
   void abort_while_locked(const absl::Status& cause) {
     board_->status.Update(cause);
-    for (std::condition_variable& wake_up : board_->wake_ups) {
-      wake_up.notify_one();
+    for (Port& port : board_->ports) {
+      port.wake_up.notify_all();
     }
   }
 

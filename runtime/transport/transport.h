@@ -13,15 +13,21 @@ struct Transfer {
   std::span<std::byte> bytes;  // Device memory.
 };
 
-// One rank's end.
+// Transfers on different channels never meet, as if each had a communicator of its own.
+inline constexpr int kChannelCount = 3;
+constexpr int channel_of(Stream stream) {
+  return stream <= Stream::kCommunication ? 0 : stream == Stream::kState ? 1 : 2;
+}
+
+// One rank's end. Each stream may be used by a thread of its own.
 class Transport {
  public:
   virtual ~Transport() = default;
 
   virtual int rank() const = 0;
 
-  // Queues the transfers on `stream`. Each pairs with its peer's next opposite transfer, which must
-  // have the same size. A peer, which may be this rank, appears at most once in each list.
+  // Queues the transfers on `stream`. Each pairs with the next opposite transfer of its peer on the
+  // same channel, which must have the same size. A peer may be this rank, and may repeat.
   virtual absl::Status exchange(Stream stream, std::span<const Transfer> sends,
                                 std::span<const Transfer> receives) = 0;
 

@@ -41,6 +41,19 @@ TEST_F(ParityTest, HoldsForThreeHundredSteps) {
                                   "Speed of compiled", "IDENTICAL"));
 }
 
+TEST_F(ParityTest, HoldsForThreeHundredStepsWithEveryAxisInBfloat16) {
+  const Json keys = {{"tensor_parallel_degree", 2},
+                     {"pipeline_parallel_degree", 2},
+                     {"sharding", "stage1"},
+                     {"sharding_parallel_degree", 2},
+                     {"sequence_parallel", true},
+                     {"bf16", true},
+                     {"max_steps", 300}};
+  ASSERT_OK(check_parity(job(kDpoCase, keys), {log_, false, {}}));
+  EXPECT_THAT(log_.str(), has_all("Largest loss difference over 300 steps: 0\n", "Speed of manual",
+                                  "\ntensor 1 x data 1, 8 micro-batches", "IDENTICAL"));
+}
+
 TEST_F(ParityTest, ReportsOneFlippedBitAtItsStepAndTensor) {
   constexpr char kName[] = "model.layers.2.mlp.up_proj.weight";
   // The lowest bit, which is far too small to reach a weight or a loss.

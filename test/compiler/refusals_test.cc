@@ -81,8 +81,42 @@ TEST_F(RefusalsTest, ADegreeThatDoesNotFit) {
   }
 }
 
+TEST_F(RefusalsTest, APipelineThatDoesNotFit) {
+  EXPECT_THAT(refuse({"--pipeline_parallel_degree", "5"}),
+              has_all("command line: pipeline_parallel_degree 5", "only 4 layers"));
+  EXPECT_THAT(refuse({"--pipeline_parallel_degree", "3", "--pipeline_schedule_mode", "ZBV"}),
+              has_all("needs 6 chunks", "another schedule"));
+  EXPECT_THAT(refuse({"--pipeline_parallel_degree", "2", "--pipeline_schedule_mode", "ZBH1",
+                      "--virtual_pp_degree", "2"}),
+              has_all("virtual_pp_degree 2", "ZBH1"));
+  EXPECT_THAT(refuse({"--pipeline_parallel_degree", "2", "--devices", "3"}),
+              has_all("devices 3", "pipeline_parallel_degree 2"));
+  const auto spec = [&](const std::string& text) {
+    return refuse({"--pipeline_parallel_degree", "2", "--parallelize",
+                   R"({"pp_config": {"split_spec": )" + text + "}}"});
+  };
+  EXPECT_THAT(spec(R"("model.layer")"), has_all("parallelize", "Near names: model.layers"));
+  EXPECT_THAT(spec(R"({"model.layers.[12]": "END"})"), has_all("2 split point(s)", "Give it 1"));
+  EXPECT_THAT(spec(R"({"model.layers.1": "MIDDLE"})"), has_all("MIDDLE", "BEGINNING or END"));
+}
+
+TEST_F(RefusalsTest, SettingsThatContradictEachOtherOrTheModel) {
+  EXPECT_THAT(refuse({"--bf16", "--fp16"}), has_all("bf16", "fp16"));
+  EXPECT_THAT(refuse({"--recompute", "--no_recompute_layers", "1,4"}),
+              has_all("names layer 4", "0 to 3"));
+  EXPECT_THAT(
+      refuse({"--sharding", "stage1", "--parallelize", R"({"dp_config": {"sharding_level": 3}})"}),
+      has_all("sharding stage1", "sharding_level 3"));
+  EXPECT_THAT(refuse({"--engine", "manual", "--sharding", "stage2", "--devices", "2"}),
+              has_all("only sharding is stage1"));
+}
+
 TEST_F(RefusalsTest, TooLittleMemory) {
-  EXPECT_THAT(refuse({"--memory_limit", "1MiB"}), has_all("memory_limit 1MiB", "needs"));
+  EXPECT_THAT(refuse({"--memory_limit", "1MiB"}),
+              has_all("memory_limit 1MiB", "needs", "weights 2.75 MiB", "reference", "gradients",
+                      "optimizer", "activations"));
+  EXPECT_THAT(refuse({"--memory_limit", "11MiB", "--pipeline_parallel_degree", "2"}),
+              has_all("each rank of stage 0"));
   EXPECT_THAT(refuse({"--max_seq_len", "4000000", "--global_batch_size", "4096",
                       "--per_device_train_batch_size", "4096"}),
               has_all("the machine has"));
@@ -95,6 +129,8 @@ TEST_F(RefusalsTest, APlanThatMatchesNothing) {
   EXPECT_THAT(refuse(plan(R"("lm_heads": "ColWiseParallel")")),
               has_all("lm_heads", "Near names: lm_head"));
   EXPECT_THAT(refuse(plan(R"("lm_head": "Sideways")")), has_all("Sideways", "RowWiseParallel"));
+  EXPECT_THAT(refuse(plan(R"x("lm_head": "PrepareLayerOutput(Shard(2))")x")),
+              has_all("lm_head", "3 dimensions"));
   EXPECT_THAT(refuse(plan(R"("(": "ColWiseParallel")")), has_all("not a regular expression"));
 }
 

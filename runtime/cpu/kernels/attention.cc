@@ -183,8 +183,14 @@ class TileTask {
     }
   }
 
-  float* head_at(const TensorView& tensor, int64_t head, int64_t token) const {
-    return tensor.at(row_, token) + head * head_size_;
+  Operand head_at(const TensorView& tensor, int64_t head, int64_t token) const {
+    return token_rows(tensor, row_).from(token, head * head_size_);
+  }
+
+  // Valid until the next call.
+  Matrix read_head(const TensorView& tensor, int64_t head, Span tokens) const {
+    return as_floats(primitives_, head_at(tensor, head, tokens.first), tokens.count, head_size_,
+                     scratch_.staged);
   }
 
   std::array<float, kTile> per_query(const TensorView& tensor, int64_t head, Span queries) const {
@@ -202,28 +208,30 @@ class TileTask {
     if (owned_.count < kTile) {
       zeroed(tile);
     }
-    primitives_.transpose(row_major(head_at(tensor, head, owned_.first), tensor.width()),
-                          owned_.count, head_size_, {tile, kTile});
+    primitives_.transpose(read_head(tensor, head, owned_), owned_.count, head_size_, {tile, kTile});
     return tile;
   }
 
   void store_owned(const float* tile, const TensorView& tensor, int64_t head) const {
-    primitives_.transpose(row_major(tile, kTile), head_size_, owned_.count,
-                          {head_at(tensor, head, owned_.first), tensor.width()});
+    primitives_.transpose({tile, kTile}, head_size_, owned_.count, {scratch_.staged, head_size_});
+    for (int64_t lane = 0; lane < owned_.count; ++lane) {
+      primitives_.narrow(scratch_.staged + lane * head_size_, head_size_, tensor.type,
+                         head_at(tensor, head, owned_.first + lane).data);
+    }
   }
 
   // result[other, lane] = tensor[other] · owned[lane]
   void dot(const TensorView& tensor, int64_t head, Span others, const float* owned,
            float* result) const {
-    multiply_tiles(row_major(head_at(tensor, head, others.first), tensor.width()), others.count,
-                   head_size_, owned, {}, result);
+    multiply_tiles(read_head(tensor, head, others), others.count, head_size_, owned, {}, result);
   }
 
   // sums[lane] += the sum over others of weights[other, lane] × tensor[other]
   void add_weighted(const TensorView& tensor, int64_t head, Span others, const float* weights,
                     float* sums) const {
-    multiply_tiles(transposed(head_at(tensor, head, others.first), tensor.width()), head_size_,
-                   others.count, weights, {sums, kTile}, sums);
+    const Matrix heads = read_head(tensor, head, others);
+    multiply_tiles({heads.data, 1, heads.row_stride}, head_size_, others.count, weights,
+                   {sums, kTile}, sums);
   }
 
   void multiply_tiles(Matrix left, int64_t rows, int64_t depth, const float* right, Rows initial,

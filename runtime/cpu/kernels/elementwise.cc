@@ -6,34 +6,53 @@
 namespace lockstep::cpu {
 namespace {
 
-void fill(Workers& workers, const TensorView& result, float value) {
-  workers.for_each_piece(result, [&](int64_t offset, int64_t count) {
-    std::fill_n(result.as<float>() + offset, count, value);
+// The same elements of each of a call's tensors.
+struct Piece {
+  const KernelCall& call;
+  Floats& floats;
+  int64_t offset;
+  int64_t count;
+
+  const float* input(size_t index) const { return floats.read(call.inputs[index], offset, count); }
+  float* output(size_t index) const { return floats.write(call.outputs[index], offset, count); }
+};
+
+void map(Workers& workers, const KernelCall& call, absl::FunctionRef<void(const Piece&)> compute) {
+  workers.for_each_float_piece(call.outputs[0], [&](Floats& floats, int64_t offset, int64_t count) {
+    compute({call, floats, offset, count});
   });
 }
 
+void fill(Workers& workers, const KernelCall& call, float value) {
+  map(workers, call, [&](const Piece& piece) { std::fill_n(piece.output(0), piece.count, value); });
+}
+
 void constant(Workers& workers, const KernelCall& call) {
-  fill(workers, call.outputs[0], static_cast<float>(call.number("value")));
+  fill(workers, call, static_cast<float>(call.number("value")));
 }
 
 void broadcast(Workers& workers, const KernelCall& call) {
-  fill(workers, call.outputs[0], *call.inputs[0].as<float>());
+  fill(workers, call, *call.inputs[0].as<float>());
+}
+
+void convert(Workers& workers, const KernelCall& call) {
+  map(workers, call,
+      [](const Piece& piece) { std::copy_n(piece.input(0), piece.count, piece.output(0)); });
 }
 
 template <typename Function>
 void binary(Workers& workers, const KernelCall& call) {
-  workers.for_each_piece(call.outputs[0], [&](int64_t offset, int64_t count) {
-    const float* left = call.inputs[0].as<float>() + offset;
-    std::transform(left, left + count, call.inputs[1].as<float>() + offset,
-                   call.outputs[0].as<float>() + offset, Function());
+  map(workers, call, [](const Piece& piece) {
+    const float* left = piece.input(0);
+    std::transform(left, left + piece.count, piece.input(1), piece.output(0), Function());
   });
 }
 
 // The loss sees a handful of values a row, so these two can afford doubles.
 void log_sigmoid(Workers& workers, const KernelCall& call) {
-  workers.for_each_piece(call.outputs[0], [&](int64_t offset, int64_t count) {
-    const float* input = call.inputs[0].as<float>() + offset;
-    std::transform(input, input + count, call.outputs[0].as<float>() + offset, [](double x) {
+  map(workers, call, [](const Piece& piece) {
+    const float* input = piece.input(0);
+    std::transform(input, input + piece.count, piece.output(0), [](double x) {
       return static_cast<float>(std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))));
     });
   });
@@ -48,20 +67,35 @@ struct LogSigmoidGradient {
 // Serves SiLU too, which lacks the `up` operand and its gradient.
 template <bool kHasUp>
 void swiglu(Workers& workers, const KernelCall& call) {
-  workers.for_each_piece(call.outputs[0], [&](int64_t offset, int64_t count) {
-    workers.primitives().swiglu(call.inputs[0].as<float>() + offset,
-                                kHasUp ? call.inputs[1].as<float>() + offset : nullptr, count,
-                                call.outputs[0].as<float>() + offset);
+  map(workers, call, [&](const Piece& piece) {
+    workers.primitives().swiglu(piece.input(0), kHasUp ? piece.input(1) : nullptr, piece.count,
+                                piece.output(0));
   });
 }
 
 template <bool kHasUp>
 void swiglu_grad(Workers& workers, const KernelCall& call) {
-  workers.for_each_piece(call.outputs[0], [&](int64_t offset, int64_t count) {
-    workers.primitives().swiglu_gradients(
-        call.inputs[0].as<float>() + offset, kHasUp ? call.inputs[1].as<float>() + offset : nullptr,
-        call.inputs.back().as<float>() + offset, count, call.outputs[0].as<float>() + offset,
-        kHasUp ? call.outputs[1].as<float>() + offset : nullptr);
+  map(workers, call, [&](const Piece& piece) {
+    workers.primitives().swiglu_gradients(piece.input(0), kHasUp ? piece.input(1) : nullptr,
+                                          piece.input(kHasUp ? 2 : 1), piece.count, piece.output(0),
+                                          kHasUp ? piece.output(1) : nullptr);
+  });
+}
+
+void add_to(Workers& workers, const KernelCall& call) {
+  const TensorView& sum = call.outputs[0];
+  if (sum.type != ElementType::kInt64) {
+    map(workers, call, [&](const Piece& piece) {
+      const float* earlier = piece.floats.read(sum, piece.offset, piece.count);
+      std::transform(earlier, earlier + piece.count, piece.input(0), piece.output(0),
+                     std::plus<>());
+    });
+    return;
+  }
+  workers.for_each_piece(sum, [&](int64_t offset, int64_t count) {
+    int64_t* words = sum.as<int64_t>() + offset;
+    std::transform(words, words + count, call.inputs[0].as<int64_t>() + offset, words,
+                   std::plus<>());
   });
 }
 
@@ -70,7 +104,9 @@ void swiglu_grad(Workers& workers, const KernelCall& call) {
 KernelTable elementwise_kernels() {
   return {{"constant", constant},
           {"broadcast", broadcast},
+          {"convert", convert},
           {"add", binary<std::plus<float>>},
+          {"add_to", add_to},
           {"subtract", binary<std::minus<float>>},
           {"multiply", binary<std::multiplies<float>>},
           {"greater", binary<std::greater<float>>},

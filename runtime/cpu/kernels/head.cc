@@ -42,7 +42,7 @@ struct Head {
   int64_t local_label(int64_t row, int64_t token) const {
     return *labels.at<int32_t>(row, token) - first_entry;
   }
-  const float* entry(int64_t index) const { return weight.as<float>() + index * width; }
+  Operand entries_from(int64_t index) const { return weight_rows(weight).from(index, 0); }
 
   const TensorView& hidden;
   const TensorView& weight;
@@ -70,12 +70,14 @@ void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head
   const int64_t end = head.grain_end(grain);
   for (int64_t first = grain * head.grain_size; first < end; first += kForwardBlock) {
     const int64_t entries = std::min(kForwardBlock, end - first);
-    const ProductTerm term = {row_major(head.entry(first), head.width),
-                              transposed(head.hidden.at(tokens.row, tokens.first), head.width),
-                              head.width};
-    multiply_on_this_thread(
-        primitives, scratch,
-        {.rows = entries, .columns = tokens.count, .terms = {&term, 1}, .result = logits});
+    const ProductTerm term = {
+        head.entries_from(first),
+        token_rows(head.hidden, tokens.row).from(tokens.first, 0).transposed(), head.width};
+    multiply_on_this_thread(primitives, scratch,
+                            {.rows = entries,
+                             .columns = tokens.count,
+                             .terms = {&term, 1},
+                             .result = rows_of(logits.data, logits.stride)});
     for (int64_t lane = 0; lane < tokens.count; ++lane) {
       const int64_t label = head.local_label(tokens.row, tokens.first + lane) - first;
       if (label >= 0 && label < entries) {
@@ -115,7 +117,7 @@ void head_statistics(Workers& workers, const KernelCall& call) {
 void head_log_probs(Workers& workers, const KernelCall& call) {
   const int64_t grains = call.inputs[0].width() / kHeadStatistics;
   LOCKSTEP_CHECK(grains <= kMaxGrains);
-  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t token) {
+  workers.for_each_token(call.inputs[0], [&](Floats& /*floats*/, int64_t row, int64_t token) {
     const std::span parts(reinterpret_cast<Statistics*>(call.inputs[0].at(row, token)), grains);
     const double maximum = std::ranges::max(parts, {}, &Statistics::maximum).maximum;
     double total = 0;
@@ -137,7 +139,7 @@ class HeadBackward {
         call_(call),
         head_(call),
         tokens_(tokens),
-        hidden_(head_.hidden.at(tokens.row, tokens.first)),
+        hidden_(token_rows(head_.hidden, tokens.row).from(tokens.first, 0)),
         logits_(reinterpret_cast<float*>(call.workspace.data())),
         partials_(logits_ + tokens.count * kHeadBackwardBlock) {
     LOCKSTEP_CHECK(std::ssize(call.workspace) >=
@@ -155,21 +157,23 @@ class HeadBackward {
         add_gradients(first, entries, partials_ + grain * elements);
       }
     }
-    sum_by_tree(partials_, head_.grains, elements, elements,
-                call_.outputs[0].at(tokens_.row, tokens_.first));
+    const TensorView block = {.shape = {1, tokens_.count, head_.width}};
+    workers_.for_each_token(block, [&](Floats& floats, int64_t /*row*/, int64_t index) {
+      sum_by_tree(partials_ + index * head_.width, head_.grains, elements, head_.width,
+                  floats.write_token(call_.outputs[0], tokens_.row, tokens_.first + index));
+    });
   }
 
  private:
   // The gradient of log p(label) by a logit is [the logit is the label's] - its probability.
   void find_logit_gradients(int64_t first, int64_t entries) {
-    const ProductTerm term = {row_major(hidden_, head_.width),
-                              transposed(head_.entry(first), head_.width), head_.width};
+    const ProductTerm term = {hidden_, head_.entries_from(first).transposed(), head_.width};
     multiply(workers_, {.rows = tokens_.count,
                         .columns = entries,
                         .terms = {&term, 1},
-                        .result = {logits_, entries}});
+                        .result = rows_of(logits_, entries)});
     const TensorView block = {.shape = {1, tokens_.count, entries}};
-    workers_.for_each_token(block, [&](int64_t /*row*/, int64_t index) {
+    workers_.for_each_token(block, [&](Floats& /*floats*/, int64_t /*row*/, int64_t index) {
       const int64_t token = tokens_.first + index;
       const float normalizer = *call_.inputs[3].at(tokens_.row, token);
       const float gradient = *call_.inputs[4].at(tokens_.row, token);
@@ -183,27 +187,25 @@ class HeadBackward {
   }
 
   void add_gradients(int64_t first, int64_t entries, float* partial) {
-    const ProductTerm to_hidden = {row_major(logits_, entries),
-                                   row_major(head_.entry(first), head_.width), entries};
+    const ProductTerm to_hidden = {rows_of(logits_, entries), head_.entries_from(first), entries};
     multiply(workers_, {.rows = tokens_.count,
                         .columns = head_.width,
                         .terms = {&to_hidden, 1},
-                        .result = {partial, head_.width},
+                        .result = rows_of(partial, head_.width),
                         .continues_result = true});
     const GradientSum sum(call_);
-    const ProductTerm to_weight = {transposed(logits_, entries), row_major(hidden_, head_.width),
-                                   tokens_.count};
+    const ProductTerm to_weight = {rows_of(logits_, entries).transposed(), hidden_, tokens_.count};
     sum.report(multiply(workers_, {.rows = entries,
                                    .columns = head_.width,
                                    .terms = {&to_weight, 1},
-                                   .sum = sum.from_row(first)}));
+                                   .sum = sum.from(first)}));
   }
 
   Workers& workers_;
   const KernelCall& call_;
   const Head head_;
   const TokenSpan tokens_;
-  const float* hidden_;
+  const Operand hidden_;
   float* logits_;
   float* partials_;
 };

@@ -23,18 +23,28 @@ KernelTable norm_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
 
-// The last input and the last two outputs of a kernel that adds to a weight gradient.
+// The last inputs and the last two outputs of a kernel that adds to a weight gradient.
 class GradientSum {
  public:
-  explicit GradientSum(const KernelCall& call)
-      : sum_(call.outputs[call.outputs.size() - 2]),
-        fault_(*call.outputs.back().as<int64_t>()),
-        // If every contribution of a step is below this, no sum of them can overflow.
-        limit_(static_cast<float>(std::ldexp(1 - 0x1p-20, 63 - kFixedPointBits) /
-                                  call.number("writers") / *call.inputs.back().as<int64_t>())) {}
+  explicit GradientSum(const KernelCall& call) : fault_(*call.outputs.back().as<int64_t>()) {
+    const TensorView& sum = call.outputs[call.outputs.size() - 2];
+    rows_ = {sum.data, sum.type, sum.shape.back() * element_bytes(sum.type), INFINITY};
+    if (sum.type != ElementType::kInt64) {
+      return;
+    }
+    const bool is_scaled = call.inputs.back().type == ElementType::kFloat32;
+    const double loss_scale = is_scaled ? *call.inputs.back().as<float>() : 1;
+    const int64_t contributions = *call.inputs.end()[is_scaled ? -2 : -1].as<int64_t>();
+    // If every contribution of a step is below this, no sum of them can overflow.
+    rows_.limit = static_cast<float>(std::ldexp(1 - 0x1p-20, 63 - kFixedPointBits) * loss_scale /
+                                     call.number("writers") / contributions);
+    rows_.scale = std::ldexp(1 / loss_scale, kFixedPointBits);
+  }
 
-  FixedPointRows from_row(int64_t row) const {
-    return {sum_.as<int64_t>() + row * sum_.shape.back(), sum_.shape.back(), limit_};
+  GradientRows from(int64_t row, int64_t column = 0) const {
+    GradientRows rows = rows_;
+    rows.data += row * rows.stride_bytes + column * element_bytes(rows.type);
+    return rows;
   }
 
   // Any thread may call it.
@@ -45,9 +55,8 @@ class GradientSum {
   }
 
  private:
-  const TensorView& sum_;
   int64_t& fault_;
-  float limit_;
+  GradientRows rows_;
 };
 
 }  // namespace lockstep::cpu

@@ -12,15 +12,14 @@ void multiply_into_row(Workers& workers, const KernelCall& call, int64_t row,
                      .columns = result.width(),
                      .terms = terms,
                      .grains = call.integer("grains"),
-                     .result = {result.at(row), result.width()}});
+                     .result = token_rows(result, row)});
 }
 
 void linear(Workers& workers, const KernelCall& call) {
   const TensorView& input = call.inputs[0];
-  const int64_t depth = input.width();
   for (int64_t row = 0; row < input.rows(); ++row) {
-    const ProductTerm term = {row_major(input.at(row), depth),
-                              transposed(call.inputs[1].as<float>(), depth), depth};
+    const ProductTerm term = {token_rows(input, row), weight_rows(call.inputs[1]).transposed(),
+                              input.width()};
     multiply_into_row(workers, call, row, {&term, 1});
   }
 }
@@ -32,8 +31,7 @@ void linear_input_grad(Workers& workers, const KernelCall& call) {
     for (size_t sibling = 0; sibling < siblings; ++sibling) {
       const TensorView& gradient = call.inputs[sibling];
       const TensorView& weight = call.inputs[siblings + sibling];
-      terms.push_back({row_major(gradient.at(row), gradient.width()),
-                       row_major(weight.as<float>(), weight.shape[1]), gradient.width()});
+      terms.push_back({token_rows(gradient, row), weight_rows(weight), gradient.width()});
     }
     multiply_into_row(workers, call, row, {terms.data(), terms.size()});
   }
@@ -44,12 +42,12 @@ void linear_weight_grad(Workers& workers, const KernelCall& call) {
   const TensorView& input = call.inputs[1];
   const GradientSum sum(call);
   for (int64_t row = 0; row < input.rows(); ++row) {
-    const ProductTerm term = {transposed(gradient.at(row), gradient.width()),
-                              row_major(input.at(row), input.width()), input.live_tokens(row)};
+    const ProductTerm term = {token_rows(gradient, row).transposed(), token_rows(input, row),
+                              input.live_tokens(row)};
     sum.report(multiply(workers, {.rows = gradient.width(),
                                   .columns = input.width(),
                                   .terms = {&term, 1},
-                                  .sum = sum.from_row(0)}));
+                                  .sum = sum.from(0)}));
   }
 }
 

@@ -16,15 +16,15 @@ int64_t local_entry(const KernelCall& call, int64_t entries, int64_t row, int64_
 void embedding(Workers& workers, const KernelCall& call) {
   const TensorView& table = call.inputs[1];
   const int64_t width = table.shape[1];
-  workers.for_each_token(call.outputs[0], [&](int64_t row, int64_t token) {
+  workers.for_each_token(call.outputs[0], [&](Floats& floats, int64_t row, int64_t token) {
     const int64_t entry = local_entry(call, table.shape[0], row, token);
-    float* result = call.outputs[0].at(row, token);
+    float* result = floats.write_token(call.outputs[0], row, token);
     if (entry < 0) {
       std::fill_n(result, width, 0.0F);
       return;
     }
     // Adding zero turns -0 into +0, as adding the other ranks' zeros would.
-    const float* values = table.as<float>() + entry * width;
+    const float* values = floats.read(table, entry * width, width);
     std::transform(values, values + width, result, [](float value) { return value + 0.0F; });
   });
 }
@@ -34,14 +34,14 @@ void embedding_grad(Workers& workers, const KernelCall& call) {
   const GradientSum sum(call);
   // Tokens repeat, so each entry belongs to one task.
   const int64_t tasks = workers.threads();
-  workers.for_each_task(tasks, [&](int64_t task, Scratch& /*scratch*/) {
+  workers.for_each_task(tasks, [&](int64_t task, Scratch& scratch) {
     for (int64_t row = 0; row < gradient.rows(); ++row) {
       for (int64_t token = 0; token < gradient.live_tokens(row); ++token) {
         const int64_t entry = local_entry(call, call.outputs[0].shape[0], row, token);
         if (entry >= 0 && entry % tasks == task) {
-          const FixedPointRows sums = sum.from_row(entry);
-          sum.report(workers.primitives().add_fixed_point(gradient.at(row, token), gradient.width(),
-                                                          sums.limit, sums.data));
+          Floats floats(workers.primitives(), scratch.staged);
+          sum.report(workers.primitives().add_contribution(floats.read_token(gradient, row, token),
+                                                           gradient.width(), sum.from(entry), 0));
         }
       }
     }
@@ -50,29 +50,36 @@ void embedding_grad(Workers& workers, const KernelCall& call) {
 
 void zero_live_tokens(Workers& workers, const TensorView& view) {
   workers.for_each_piece(view, [&](int64_t offset, int64_t count) {
-    std::fill_n(view.as<float>() + offset, count, 0.0F);
+    std::fill(view.element(offset), view.element(offset + count), std::byte{0});
   });
+}
+
+void copy_token(const TensorView& source, int64_t row, int64_t token, const TensorView& destination,
+                int64_t place) {
+  std::copy_n(source.element(source.offset_of(row, token)),
+              source.width() * element_bytes(source.type),
+              destination.element(destination.offset_of(row, place)));
 }
 
 void select_tokens(Workers& workers, const KernelCall& call) {
   const TensorView& result = call.outputs[0];
-  workers.for_each_token(result, [&](int64_t row, int64_t index) {
+  workers.for_each_token(result, [&](Floats& /*floats*/, int64_t row, int64_t index) {
     const int32_t token = *call.inputs[1].at<int32_t>(row, index);
-    std::copy_n(call.inputs[0].at(row, token), result.width(), result.at(row, index));
+    copy_token(call.inputs[0], row, token, result, index);
   });
 }
 
 void select_tokens_grad(Workers& workers, const KernelCall& call) {
   const TensorView& gradient = call.inputs[0];
   zero_live_tokens(workers, call.outputs[0]);
-  workers.for_each_token(gradient, [&](int64_t row, int64_t index) {
+  workers.for_each_token(gradient, [&](Floats& /*floats*/, int64_t row, int64_t index) {
     const int32_t token = *call.inputs[1].at<int32_t>(row, index);
-    std::copy_n(gradient.at(row, index), gradient.width(), call.outputs[0].at(row, token));
+    copy_token(gradient, row, index, call.outputs[0], token);
   });
 }
 
 void segment_sum(Workers& workers, const KernelCall& call) {
-  workers.for_each_token(call.outputs[0], [&](int64_t row, int64_t segment) {
+  workers.for_each_token(call.outputs[0], [&](Floats& /*floats*/, int64_t row, int64_t segment) {
     const int32_t* range = call.inputs[1].at<int32_t>(row, segment);
     const float* values = call.inputs[0].at(row);
     // In double, since the loss takes small differences of these long sums.
@@ -83,7 +90,7 @@ void segment_sum(Workers& workers, const KernelCall& call) {
 
 void segment_sum_grad(Workers& workers, const KernelCall& call) {
   zero_live_tokens(workers, call.outputs[0]);
-  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t segment) {
+  workers.for_each_token(call.inputs[0], [&](Floats& /*floats*/, int64_t row, int64_t segment) {
     const int32_t* range = call.inputs[1].at<int32_t>(row, segment);
     float* result = call.outputs[0].at(row);
     std::fill(result + range[0], result + range[1], *call.inputs[0].at(row, segment));

@@ -1,7 +1,6 @@
 // RMSNorm. The backward kernels find the norm again, which is cheaper than storing it.
 #include <algorithm>
 #include <array>
-#include <mutex>
 
 #include "runtime/cpu/kernels/kernels.h"
 #include "runtime/cpu/sum_tree.h"
@@ -35,11 +34,11 @@ float inverse_root_mean_square(const float* input, int64_t width, float epsilon)
 
 void rms_norm(Workers& workers, const KernelCall& call) {
   const int64_t width = call.inputs[0].width();
-  const float* weight = call.inputs[1].as<float>();
   const auto epsilon = static_cast<float>(call.number("epsilon"));
-  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t token) {
-    const float* input = call.inputs[0].at(row, token);
-    float* result = call.outputs[0].at(row, token);
+  workers.for_each_token(call.inputs[0], [&](Floats& floats, int64_t row, int64_t token) {
+    const float* input = floats.read_token(call.inputs[0], row, token);
+    const float* weight = floats.read_all(call.inputs[1]);
+    float* result = floats.write_token(call.outputs[0], row, token);
     const float scale = inverse_root_mean_square(input, width, epsilon);
     for (int64_t i = 0; i < width; ++i) {
       result[i] = input[i] * scale * weight[i];
@@ -49,12 +48,12 @@ void rms_norm(Workers& workers, const KernelCall& call) {
 
 void rms_norm_input_grad(Workers& workers, const KernelCall& call) {
   const int64_t width = call.inputs[0].width();
-  const float* weight = call.inputs[1].as<float>();
   const auto epsilon = static_cast<float>(call.number("epsilon"));
-  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t token) {
-    const float* input = call.inputs[0].at(row, token);
-    const float* gradient = call.inputs[2].at(row, token);
-    float* result = call.outputs[0].at(row, token);
+  workers.for_each_token(call.inputs[0], [&](Floats& floats, int64_t row, int64_t token) {
+    const float* input = floats.read_token(call.inputs[0], row, token);
+    const float* weight = floats.read_all(call.inputs[1]);
+    const float* gradient = floats.read_token(call.inputs[2], row, token);
+    float* result = floats.write_token(call.outputs[0], row, token);
     const float scale = inverse_root_mean_square(input, width, epsilon);
     const float along_input =
         interleaved_sum(width, [&](int64_t i) { return gradient[i] * weight[i] * input[i]; });
@@ -65,43 +64,58 @@ void rms_norm_input_grad(Workers& workers, const KernelCall& call) {
   });
 }
 
-// Each token is a contribution of its own, so that a row may be split anywhere.
+constexpr int64_t kTokensAtOnce = 512;
+constexpr int64_t kColumnsPerTask = 128;
+
+// Some consecutive tokens of one row, with their inverse norms.
+struct NormedTokens {
+  int64_t first_offset;
+  std::span<const float> scales;
+};
+
+// In fixed point each token is a contribution of its own, so that a row may be split anywhere. A
+// float gradient, which may have few bits, gets the tokens' sum.
+void add_columns(const Primitives& primitives, Scratch& scratch, const KernelCall& call,
+                 const NormedTokens& tokens, int64_t column) {
+  const int64_t width = call.inputs[0].width();
+  const int64_t columns = std::min(kColumnsPerTask, width - column);
+  const GradientSum sum(call);
+  const GradientRows rows = sum.from(0, column);
+  const bool is_fixed_point = rows.type == ElementType::kInt64;
+  std::array<float, kColumnsPerTask> terms{};
+  int64_t offset = tokens.first_offset + column;
+  for (const float scale : tokens.scales) {
+    Floats floats(primitives, scratch.staged);
+    const float* values = floats.read(call.inputs[0], offset, columns);
+    const float* gradient = floats.read(call.inputs[1], offset, columns);
+    for (int64_t i = 0; i < columns; ++i) {
+      terms[i] = (is_fixed_point ? 0 : terms[i]) + values[i] * scale * gradient[i];
+    }
+    sum.report(!is_fixed_point || primitives.add_contribution(terms.data(), columns, rows, 0));
+    offset += width;
+  }
+  sum.report(is_fixed_point || primitives.add_contribution(terms.data(), columns, rows, 0));
+}
+
 void rms_norm_weight_grad(Workers& workers, const KernelCall& call) {
-  constexpr int64_t kTokensPerTask = 64;
-  constexpr int64_t kColumnsAtOnce = 1024;
   const TensorView& input = call.inputs[0];
   const int64_t width = input.width();
   const auto epsilon = static_cast<float>(call.number("epsilon"));
-  const GradientSum sum(call);
-  const FixedPointRows total = sum.from_row(0);
-  std::mutex total_mutex;
-  const int64_t tasks_per_row = divide_up(input.shape[1], kTokensPerTask);
-  workers.for_each_task(input.rows() * tasks_per_row, [&](int64_t task, Scratch& scratch) {
-    const int64_t row = task / tasks_per_row;
-    const int64_t first = task % tasks_per_row * kTokensPerTask;
-    const int64_t tokens = std::min(kTokensPerTask, input.live_tokens(row) - first);
-    std::array<float, kTokensPerTask> scales{};
-    for (int64_t token = 0; token < tokens; ++token) {
-      scales[token] = inverse_root_mean_square(input.at(row, first + token), width, epsilon);
+  std::array<float, kTokensAtOnce> scales{};
+  for (int64_t row = 0; row < input.rows(); ++row) {
+    for (int64_t first = 0; first < input.live_tokens(row); first += kTokensAtOnce) {
+      const int64_t count = std::min(kTokensAtOnce, input.live_tokens(row) - first);
+      const TensorView block = {.shape = {1, count, width}};
+      workers.for_each_token(block, [&](Floats& floats, int64_t /*row*/, int64_t token) {
+        scales[token] =
+            inverse_root_mean_square(floats.read_token(input, row, first + token), width, epsilon);
+      });
+      const NormedTokens tokens = {input.offset_of(row, first), std::span(scales).first(count)};
+      workers.for_each_task(divide_up(width, kColumnsPerTask), [&](int64_t task, Scratch& scratch) {
+        add_columns(workers.primitives(), scratch, call, tokens, task * kColumnsPerTask);
+      });
     }
-    for (int64_t column = 0; column < width && tokens > 0; column += kColumnsAtOnce) {
-      const int64_t columns = std::min(kColumnsAtOnce, width - column);
-      std::array<int64_t, kColumnsAtOnce> partial{};
-      for (int64_t token = 0; token < tokens; ++token) {
-        const float* values = input.at(row, first + token) + column;
-        const float* gradient = call.inputs[1].at(row, first + token) + column;
-        for (int64_t i = 0; i < columns; ++i) {
-          scratch.tiles[i] = values[i] * scales[token] * gradient[i];
-        }
-        sum.report(workers.primitives().add_fixed_point(scratch.tiles, columns, total.limit,
-                                                        partial.data()));
-      }
-      const std::lock_guard lock(total_mutex);
-      for (int64_t i = 0; i < columns; ++i) {
-        total.data[column + i] += partial[i];
-      }
-    }
-  });
+  }
 }
 
 }  // namespace

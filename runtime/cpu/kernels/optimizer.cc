@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 #include <mutex>
+#include <numeric>
 
 #include "runtime/cpu/kernels/kernels.h"
 #include "runtime/device/wide_sum.h"
@@ -28,7 +29,26 @@ void accumulate_sum(Workers& workers, const KernelCall& call) {
   });
 }
 
+void accumulate_float_squares(Workers& workers, const KernelCall& call) {
+  std::mutex total_mutex;
+  workers.for_each_float_piece(call.inputs[0], [&](Floats& floats, int64_t offset, int64_t count) {
+    constexpr int64_t kPartials = 8;
+    std::array<double, kPartials> partials{};
+    const float* values = floats.read(call.inputs[0], offset, count);
+    for (int64_t i = 0; i < count; ++i) {
+      partials[i % kPartials] += double{values[i]} * values[i];
+    }
+    const std::lock_guard lock(total_mutex);
+    call.outputs[0].as<WideSum>()->add(
+        static_cast<float>(std::accumulate(partials.begin(), partials.end(), 0.0)));
+  });
+}
+
 void accumulate_squares(Workers& workers, const KernelCall& call) {
+  if (call.inputs[0].type != ElementType::kInt64) {
+    accumulate_float_squares(workers, call);
+    return;
+  }
   accumulate(workers, call, [&](WideSum& sum, int64_t offset, int64_t count) {
     sum.add_squares(call.inputs[0].as<int64_t>() + offset, count);
   });
@@ -36,10 +56,11 @@ void accumulate_squares(Workers& workers, const KernelCall& call) {
 
 void clip_scale(Workers& /*workers*/, const KernelCall& call) {
   const std::span faults(call.inputs[1].as<int64_t>(), call.inputs[1].elements());
-  double norm = std::sqrt(call.inputs[0].as<WideSum>()->value());
+  const double loss_scale = call.inputs.size() > 2 ? *call.inputs[2].as<float>() : 1;
+  double norm = std::sqrt(call.inputs[0].as<WideSum>()->value()) / loss_scale;
   const double limit = call.number("max_norm");
-  double scale = limit > 0 && norm > limit ? limit / norm : 1;
-  if (std::ranges::any_of(faults, [](int64_t fault) { return fault != 0; })) {
+  double scale = (limit > 0 && norm > limit ? limit / norm : 1) / loss_scale;
+  if (std::isnan(norm) || std::ranges::any_of(faults, [](int64_t fault) { return fault != 0; })) {
     norm = scale = std::numeric_limits<double>::quiet_NaN();
   }
   *call.outputs[0].as<float>() = static_cast<float>(norm);
@@ -64,9 +85,10 @@ void adamw(Workers& workers, const KernelCall& call) {
       .step_size = static_cast<float>(rate / (1 - std::pow(beta1, update))),
       .inverse_root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, update))),
       .epsilon = static_cast<float>(call.number("epsilon"))};
-  workers.for_each_piece(call.inputs[0], [&](int64_t offset, int64_t count) {
+  const TensorView& gradient = call.inputs[0];
+  workers.for_each_float_piece(gradient, [&](Floats& floats, int64_t offset, int64_t count) {
     workers.primitives().adamw(
-        step, call.inputs[0].as<int64_t>() + offset, count, call.outputs[0].as<float>() + offset,
+        step, floats.read(gradient, offset, count), count, call.outputs[0].as<float>() + offset,
         call.outputs[1].as<float>() + offset, call.outputs[2].as<float>() + offset);
   });
 }

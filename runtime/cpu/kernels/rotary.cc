@@ -5,7 +5,7 @@ namespace {
 
 void rotary_angles(Workers& workers, const KernelCall& call) {
   const std::vector<double>& frequencies = call.numbers("frequencies");
-  workers.for_each_token(call.outputs[0], [&](int64_t row, int64_t token) {
+  workers.for_each_token(call.outputs[0], [&](Floats& /*floats*/, int64_t row, int64_t token) {
     const auto position = static_cast<float>(*call.inputs[0].at<int32_t>(row, token));
     float* cosines = call.outputs[0].at(row, token);
     float* sines = cosines + frequencies.size();
@@ -22,10 +22,10 @@ void rotary(Workers& workers, const KernelCall& call) {
   const int64_t width = call.inputs[0].width();
   const int64_t half = call.inputs[1].width() / 2;
   const float direction = call.integer("inverse") != 0 ? -1 : 1;
-  workers.for_each_token(call.inputs[0], [&](int64_t row, int64_t token) {
-    const float* input = call.inputs[0].at(row, token);
+  workers.for_each_token(call.inputs[0], [&](Floats& floats, int64_t row, int64_t token) {
+    const float* input = floats.read_token(call.inputs[0], row, token);
     const float* cosines = call.inputs[1].at(row, token);
-    float* __restrict result = call.outputs[0].at(row, token);
+    float* __restrict result = floats.write_token(call.outputs[0], row, token);
     for (int64_t head = 0; head < width; head += 2 * half) {
       for (int64_t i = 0; i < half; ++i) {
         const float sine = direction * cosines[half + i];

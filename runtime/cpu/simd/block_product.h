@@ -5,7 +5,7 @@
 // tile's shape nor an element's place in it can change a bit.
 #pragma once
 
-#include "runtime/cpu/simd/fixed_point.h"
+#include "runtime/cpu/simd/gradients.h"
 #include "runtime/cpu/simd/packing.h"
 #include "runtime/cpu/simd/primitives.h"
 
@@ -124,9 +124,13 @@ template <typename Target, int kRows, typename Element>
 template <typename Target, int kRows>
 [[gnu::always_inline]] inline void prefetch_ahead(const BlockProduct& product, const Strip& strip,
                                                   int64_t column, int64_t share) {
-  if (product.sum.data != nullptr) {
-    prefetch_tile<Target, kRows>(product.sum.data + strip.first_row * product.sum.stride + column,
-                                 product.sum.stride);
+  const GradientRows& sum = product.sum;
+  if (sum.data != nullptr && sum.type == ElementType::kInt64) {
+    const auto* words = reinterpret_cast<int64_t*>(sum.data + strip.first_row * sum.stride_bytes);
+    prefetch_tile<Target, kRows>(words + column, sum.stride_bytes / sizeof(int64_t));
+  } else if (sum.data != nullptr && sum.type == ElementType::kFloat32) {
+    const auto* floats = reinterpret_cast<float*>(sum.data + strip.first_row * sum.stride_bytes);
+    prefetch_tile<Target, kRows>(floats + column, sum.stride_bytes / sizeof(float));
   } else {
     prefetch_tile<Target, kRows>(strip.result.data + column, strip.result.stride);
   }
@@ -165,9 +169,8 @@ bool multiply_strip(const BlockProduct& product, int64_t first_row, Matrix left)
   }
   bool in_range = true;
   for (int row = 0; row < kRows && product.sum.data != nullptr; ++row) {
-    in_range &=
-        add_fixed_point<Target>(staged + row * kMaxBlockColumns, product.columns, product.sum.limit,
-                                product.sum.data + (first_row + row) * product.sum.stride);
+    in_range &= add_contribution<Target>(staged + row * kMaxBlockColumns, product.columns,
+                                         product.sum, first_row + row);
   }
   return in_range;
 }

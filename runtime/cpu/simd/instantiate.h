@@ -7,7 +7,7 @@
 
 #include "runtime/cpu/simd/activations.h"
 #include "runtime/cpu/simd/block_product.h"
-#include "runtime/cpu/simd/fixed_point.h"
+#include "runtime/cpu/simd/gradients.h"
 #include "runtime/cpu/simd/packing.h"
 #include "runtime/cpu/simd/primitives.h"
 #include "runtime/cpu/simd/softmax.h"
@@ -21,7 +21,9 @@ constexpr Primitives instantiate(const char* name) {
           .tile_rows = Target::kTileRows,
           .tile_columns = kTileColumns<Target>,
           .multiply_block = multiply_block<Target>,
-          .add_fixed_point = add_fixed_point<Target>,
+          .add_contribution = add_contribution<Target>,
+          .widen = widen<Target>,
+          .narrow = narrow<Target>,
           .transpose = transpose<Target>,
           .pack_panels = pack_panels<Target>,
           .softmax_step = softmax_step<Target>,
@@ -31,6 +33,7 @@ constexpr Primitives instantiate(const char* name) {
           .scaled_exponentials = scaled_exponentials<Target>,
           .swiglu = swiglu<Target>,
           .swiglu_gradients = swiglu_gradients<Target>,
+          .from_fixed_point = from_fixed_point<Target>,
           .adamw = adamw<Target>};
 }
 

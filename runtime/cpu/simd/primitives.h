@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/element_type.h"
 #include "common/status.h"
 
 namespace lockstep::cpu {
@@ -25,11 +26,13 @@ struct Matrix {
   int64_t column_stride = 1;
 };
 
-// Rows of fixed-point sums. A contribution must be smaller in magnitude than `limit`.
-struct FixedPointRows {
-  int64_t* data = nullptr;
-  int64_t stride = 0;
+// Rows of a weight's gradient. A contribution must be smaller in magnitude than `limit`.
+struct GradientRows {
+  std::byte* data = nullptr;
+  ElementType type = ElementType::kInt64;
+  int64_t stride_bytes = 0;
   float limit = 0;
+  double scale = 0;  // From a contribution to fixed point.
 };
 
 // Bounds on a BlockProduct, chosen so that its right operand stays in the second-level cache.
@@ -52,7 +55,7 @@ struct BlockProduct {
   const Rows* addends = nullptr;
   int addend_count = 0;
   Rows result;
-  FixedPointRows sum;  // If set, the product is added here and `result` is unused.
+  GradientRows sum;  // If set, the product is added here and `result` is unused.
 };
 
 // Scores with one softmax for each lane, which runs down the rows.
@@ -80,9 +83,13 @@ struct Primitives {
   int64_t tile_rows;
   int64_t tile_columns;
 
-  // These two return false if a fixed-point contribution was out of range or not finite.
+  // These two return false if a contribution was out of range or not finite.
   bool (*multiply_block)(const BlockProduct& product);
-  bool (*add_fixed_point)(const float* values, int64_t count, float limit, int64_t* sums);
+  bool (*add_contribution)(const float* values, int64_t count, const GradientRows& sum,
+                           int64_t row);
+
+  void (*widen)(ElementType type, const std::byte* source, int64_t count, float* destination);
+  void (*narrow)(const float* source, int64_t count, ElementType type, std::byte* destination);
 
   // `source` has `rows` × `columns` elements, and consecutive columns.
   void (*transpose)(Matrix source, int64_t rows, int64_t columns, Rows destination);
@@ -106,7 +113,8 @@ struct Primitives {
   void (*swiglu_gradients)(const float* gate, const float* up, const float* gradient, int64_t count,
                            float* gate_gradient, float* up_gradient);
 
-  void (*adamw)(const AdamStep& step, const int64_t* gradients, int64_t count, float* weights,
+  void (*from_fixed_point)(const int64_t* gradients, int64_t count, float* values);
+  void (*adamw)(const AdamStep& step, const float* gradients, int64_t count, float* weights,
                 float* first_moments, float* second_moments);
 };
 

@@ -6,10 +6,10 @@ func.func @round_trip(%x: tensor<4x8xf32>) {
   // CHECK: dist.constrain %{{.*}} to <[?, {tensor:4 by 2, data:2} from "a \22plan\22"]>
   %0 = dist.constrain %x to <[?, {tensor:4 by 2, data:2} from "a \"plan\""]> : tensor<4x8xf32>
   // CHECK: dist.reshard %{{.*}} from <[{}, {}] unreduced {tensor:8}> to <[{data:2}, {}]>
-  %1 = dist.reshard %0 from <[{}, {}] unreduced {tensor:8}> to <[{data:2}, {}]> : tensor<4x8xf32>
+  %1 = dist.reshard %0 from <[{}, {}] unreduced {tensor:8}> to <[{data:2}, {}]> : tensor<4x8xf32> -> tensor<4x8xf32>
   // Neighbouring parts of an axis have one spelling.
   // CHECK: dist.all_reduce %{{.*}} over <{tensor:8}>
-  %2 = dist.all_reduce %1 over <{tensor:4 by 2, tensor:2}> : tensor<4x8xf32>
+  %2 = dist.all_reduce %1 over <{tensor:4 by 2, tensor:2}> : tensor<4x8xf32> -> tensor<4x8xf32>
   // CHECK: dist.all_gather %{{.*}} over <{tensor:2}> along 1 : tensor<4x8xf32> -> tensor<4x16xf32>
   %3 = dist.all_gather %2 over <{tensor:2}> along 1 : tensor<4x8xf32> -> tensor<4x16xf32>
   return
@@ -27,7 +27,7 @@ func.func @axis_twice(%x: tensor<4x8xf32>) {
 
 func.func @axis_of_one(%x: tensor<4xf32>) {
   // expected-error @+1 {{an axis needs at least 2 ranks}}
-  %0 = dist.all_reduce %x over <{tensor:1}> : tensor<4xf32>
+  %0 = dist.all_reduce %x over <{tensor:1}> : tensor<4xf32> -> tensor<4xf32>
   return
 }
 
@@ -51,7 +51,7 @@ func.func @wrong_recorded_rank(%x: tensor<4xf32>) {
 
 func.func @unreduce(%x: tensor<4xf32>) {
   // expected-error @+1 {{cannot turn a whole tensor into a partial sum}}
-  %0 = dist.reshard %x from <[{}]> to <[{}] unreduced {data:2}> : tensor<4xf32>
+  %0 = dist.reshard %x from <[{}]> to <[{}] unreduced {data:2}> : tensor<4xf32> -> tensor<4xf32>
   return
 }
 

@@ -16,7 +16,7 @@ func.func @first() {
   %0 = ls.load @x : !t
   %1 = ls.silu %0 : (!t) -> !t
   %2 = ls.silu %1 : (!t) -> !t
-  %3 = dist.all_reduce %2 over <{tensor:2}> : !t
+  %3 = dist.all_reduce %2 over <{tensor:2}> : !t -> !t
   %4 = ls.add %0, %3 : (!t, !t) -> !t
   return
 }

@@ -8,7 +8,7 @@ ls.global output @b : !t
 // CHECK-NOT: ls.copy
 func.func @reduced_then_cleared() {
   %0 = ls.load @a : !t
-  %1 = dist.all_reduce %0 over <{data:2}> : !t
+  %1 = dist.all_reduce %0 over <{data:2}> : !t -> !t
   ls.store %1 to @b : !t
   ls.clear @a
   return
@@ -19,7 +19,7 @@ func.func @reduced_then_cleared() {
 // CHECK-NEXT: dist.all_reduce %[[COPY]]
 func.func @global_must_survive() {
   %0 = ls.load @a : !t
-  %1 = dist.all_reduce %0 over <{data:2}> : !t
+  %1 = dist.all_reduce %0 over <{data:2}> : !t -> !t
   ls.store %1 to @b : !t
   return
 }
@@ -41,7 +41,7 @@ func.func @cleared_before_its_last_use() {
 // CHECK-NEXT: ls.store %[[OLD]]
 func.func @operand_is_read_later() {
   %0 = ls.load @a : !t
-  %1 = dist.all_reduce %0 over <{data:2}> : !t
+  %1 = dist.all_reduce %0 over <{data:2}> : !t -> !t
   ls.store %0 to @b : !t
   return
 }
@@ -53,7 +53,7 @@ func.func @operand_is_read_later() {
 func.func @another_load_is_modified() {
   %0 = ls.load @a : !t
   %1 = ls.load @a : !t
-  %2 = dist.all_reduce %1 over <{data:2}> : !t
+  %2 = dist.all_reduce %1 over <{data:2}> : !t -> !t
   ls.store %0 to @b : !t
   ls.store %2 to @a : !t
   return

@@ -31,6 +31,6 @@ ls.global input @ids : tensor<1x8xi32, #ls.live<@tokens>>
 
 func.func @too_early(%x: tensor<4xf32>) {
   // expected-error @+1 {{must become collectives before shapes are local}}
-  %0 = dist.reshard %x from <[{data:2}]> to <[{}]> : tensor<4xf32>
+  %0 = dist.reshard %x from <[{data:2}]> to <[{}]> : tensor<4xf32> -> tensor<4xf32>
   return
 }

@@ -8,7 +8,7 @@
 // CHECK-SAME: [#dist.sharding<[{data:2, tensor:4}, {}]>]
 // CHECK-NEXT: return
 func.func @move_an_axis(%x: !t) -> !t {
-  %0 = dist.reshard %x from <[{data:2}, {tensor:4}]> to <[{data:2, tensor:4}, {}]> : !t
+  %0 = dist.reshard %x from <[{data:2}, {tensor:4}]> to <[{data:2, tensor:4}, {}]> : !t -> !t
   return %0 : !t
 }
 
@@ -16,7 +16,7 @@ func.func @move_an_axis(%x: !t) -> !t {
 // CHECK-NEXT: dist.all_gather %arg0 over <{tensor:2}> along 1
 // CHECK-NEXT: return
 func.func @within_a_group(%x: !t) -> !t {
-  %0 = dist.reshard %x from <[{}, {tensor:8}]> to <[{}, {tensor:4 by 2}]> : !t
+  %0 = dist.reshard %x from <[{}, {tensor:8}]> to <[{}, {tensor:4 by 2}]> : !t -> !t
   return %0 : !t
 }
 
@@ -26,13 +26,13 @@ func.func @within_a_group(%x: !t) -> !t {
 // CHECK-NEXT: return
 func.func @reduce_a_part(%x: !t) -> !t {
   %0 = dist.reshard %x from <[{}, {tensor:4 by 2}] unreduced {data:2, tensor:2}>
-                       to <[{}, {tensor:8}] unreduced {data:2}> : !t
+                       to <[{}, {tensor:8}] unreduced {data:2}> : !t -> !t
   return %0 : !t
 }
 
 // CHECK-LABEL: @only_the_cause_differs
 // CHECK-NEXT: return %arg0
 func.func @only_the_cause_differs(%x: !t) -> !t {
-  %0 = dist.reshard %x from <[{data:2} from "a", {}]> to <[{data:2} from "b", {}]> : !t
+  %0 = dist.reshard %x from <[{data:2} from "a", {}]> to <[{data:2} from "b", {}]> : !t -> !t
   return %0 : !t
 }

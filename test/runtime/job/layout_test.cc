@@ -36,6 +36,27 @@ TEST(LayoutTest, TheGlobalBatchWinsOverTheAccumulation) {
             14);
 }
 
+TEST(LayoutTest, ShardingTakesTheRanksThatAreLeftAndPlainDataTheRest) {
+  const auto describe = [](Json keys) {
+    keys.update({{"devices", 16}, {"pipeline_parallel_degree", 2}, {"sequence_parallel", 1}});
+    return resolve({8, 4}, keys)->describe();
+  };
+  EXPECT_THAT(describe({{"sharding", "stage2"}}),
+              has_all("tensor 1 x pipeline 2 (1F1B) x data 8 (stage2 on 8)"));
+  EXPECT_THAT(
+      describe({{"sharding", "stage1"}, {"sharding_parallel_degree", 2}, {"virtual_pp_degree", 3}}),
+      has_all("(VPP, 6 chunks) x data 8 (stage1 on 2)"));
+  EXPECT_THAT(
+      describe(
+          {{"sharding", "stage3"}, {"data_parallel_degree", 2}, {"tensor_parallel_degree", 2}}),
+      has_all("sequence parallelism", "data 4 (stage3 on 2)"));
+}
+
+TEST(LayoutTest, FastNumericsHaveAGrainARankAndTakeAnyDegreeThatTheModelAllows) {
+  EXPECT_EQ(resolve({6, 6}, {{"numerics", "fast"}, {"tensor_parallel_degree", 3}})->grains, 3);
+  EXPECT_EQ(resolve({6, 6}, {{"numerics", "fast"}})->grains, 1);
+}
+
 TEST(LayoutTest, ADegreeThatDoesNotFitGetsThoseThatDo) {
   EXPECT_THAT(
       refusal_message(resolve({6, 3}, {{"tensor_parallel_degree", 4}})),

@@ -1,10 +1,9 @@
-#include "runtime/transport/collectives.h"
-
 #include <numeric>
 #include <thread>
 
 #include "common/numerics.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/transport/communication_stream.h"
 #include "runtime/transport/thread_transport.h"
 #include "test/support/status_matchers.h"
 
@@ -98,8 +97,11 @@ TEST(CollectivesTest, AllReduceFollowsTheTreeAndSkipsDeadTokens) {
     TensorView tensor = view_of(values, {2, 3, 1});
     tensor.live = live;
     std::vector<std::byte> workspace(reduction_workspace_bytes(6, 4, 6));
-    ASSERT_OK(Collectives(device, transport)
-                  .all_reduce(along({{6, 1}}, transport.rank()), tensor, workspace));
+    ASSERT_OK(CommunicationStream(device, transport, Stream::kCommunication)
+                  .run([&](Collectives& collectives) {
+                    return collectives.all_reduce(along({{6, 1}}, transport.rank()), {&tensor, 1},
+                                                  {&tensor, 1}, workspace);
+                  }));
     EXPECT_THAT(values, ElementsAre(kTree, kTree, own, own, own, own));
     EXPECT_THAT(device.calls,
                 ElementsAre("record compute", "wait communication", "work communication",
@@ -113,9 +115,9 @@ TEST(CollectivesTest, AllReduceAddsLargeIntegerTensorsWithinEachGroup) {
     std::vector<int64_t> values(kCount);
     std::iota(values.begin(), values.end(), int64_t{transport.rank()} << 50);
     std::vector<std::byte> workspace(reduction_workspace_bytes(kCount, 8, 3));
-    ASSERT_OK(
-        Collectives(device, transport)
-            .all_reduce(along({{3, 2}}, transport.rank()), view_of(values, {kCount}), workspace));
+    const std::array tensors = {view_of(values, {kCount})};
+    ASSERT_OK(Collectives(device, transport, Stream::kState)
+                  .all_reduce(along({{3, 2}}, transport.rank()), tensors, tensors, workspace));
     const int64_t ranks_sum = transport.rank() % 2 == 0 ? 0 + 2 + 4 : 1 + 3 + 5;
     for (int64_t index = 0; index < kCount; ++index) {
       ASSERT_EQ(values[index], (ranks_sum << 50) + 3 * index);
@@ -129,11 +131,78 @@ TEST(CollectivesTest, AllGatherJoinsAnInnerDimension) {
     std::vector<float> shard = {rank, 10 + rank};
     std::vector<float> whole(6);
     std::vector<std::byte> workspace(24);
-    ASSERT_OK(Collectives(device, transport)
-                  .all_gather(along({{3, 1}}, transport.rank()), view_of(shard, {2, 1}), 1,
-                              view_of(whole, {2, 3}), workspace));
+    ASSERT_OK(Collectives(device, transport, Stream::kState)
+                  .all_gather(along({{3, 1}}, transport.rank()), std::array{view_of(shard, {2, 1})},
+                              std::array{view_of(whole, {2, 3})}, 1, workspace));
     EXPECT_THAT(whole, ElementsAre(0, 1, 2, 10, 11, 12));
   });
+}
+
+TEST(CollectivesTest, ABucketIsScatteredInPlaceThroughASmallWorkspaceAndEndsInZeros) {
+  on_ranks(3, [](RecordingDevice& device, Transport& transport) {
+    const int rank = transport.rank();
+    std::vector<int64_t> first = {1, 2, 3, 4, 5, 6, 7};
+    std::vector<int64_t> second = {10 * rank};
+    std::vector<std::byte> workspace(2 * 3 * 8);
+    ASSERT_OK(Collectives(device, transport, Stream::kState)
+                  .reduce_scatter(
+                      along({{3, 1}}, rank), std::array{view_of(first, {7}), view_of(second, {1})},
+                      std::array{view_of(first, {3}), view_of(second, {1})}, 0, workspace));
+    const std::vector<int64_t> expected[] = {{3, 6, 9}, {12, 15, 18}, {21, 0, 0}};
+    EXPECT_EQ(std::vector(first.begin(), first.begin() + 3), expected[rank]);
+    EXPECT_EQ(second[0], rank == 0 ? 30 : 0);
+  });
+}
+
+TEST(CollectivesTest, TokensAreSharedByTheirLiveCountAndMoveToFeaturesAndBack) {
+  on_ranks(2, [](RecordingDevice& device, Transport& transport) {
+    const int rank = transport.rank();
+    Collectives collectives(device, transport, Stream::kCommunication);
+    const RankGroup group = along({{2, 1}}, rank);
+    std::vector<std::byte> workspace(256);
+    std::vector<float> whole = {1, 2, 3, 4, 5, 6, -1, -1, -1, -1, -1, -1};
+    std::vector<float> tokens(6);
+    std::vector<float> features(6);
+    const int32_t live[] = {3, rank == 0 ? 2 : 1};
+    std::array views = {view_of(whole, {1, 6, 2}), view_of(tokens, {1, 3, 2}),
+                        view_of(features, {1, 6, 1})};
+    views[0].live = views[2].live = live;
+    views[1].live = live + 1;
+    ASSERT_OK(collectives.reduce_scatter(group, std::array{views[0]}, std::array{views[1]}, 1,
+                                         workspace));
+    EXPECT_EQ(tokens, rank == 0 ? (std::vector<float>{2, 4, 6, 8, 0, 0})
+                                : (std::vector<float>{10, 12, 0, 0, 0, 0}));
+    ASSERT_OK(collectives.all_to_all(group, views[1], views[2], 1, 2, workspace));
+    EXPECT_THAT(features, ElementsAre(2 + 2 * rank, 6 + 2 * rank, 10 + 2 * rank, 0, 0, 0));
+    std::ranges::fill(tokens, 0);
+    ASSERT_OK(collectives.all_to_all(group, views[2], views[1], 2, 1, workspace));
+    ASSERT_OK(
+        collectives.all_gather(group, std::array{views[1]}, std::array{views[0]}, 1, workspace));
+    EXPECT_THAT(whole, ElementsAre(2, 4, 6, 8, 10, 12, -1, -1, -1, -1, -1, -1));
+  });
+}
+
+// Each rank starts a send that the other takes only after starting its own.
+TEST(CommunicationStreamTest, StartedWorkDoesNotHoldUpItsCaller) {
+  const std::array devices = {cpu::make_device({&cpu::portable_primitives()}),
+                              cpu::make_device({&cpu::portable_primitives()})};
+  const auto transports = make_thread_transports(std::array{devices[0].get(), devices[1].get()});
+  const auto swap = [&](int rank) {
+    std::vector<int64_t> own = {rank + 7};
+    std::vector<int64_t> other = {0};
+    CommunicationStream sends(*devices[rank], *transports[rank], Stream::kSendNext);
+    ASSERT_OK(sends.start([&](Collectives& collectives) {
+      return collectives.send(1 - rank, std::array{view_of(own, {1})});
+    }));
+    ASSERT_OK(CommunicationStream(*devices[rank], *transports[rank], Stream::kReceiveNext)
+                  .run([&](Collectives& collectives) {
+                    return collectives.receive(1 - rank, std::array{view_of(other, {1})});
+                  }));
+    ASSERT_OK(sends.finish());
+    EXPECT_EQ(other[0], 8 - rank);
+  };
+  const std::jthread second(swap, 1);
+  swap(0);
 }
 
 TEST(ThreadTransportTest, SizesThatDisagreeFailBothRanks) {

@@ -1,0 +1,93 @@
+// Adds to weight gradients, in fixed point or in floats, and applies them.
+#pragma once
+
+#include "common/numerics.h"
+#include "runtime/cpu/simd/primitives.h"
+
+namespace lockstep::cpu::simd {
+
+template <typename Target>
+float largest_magnitude(const float* values, int64_t count) {
+  // As integers, the magnitudes keep their order and NaN is the largest.
+  int32_t largest_bits = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t bits = __builtin_bit_cast(int32_t, values[i]) & INT32_MAX;
+    largest_bits = bits > largest_bits ? bits : largest_bits;
+  }
+  return __builtin_bit_cast(float, largest_bits);
+}
+
+template <typename Target>
+void add_fixed_point(const float* values, int64_t count, float largest, double scale,
+                     int64_t* sums) {
+  if (largest * scale >= 0x1p51) {
+    for (int64_t i = 0; i < count; ++i) {
+      sums[i] += __builtin_llrint(values[i] * scale);
+    }
+    return;
+  }
+  // AVX2 cannot convert to int64. Adding this constant rounds to the nearest integer, as llrint
+  // does, and leaves that integer in the low bits of the double.
+  constexpr double kRounder = 0x1.8p52;
+  for (int64_t i = 0; i < count; ++i) {
+    const double shifted = values[i] * scale + kRounder;
+    sums[i] += __builtin_bit_cast(int64_t, shifted) - __builtin_bit_cast(int64_t, kRounder);
+  }
+}
+
+template <typename Target>
+void add_floats(const float* values, int64_t count, ElementType type, std::byte* sums) {
+  constexpr int64_t kAtOnce = 256;
+  const int64_t size = type == ElementType::kFloat32 ? 4 : 2;
+  float staged[kAtOnce];
+  for (int64_t first = 0; first < count; first += kAtOnce) {
+    const int64_t length = count - first < kAtOnce ? count - first : kAtOnce;
+    widen<Target>(type, sums + first * size, length, staged);
+    for (int64_t i = 0; i < length; ++i) {
+      staged[i] += values[first + i];
+    }
+    narrow<Target>(staged, length, type, sums + first * size);
+  }
+}
+
+template <typename Target>
+bool add_contribution(const float* values, int64_t count, const GradientRows& sum, int64_t row) {
+  const float largest = largest_magnitude<Target>(values, count);
+  if (!(largest < sum.limit)) {
+    return false;
+  }
+  std::byte* sums = sum.data + row * sum.stride_bytes;
+  if (sum.type == ElementType::kInt64) {
+    add_fixed_point<Target>(values, count, largest, sum.scale, reinterpret_cast<int64_t*>(sums));
+  } else {
+    add_floats<Target>(values, count, sum.type, sums);
+  }
+  return true;
+}
+
+template <typename Target>
+void from_fixed_point(const int64_t* gradients, int64_t count, float* values) {
+  constexpr float kUnit = 1.0F / static_cast<float>(int64_t{1} << kFixedPointBits);
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] = static_cast<float>(gradients[i]) * kUnit;
+  }
+}
+
+template <typename Target>
+void adamw(const AdamStep& settings, const float* __restrict gradients, int64_t count,
+           float* __restrict weights, float* __restrict first_moments,
+           float* __restrict second_moments) {
+  const AdamStep step = settings;
+  for (int64_t i = 0; i < count; ++i) {
+    const float gradient = gradients[i] * step.gradient_scale;
+    const float first = first_moments[i] + (gradient - first_moments[i]) * step.one_minus_beta1;
+    const float second =
+        second_moments[i] * step.beta2 + gradient * gradient * step.one_minus_beta2;
+    const float root = __builtin_sqrtf(second) * step.inverse_root_correction + step.epsilon;
+    weights[i] = weights[i] * step.decay - step.step_size * first / root;
+    first_moments[i] = first;
+    second_moments[i] = second;
+  }
+}
+
+}  // namespace lockstep::cpu::simd

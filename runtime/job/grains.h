@@ -1,0 +1,16 @@
+// Which tensor degrees fit a model, and into how many grains its sums are cut.
+#pragma once
+
+#include "runtime/job/job.h"
+
+namespace lockstep {
+
+struct HeadCounts {
+  int64_t query = 1;
+  int64_t key_value = 1;
+};
+
+// Refuses a tensor degree that does not fit, and lists those that do.
+absl::StatusOr<int64_t> resolve_grains(const Job& job, HeadCounts heads);
+
+}  // namespace lockstep

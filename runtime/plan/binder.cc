@@ -1,0 +1,142 @@
+#include "runtime/plan/binder.h"
+
+#include "common/step_names.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<StateRole> state_role(plan::Global::Role role) {
+  switch (role) {
+    case plan::Global::PARAMETER:
+      return StateRole::kParameter;
+    case plan::Global::ROUNDED:
+      return StateRole::kRounded;
+    case plan::Global::FROZEN:
+      return StateRole::kFrozen;
+    case plan::Global::GRADIENT:
+      return StateRole::kGradient;
+    case plan::Global::FIRST_MOMENT:
+      return StateRole::kFirstMoment;
+    case plan::Global::SECOND_MOMENT:
+      return StateRole::kSecondMoment;
+    default:
+      return std::nullopt;
+  }
+}
+
+StateTensor state_of(const plan::Global& global, StateRole role, const TensorView& view, int rank) {
+  StateTensor tensor = {
+      .role = role,
+      .name = global.source(),
+      .real_shape = {global.real_shape().begin(), global.real_shape().end()},
+      .origin = Shape(view.shape.size(), 0),
+      .end = {global.padded_shape().begin(), global.padded_shape().end()},
+      .view = view,
+      .is_owner = !global.is_copy() && ranks_of(global.replicas(), rank).index == 0,
+      .mean = global.mean(),
+      .deviation = global.deviation()};
+  for (int dimension = 0; dimension < global.splits_size(); ++dimension) {
+    int64_t size = global.padded_shape(dimension);
+    for (const plan::Axis& axis : global.splits(dimension).axes()) {
+      tensor.keep_part(dimension, rank / axis.stride() % axis.size(), axis.size(), size);
+    }
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Binder::Binder(const plan::Plan& plan, int rank, std::byte* arena)
+    : layout_(layout_of(plan)), rank_(rank), arena_(arena) {
+  const plan::Stage& stage = plan.stages(static_cast<int>(layout_.stage_of(rank)));
+  for (const plan::Global& global : stage.globals()) {
+    bind(global);
+  }
+  for (const plan::Function& function : stage.functions()) {
+    BoundFunction& bound = functions_.emplace_back();
+    for (const plan::Instruction& instruction : function.instructions()) {
+      if (ranks_of(instruction.first_of(), rank).index == 0) {
+        bind(instruction, bound);
+      }
+    }
+    update_ = &function == update_of(stage) ? &bound : update_;
+  }
+}
+
+const BoundFunction& Binder::place(const plan::Task& task) {
+  const BoundFunction& function = functions_[task.function()];
+  for (const auto [view, buffer] : function.movables) {
+    view->data = arena_ + task.region_offsets(buffer->region() - 1) + buffer->offset();
+  }
+  return function;
+}
+
+TensorView Binder::bind(const plan::Buffer& buffer) {
+  const auto part_of = [&](const plan::Group& group) {
+    return Part{ranks_of(group, rank_).index, size_of(group)};
+  };
+  return {arena_ + buffer.offset(), element_type_of(buffer),
+          Shape(buffer.shape().begin(), buffer.shape().end()),
+          buffer.live().empty()
+              ? nullptr
+              : inputs.live_counts(buffer.live(), buffer.shape(0), part_of(buffer.live_rows()),
+                                   part_of(buffer.live_tokens()))};
+}
+
+void Binder::bind(const plan::Global& global) {
+  const TensorView view = bind(global.buffer());
+  if (const std::optional<StateRole> role = state_role(global.role())) {
+    state.push_back(state_of(global, *role, view, rank_));
+  } else if (global.role() == plan::Global::INPUT) {
+    inputs.add(global.source(), view);
+  } else if (!global.mean_over().empty()) {
+    outputs.metrics.push_back({global.source(), global.mean_over(), view});
+  } else if (global.source() == step_names::kGradientNorm) {
+    outputs.gradient_norm = view;
+  } else if (global.source() == step_names::kFaults) {
+    outputs.faults = view;
+  }
+}
+
+void Binder::bind(const plan::Instruction& instruction, BoundFunction& function) {
+  function.instructions.push_back({&instruction, {instruction.op()}, members_of(instruction)});
+  function.has_kernels |= instruction.stream() <= plan::Instruction::STATE;
+  BoundInstruction& bound = function.instructions.back();
+  const auto bind_all = [&](const auto& buffers, std::vector<TensorView>& views) {
+    views.reserve(buffers.size());
+    for (const plan::Buffer& buffer : buffers) {
+      views.push_back(bind(buffer));
+      if (buffer.region() > 0) {
+        function.movables.push_back({&views.back(), &buffer});
+      }
+    }
+  };
+  bind_all(instruction.inputs(), bound.call.inputs);
+  bind_all(instruction.outputs(), bound.call.outputs);
+  for (const plan::Attribute& attribute : instruction.attributes()) {
+    bound.call.attributes.emplace_back(
+        attribute.name(), std::vector(attribute.values().begin(), attribute.values().end()));
+  }
+  bound.call.workspace =
+      std::span(arena_ + instruction.workspace_offset(), instruction.workspace_bytes());
+  bound.call.shard_index = bound.group.index;
+  bound.call.shard_count = bound.group.size();
+}
+
+RankGroup Binder::members_of(const plan::Instruction& instruction) const {
+  RankGroup own = ranks_of(instruction.group(), rank_);
+  if (instruction.stages().empty()) {
+    return own;
+  }
+  RankGroup all;
+  for (const int64_t stage : instruction.stages()) {
+    const int64_t distance = (stage - layout_.stage_of(rank_)) * layout_.ranks_per_stage();
+    all.index = distance == 0 ? all.size() + own.index : all.index;
+    for (const int member : own.ranks) {
+      all.ranks.push_back(static_cast<int>(member + distance));
+    }
+  }
+  return all;
+}
+
+}  // namespace lockstep

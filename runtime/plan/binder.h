@@ -1,0 +1,55 @@
+// Turns a stage's part of a plan into one rank's views and calls, so that a step only launches.
+#pragma once
+
+#include <deque>
+
+#include "runtime/plan/plan_parts.h"
+#include "runtime/train/step_buffers.h"
+
+namespace lockstep {
+
+struct BoundInstruction {
+  const plan::Instruction* source;
+  KernelCall call;
+  RankGroup group;  // Of a transfer, only the peer.
+};
+
+struct BoundFunction {
+  // A view that moves with its region.
+  struct Movable {
+    TensorView* view;
+    const plan::Buffer* buffer;
+  };
+
+  std::deque<BoundInstruction> instructions;
+  std::vector<Movable> movables;
+  bool has_kernels = false;
+};
+
+class Binder {
+ public:
+  // The plan must be verified, and outlive this.
+  Binder(const plan::Plan& plan, int rank, std::byte* arena);
+
+  // The task's function, with its regions where the task has them.
+  const BoundFunction& place(const plan::Task& task);
+  const BoundFunction& update() const { return *update_; }
+
+  std::vector<StateTensor> state;
+  StepInputs inputs;
+  StepOutputs outputs;
+
+ private:
+  TensorView bind(const plan::Buffer& buffer);
+  void bind(const plan::Global& global);
+  void bind(const plan::Instruction& instruction, BoundFunction& function);
+  RankGroup members_of(const plan::Instruction& instruction) const;
+
+  const Layout layout_;
+  const int rank_;
+  std::byte* const arena_;
+  std::deque<BoundFunction> functions_;
+  const BoundFunction* update_ = nullptr;
+};
+
+}  // namespace lockstep

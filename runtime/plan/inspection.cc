@@ -1,0 +1,159 @@
+#include "runtime/plan/inspection.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+#include "runtime/job/values.h"
+#include "runtime/plan/verifier/checks.h"
+
+namespace lockstep {
+namespace {
+
+std::vector<Work> work_in(const plan::Stage& stage) {
+  std::vector<Work> order;
+  for (const plan::Task& task : stage.schedule()) {
+    if (const std::optional<Work> work = work_of(stage.functions(task.function()))) {
+      order.push_back({work->phase, work->chunk, task.micro_batch()});
+    }
+  }
+  return order;
+}
+
+std::string describe_schedule(const plan::Stage& stage, const Layout& layout) {
+  constexpr size_t kMostShown = 48;
+  const std::vector<Work> order = work_in(stage);
+  if (order.empty()) {
+    return absl::StrCat(layout.accumulation, " x (forward, backward), update");
+  }
+  std::string text;
+  for (const Work& work : std::span(order).first(std::min(order.size(), kMostShown))) {
+    absl::StrAppend(&text, std::string(1, "FBW"[static_cast<int>(work.phase)]), work.micro_batch,
+                    layout.chunks_per_stage > 1 ? absl::StrCat(".", work.chunk) : "", " ");
+  }
+  if (order.size() > kMostShown) {
+    absl::StrAppend(&text, "and ", order.size() - kMostShown, " more, ");
+  }
+  return text + "update";
+}
+
+std::string describe_weights(const plan::Stage& stage) {
+  std::vector<std::string> names;
+  int64_t elements = 0;
+  for (const plan::Global& global : stage.globals()) {
+    if (global.role() == plan::Global::PARAMETER) {
+      names.push_back(global.source());
+      elements += bytes_of(global.buffer()) / element_bytes(ElementType::kFloat32);
+    }
+  }
+  return names.empty() ? "none"
+                       : absl::StrCat(names.size(), " tensors from ", names.front(), " to ",
+                                      names.back(), "; ", elements, " float32 parameters a rank");
+}
+
+std::string describe_members(const plan::Instruction& instruction, const Layout& layout) {
+  std::vector<std::string> parts;
+  if (!instruction.stages().empty()) {
+    parts.push_back((is_transfer(instruction) ? "stage " : "stages ") +
+                    absl::StrJoin(instruction.stages(), ","));
+  }
+  for (const plan::Axis& axis : instruction.group().axes()) {
+    parts.push_back(absl::StrCat(axis.stride() < layout.tensor ? "tensor " : "data ", axis.size()));
+  }
+  return absl::StrJoin(parts, " x ");
+}
+
+absl::StatusOr<std::string> describe_traffic(const plan::Plan& plan, int stage) {
+  struct Total {
+    int64_t calls = 0;
+    int64_t bytes = 0;
+  };
+  const Layout layout = layout_of(plan);
+  std::map<const plan::Function*, int64_t> runs;
+  RETURN_IF_ERROR(verifier::for_each_call(plan, stage, 1, [&](const verifier::Call& call) {
+    runs[call.function] += call.task != nullptr ? call.task->count() : 1;
+    return absl::OkStatus();
+  }));
+  std::map<std::pair<std::string, std::string>, Total> totals;
+  for (const auto [function, count] : runs) {
+    for (const plan::Instruction& instruction : function->instructions()) {
+      if (starts_work(instruction)) {
+        Total& total = totals[{instruction.op(), describe_members(instruction, layout)}];
+        total = {total.calls + count, total.bytes + count * payload_bytes(instruction)};
+      }
+    }
+  }
+  std::string text = totals.empty()
+                         ? "  Collectives: none\n"
+                         : "  Collectives in a step, with their tensors' bytes for full rows:\n";
+  for (const auto& [kind, total] : totals) {
+    absl::StrAppendFormat(&text, "    %-15s %-24s %7d calls %14d bytes (%s)\n", kind.first,
+                          kind.second, total.calls, total.bytes, format_bytes(total.bytes));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::optional<Work> work_of(const plan::Function& function) {
+  for (size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
+    const std::string prefix = absl::StrCat(kPhaseNames[phase], ".");
+    if (int64_t chunk = 0; function.name().starts_with(prefix) &&
+                           absl::SimpleAtoi(function.name().substr(prefix.size()), &chunk)) {
+      return Work{static_cast<Phase>(phase), chunk};
+    }
+  }
+  return std::nullopt;
+}
+
+double held_micro_batches(const plan::Plan& plan, int stage) {
+  const Layout layout = layout_of(plan);
+  const Phase last =
+      Pipeline{layout.schedule}.puts_off_weights() ? Phase::kWeights : Phase::kBackward;
+  int64_t held = 0;
+  int64_t most = 1;
+  for (const Work& work : work_in(plan.stages(stage))) {
+    held += (work.phase == Phase::kForward ? 1 : 0) - (work.phase == last ? 1 : 0);
+    most = std::max(most, held);
+  }
+  return static_cast<double>(most) / static_cast<double>(layout.chunks_per_stage);
+}
+
+absl::StatusOr<double> idle_time(const plan::Plan& plan, double forward, double backward,
+                                 double weights) {
+  const Layout layout = layout_of(plan);
+  const std::array costs = {
+      forward, backward + (Pipeline{layout.schedule}.puts_off_weights() ? 0 : weights), weights};
+  const auto cost = [&](const plan::Function& function) {
+    const std::optional<Work> work = work_of(function);
+    return work ? costs[static_cast<int>(work->phase)] / layout.chunks_per_stage : 0;
+  };
+  ASSIGN_OR_RETURN(const std::vector<verifier::StageTimes> stages, verifier::simulate(plan, cost));
+  double idle = 0;
+  for (const verifier::StageTimes& times : stages) {
+    idle = std::max(idle, times.span - times.busy);
+  }
+  return idle;
+}
+
+absl::StatusOr<std::string> inspect(const plan::Plan& plan) {
+  const Layout layout = layout_of(plan);
+  std::string text = absl::StrCat("Mesh: ", layout.ranks(), " rank(s): ", layout.describe(), "\n");
+  if (layout.pipeline > 1) {
+    ASSIGN_OR_RETURN(const double idle, idle_time(plan, 1, 1, 1));
+    absl::StrAppendFormat(&text, "Idle: %.1f%% of a step, if F = B = W and transfers are free\n",
+                          100 * idle / (idle + 3.0 * layout.accumulation));
+  }
+  for (int index = 0; index < plan.stages_size(); ++index) {
+    const plan::Stage& stage = plan.stages(index);
+    ASSIGN_OR_RETURN(const std::string traffic, describe_traffic(plan, index));
+    absl::StrAppend(&text, "\nStage ", index, ", ", verifier::describe_ranks(plan, index),
+                    "\n  Weights: ", describe_weights(stage),
+                    "\n  Memory of a rank: ", memory_of(stage).describe(),
+                    "\n  Schedule: ", describe_schedule(stage, layout),
+                    "\n  Micro-batches held: ", held_micro_batches(plan, index), "\n", traffic);
+  }
+  return text;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,124 @@
+#include "runtime/plan/plan_parts.h"
+
+#include "common/step_names.h"
+
+namespace lockstep {
+
+bool is_collective(const plan::Instruction& instruction) {
+  const std::string& op = instruction.op();
+  return op == plan_ops::kAllReduce || op == plan_ops::kReduceScatter ||
+         op == plan_ops::kAllGather || op == plan_ops::kAllToAll;
+}
+
+bool is_transfer(const plan::Instruction& instruction) {
+  return instruction.op() == plan_ops::kSend || instruction.op() == plan_ops::kReceive;
+}
+
+ElementType element_type_of(const plan::Buffer& buffer) {
+  static_assert(plan::Buffer::INT64 == static_cast<int>(ElementType::kInt64) &&
+                plan::Buffer::FLOAT16 == static_cast<int>(ElementType::kFloat16));
+  return static_cast<ElementType>(buffer.type());
+}
+
+int64_t bytes_of(const plan::Buffer& buffer) {
+  int64_t bytes = element_bytes(element_type_of(buffer));
+  for (const int64_t size : buffer.shape()) {
+    bytes *= size;
+  }
+  return bytes;
+}
+
+int64_t payload_bytes(const plan::Instruction& instruction) {
+  const auto total = [](const auto& buffers) {
+    int64_t bytes = 0;
+    for (const plan::Buffer& buffer : buffers) {
+      bytes += bytes_of(buffer);
+    }
+    return bytes;
+  };
+  return std::max(total(instruction.inputs()), total(instruction.outputs()));
+}
+
+int64_t attribute_of(const plan::Instruction& instruction, const char* name) {
+  for (const plan::Attribute& attribute : instruction.attributes()) {
+    if (attribute.name() == name && !attribute.values().empty() &&
+        std::abs(attribute.values(0)) < 0x1p53) {
+      return static_cast<int64_t>(attribute.values(0));
+    }
+  }
+  return -1;
+}
+
+int64_t size_of(const plan::Group& group) {
+  int64_t size = 1;
+  for (const plan::Axis& axis : group.axes()) {
+    size *= axis.size();
+  }
+  return size;
+}
+
+RankGroup ranks_of(const plan::Group& group, int rank) {
+  std::vector<RankAxis> axes;
+  for (const plan::Axis& axis : group.axes()) {
+    axes.push_back({axis.size(), axis.stride()});
+  }
+  return group_along(axes, rank);
+}
+
+Layout layout_of(const plan::Plan& plan) {
+  const plan::Layout& stored = plan.layout();
+  return {.data = stored.data(),
+          .tensor = stored.tensor(),
+          .micro_batch = stored.micro_batch(),
+          .accumulation = stored.accumulation(),
+          .grains = stored.grains(),
+          .pipeline = plan.stages_size(),
+          .chunks_per_stage = stored.chunks_per_stage(),
+          .schedule = schedule_named(stored.schedule()).value_or(Schedule::k1F1B),
+          .sharding = stored.sharding(),
+          .sharding_level = stored.sharding_level(),
+          .sequence_parallel = stored.sequence_parallel()};
+}
+
+void set_layout(const Layout& layout, plan::Plan& plan) {
+  plan::Layout& stored = *plan.mutable_layout();
+  stored.set_data(layout.data);
+  stored.set_tensor(layout.tensor);
+  stored.set_micro_batch(layout.micro_batch);
+  stored.set_accumulation(layout.accumulation);
+  stored.set_grains(layout.grains);
+  stored.set_chunks_per_stage(layout.chunks_per_stage);
+  stored.set_schedule(name_of(layout.schedule));
+  stored.set_sharding(layout.sharding);
+  stored.set_sharding_level(layout.sharding_level);
+  stored.set_sequence_parallel(layout.sequence_parallel);
+}
+
+MemoryUse memory_of(const plan::Stage& stage) {
+  std::map<plan::Global::Role, int64_t> bytes;
+  for (const plan::Global& global : stage.globals()) {
+    bytes[global.role()] += bytes_of(global.buffer());
+  }
+  MemoryUse use = {
+      .total = stage.arena_bytes(),
+      .weights = bytes[plan::Global::ROUNDED],
+      .reference = bytes[plan::Global::FROZEN],
+      .gradients = bytes[plan::Global::GRADIENT],
+      .optimizer = bytes[plan::Global::FIRST_MOMENT] + bytes[plan::Global::SECOND_MOMENT]};
+  (use.weights > 0 ? use.optimizer : use.weights) += bytes[plan::Global::PARAMETER];
+  return use;
+}
+
+std::vector<MemoryUse> memory_by_stage(const plan::Plan& plan) {
+  std::vector<MemoryUse> uses(plan.stages_size());
+  std::ranges::transform(plan.stages(), uses.begin(), memory_of);
+  return uses;
+}
+
+const plan::Function* update_of(const plan::Stage& stage) {
+  const auto found =
+      std::ranges::find(stage.functions(), step_names::kUpdate, &plan::Function::name);
+  return found == stage.functions().end() ? nullptr : &*found;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+// The meaning of a plan's messages, for all that read one.
+#pragma once
+
+#include "runtime/plan/plan.pb.h"
+#include "runtime/train/engine.h"
+#include "runtime/transport/mesh.h"
+
+namespace lockstep {
+
+// The instructions that are not kernels.
+namespace plan_ops {
+
+inline constexpr char kAllReduce[] = "all_reduce";
+inline constexpr char kReduceScatter[] = "reduce_scatter";
+inline constexpr char kAllGather[] = "all_gather";
+inline constexpr char kAllToAll[] = "all_to_all";
+inline constexpr char kSend[] = "send";
+inline constexpr char kReceive[] = "receive";
+inline constexpr char kFinish[] = "finish";
+
+}  // namespace plan_ops
+
+bool is_collective(const plan::Instruction& instruction);
+// A send or a receive.
+bool is_transfer(const plan::Instruction& instruction);
+inline bool starts_work(const plan::Instruction& instruction) {
+  return is_collective(instruction) || is_transfer(instruction);
+}
+
+ElementType element_type_of(const plan::Buffer& buffer);
+int64_t bytes_of(const plan::Buffer& buffer);
+// Of a collective's or transfer's tensors on one rank, on the side where they are larger.
+int64_t payload_bytes(const plan::Instruction& instruction);
+
+// The attribute's first value, or -1 if there is none.
+int64_t attribute_of(const plan::Instruction& instruction, const char* name);
+
+int64_t size_of(const plan::Group& group);
+RankGroup ranks_of(const plan::Group& group, int rank);
+
+Layout layout_of(const plan::Plan& plan);
+void set_layout(const Layout& layout, plan::Plan& plan);
+
+MemoryUse memory_of(const plan::Stage& stage);
+std::vector<MemoryUse> memory_by_stage(const plan::Plan& plan);
+
+// Null if the stage has none.
+const plan::Function* update_of(const plan::Stage& stage);
+
+}  // namespace lockstep

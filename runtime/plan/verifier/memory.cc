@@ -1,0 +1,198 @@
+// Follows a stage through a step, and keeps track of which tensor each byte of the arena holds. A
+// tensor is a storage number and a micro-batch. A global holds its place for good.
+#include <deque>
+
+#include "runtime/plan/verifier/checks.h"
+
+namespace lockstep::verifier {
+namespace {
+
+constexpr int64_t kWorkspace = -1;
+
+struct Access {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t storage = 0;
+  bool reads = false;
+  bool writes = false;
+};
+
+struct Occupant {
+  int64_t end = 0;
+  int64_t storage = 0;
+  const plan::Global* global = nullptr;
+  Site writer;  // Unless it is a global.
+
+  std::string describe() const {
+    return global != nullptr ? "the global " + global->source()
+                             : "what was written by " + writer.describe();
+  }
+};
+
+struct InFlight {
+  Site site;
+  std::vector<Access> accesses;
+};
+
+class MemoryCheck {
+ public:
+  MemoryCheck(const plan::Plan& plan, int stage) : plan_(plan), stage_(stage) {}
+
+  absl::Status run() {
+    RETURN_IF_ERROR(place_globals());
+    // A second run shows whether a function reads what its first left behind.
+    return for_each_call(plan_, stage_, 2, [&](const Call& call) {
+      for (int index = 0; index < call.function->instructions_size(); ++index) {
+        RETURN_IF_ERROR(visit({call, index}));
+      }
+      // The next task may bring other inputs and live counts, which only transfers do without.
+      return check_finished(call.task != nullptr ? plan::Instruction::SEND_NEXT : kStreamCount);
+    });
+  }
+
+ private:
+  using Occupants = std::map<int64_t, Occupant>;
+
+  absl::Status place_globals() {
+    for (const plan::Global& global : plan_.stages(stage_).globals()) {
+      const int64_t begin = global.buffer().offset();
+      const int64_t end = begin + bytes_of(global.buffer());
+      if (const auto other = first_after(begin); other != occupants_.end() && other->first < end) {
+        return refusal(describe_ranks(plan_, stage_), ": the global ", global.source(),
+                       " overlaps ", other->second.describe());
+      }
+      occupants_[begin] = {end, global.buffer().storage(), &global};
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status check_finished(int streams) const {
+    for (const std::deque<InFlight>& stream : std::span(in_flight_).first(streams)) {
+      if (!stream.empty()) {
+        return refusal(stream.front().site.describe(), " is never finished");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status visit(const Site& site) {
+    std::deque<InFlight>& stream = in_flight_[site.instruction().stream()];
+    if (site.instruction().op() == plan_ops::kFinish) {
+      if (stream.empty()) {
+        return refusal(site.describe(), " has nothing to finish");
+      }
+      stream.pop_front();
+      return absl::OkStatus();
+    }
+    list_accesses(site);
+    for (const Access& access : accesses_) {
+      if (access.end > plan_.stages(stage_).arena_bytes()) {
+        return refusal(site.describe(), " has a buffer outside the arena");
+      }
+      RETURN_IF_ERROR(check_not_in_flight(site, access));
+      RETURN_IF_ERROR(access.reads ? check_holds(site, access) : absl::OkStatus());
+    }
+    for (const Access& access : accesses_) {
+      RETURN_IF_ERROR(access.writes ? write(site, access) : absl::OkStatus());
+    }
+    // Its own results must not have displaced its operands or each other.
+    for (const Access& access : accesses_) {
+      RETURN_IF_ERROR(check_holds(site, access));
+    }
+    if (starts_work(site.instruction())) {
+      stream.push_back({site, accesses_});
+    }
+    return absl::OkStatus();
+  }
+
+  void list_accesses(const Site& site) {
+    const plan::Instruction& instruction = site.instruction();
+    accesses_.clear();
+    const auto add = [&](const plan::Buffer& buffer, bool is_output) {
+      const int64_t begin =
+          buffer.offset() +
+          (buffer.region() > 0 ? site.task->region_offsets(buffer.region() - 1) : 0);
+      accesses_.push_back({begin, begin + bytes_of(buffer), buffer.storage(),
+                           !is_output || buffer.is_updated(), is_output});
+    };
+    for (const plan::Buffer& buffer : instruction.inputs()) {
+      add(buffer, false);
+    }
+    for (const plan::Buffer& buffer : instruction.outputs()) {
+      add(buffer, true);
+    }
+    if (const int64_t begin = instruction.workspace_offset(); instruction.workspace_bytes() > 0) {
+      accesses_.push_back({begin, begin + instruction.workspace_bytes(), kWorkspace, false, true});
+    }
+  }
+
+  absl::Status check_not_in_flight(const Site& site, const Access& access) const {
+    for (const std::deque<InFlight>& stream : in_flight_) {
+      for (const InFlight& work : stream) {
+        for (const Access& other : work.accesses) {
+          if (access.begin < other.end && other.begin < access.end &&
+              (access.writes || other.writes)) {
+            return refusal(site.describe(), access.writes ? " writes" : " reads",
+                           " the bytes from ", access.begin, " while they are in flight for ",
+                           work.site.describe());
+          }
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // The first occupant that ends after `offset`.
+  Occupants::iterator first_after(int64_t offset) {
+    const auto next = occupants_.upper_bound(offset);
+    return next != occupants_.begin() && std::prev(next)->second.end > offset ? std::prev(next)
+                                                                              : next;
+  }
+
+  bool holds(Occupants::iterator place, const Site& site, const Access& access) const {
+    return place != occupants_.end() && place->first <= access.begin &&
+           place->second.end >= access.end && place->second.storage == access.storage &&
+           (place->second.global != nullptr ||
+            place->second.writer.micro_batch == site.micro_batch);
+  }
+
+  absl::Status check_holds(const Site& site, const Access& access) {
+    const auto place = first_after(access.begin);
+    if (holds(place, site, access)) {
+      return absl::OkStatus();
+    }
+    const bool is_taken = place != occupants_.end() && place->first < access.end;
+    return refusal(site.describe(), " needs a tensor at byte ", access.begin,
+                   " that is not yet written or was overwritten",
+                   is_taken ? ": that place holds " + place->second.describe() : "");
+  }
+
+  absl::Status write(const Site& site, const Access& access) {
+    auto place = first_after(access.begin);
+    if (holds(place, site, access)) {
+      return absl::OkStatus();
+    }
+    while (place != occupants_.end() && place->first < access.end) {
+      if (place->second.global != nullptr) {
+        return refusal(site.describe(), " overwrites ", place->second.describe());
+      }
+      place = occupants_.erase(place);
+    }
+    occupants_.insert(place, {access.begin, {access.end, access.storage, nullptr, site}});
+    return absl::OkStatus();
+  }
+
+  const plan::Plan& plan_;
+  const int stage_;
+  Occupants occupants_;
+  std::array<std::deque<InFlight>, kStreamCount> in_flight_;
+  std::vector<Access> accesses_;
+};
+
+}  // namespace
+
+absl::Status check_memory(const plan::Plan& plan, int stage) {
+  return MemoryCheck(plan, stage).run();
+}
+
+}  // namespace lockstep::verifier

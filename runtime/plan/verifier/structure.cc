@@ -1,0 +1,197 @@
+// Each part of a plan on its own: what the other proofs and the executor take for granted.
+#include <cmath>
+
+#include "runtime/plan/verifier/checks.h"
+
+namespace lockstep::verifier {
+namespace {
+
+class StageCheck {
+ public:
+  StageCheck(const plan::Plan& plan, int stage, const Device& device)
+      : plan_(plan), index_(stage), stage_(plan.stages(stage)), device_(device) {}
+
+  absl::Status run() const {
+    const std::string ranks = describe_ranks(plan_, index_);
+    for (const plan::Global& global : stage_.globals()) {
+      if (!is_sound(global)) {
+        return refusal(ranks, ": the global ", global.source(),
+                       " lies outside the arena or the mesh");
+      }
+    }
+    if (update_of(stage_) == nullptr || !update_of(stage_)->regions().empty()) {
+      return refusal(ranks, ": the function update is missing");
+    }
+    for (const plan::Function& function : stage_.functions()) {
+      for (int index = 0; index < function.instructions_size(); ++index) {
+        if (const std::string fault = fault_of(function.instructions(index), function);
+            !fault.empty()) {
+          return refusal(Site{{&plan_, index_, &function}, index}.describe(), " ", fault);
+        }
+      }
+    }
+    for (int index = 0; index < stage_.schedule_size(); ++index) {
+      if (!is_sound(stage_.schedule(index))) {
+        return refusal(ranks, ": task ", index,
+                       " names a function, micro-batch or place that does not exist");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool fits(int64_t offset, double bytes) const {
+    return offset >= 0 && bytes >= 0 &&
+           static_cast<double>(offset) + bytes <= static_cast<double>(stage_.arena_bytes());
+  }
+
+  bool fits(const plan::Buffer& buffer) const {
+    // In double, where a damaged shape cannot wrap around.
+    const int64_t size = element_bytes(element_type_of(buffer));
+    auto bytes = static_cast<double>(size);
+    for (const int64_t length : buffer.shape()) {
+      bytes *= length > 0 ? static_cast<double>(length) : NAN;
+    }
+    return plan::Buffer::Type_IsValid(buffer.type()) && fits(buffer.offset(), bytes) &&
+           buffer.offset() % size == 0 && (buffer.live().empty() || buffer.shape_size() >= 2) &&
+           fits(buffer.live_rows()) && fits(buffer.live_tokens());
+  }
+
+  bool fits(const plan::Group& group) const {
+    const int64_t ranks = layout_of(plan_).ranks_per_stage();
+    int64_t left = ranks;
+    return std::ranges::all_of(group.axes(), [&](const plan::Axis& axis) {
+      return axis.size() > 0 && axis.stride() > 0 && ranks % axis.stride() == 0 &&
+             ranks / axis.stride() % axis.size() == 0 && (left /= axis.size()) > 0;
+    });
+  }
+
+  bool is_sound(const plan::Global& global) const {
+    const int rank = global.buffer().shape_size();
+    return fits(global.buffer()) && global.buffer().region() == 0 && fits(global.replicas()) &&
+           global.splits_size() == rank && global.real_shape_size() == rank &&
+           global.padded_shape_size() == rank &&
+           std::ranges::all_of(global.splits(), [&](const auto& group) { return fits(group); });
+  }
+
+  bool is_sound(const plan::Task& task) const {
+    const int64_t micro_batches = plan_.layout().accumulation();
+    const auto is_place = [&](int64_t at) { return fits(at, 0) && at % kBufferAlignment == 0; };
+    return task.function() >= 0 && task.function() < stage_.functions_size() &&
+           task.micro_batch() >= 0 && task.count() > 0 &&
+           task.count() <= micro_batches - task.micro_batch() &&
+           (task.count() == 1 || plan_.stages_size() == 1) &&
+           task.region_offsets_size() == stage_.functions(task.function()).regions_size() &&
+           std::ranges::all_of(task.region_offsets(), is_place);
+  }
+
+  // Empty if there is none.
+  std::string fault_of(const plan::Instruction& instruction, const plan::Function& function) const {
+    const bool is_kernel = !starts_work(instruction) && instruction.op() != plan_ops::kFinish;
+    if (is_kernel && !device_.has_kernel(instruction.op())) {
+      return absl::StrCat("needs an op that ", device_.description(), " lacks");
+    }
+    const auto is_placed = [&](const plan::Buffer& buffer) {
+      return fits(buffer) && buffer.region() >= 0 && buffer.region() <= function.regions_size();
+    };
+    if ((is_kernel && instruction.outputs().empty()) ||
+        !std::ranges::all_of(instruction.inputs(), is_placed) ||
+        !std::ranges::all_of(instruction.outputs(), is_placed) ||
+        !fits(instruction.workspace_offset(), instruction.workspace_bytes())) {
+      return "has a buffer outside the arena";
+    }
+    if (!fits(instruction.group()) || !fits(instruction.first_of())) {
+      return "has a group of ranks outside the mesh";
+    }
+    if (!plan::Instruction::Stream_IsValid(instruction.stream()) ||
+        is_kernel != (instruction.stream() == plan::Instruction::COMPUTE)) {
+      return "is on a stream that cannot run it";
+    }
+    if (!is_kernel && size_of(instruction.first_of()) > 1) {
+      return "runs on only some of the ranks that must take part";
+    }
+    if (is_transfer(instruction)) {
+      return fault_of_transfer(instruction);
+    }
+    return is_collective(instruction) ? fault_of_collective(instruction) : "";
+  }
+
+  std::string fault_of_transfer(const plan::Instruction& instruction) const {
+    const int count = plan_.stages_size();
+    const int64_t peer = instruction.stages_size() == 1 ? instruction.stages(0) : index_;
+    const bool is_next = peer == (index_ + 1) % count;
+    if (peer == index_ || (!is_next && peer != (index_ + count - 1) % count)) {
+      return "has no neighbouring stage as its peer";
+    }
+    // Two streams to one peer could overtake each other.
+    const bool is_send = instruction.op() == plan_ops::kSend;
+    const int next = is_send ? plan::Instruction::SEND_NEXT : plan::Instruction::RECEIVE_NEXT;
+    return instruction.stream() == next + (is_next ? 0 : 1) ? "" : "is not on its peer's stream";
+  }
+
+  std::string fault_of_collective(const plan::Instruction& instruction) const {
+    const auto& stages = instruction.stages();
+    if (!stages.empty() &&
+        (std::ranges::count(stages, index_) != 1 || stages[0] < 0 ||
+         *stages.rbegin() >= plan_.stages_size() ||
+         std::ranges::adjacent_find(stages, std::greater_equal<>()) != stages.end())) {
+      return "has a group of ranks outside the mesh";
+    }
+    if (instruction.stream() > plan::Instruction::STATE) {
+      return "is on a stream that cannot run it";
+    }
+    const auto fit_together = [&](const plan::Buffer& input, const plan::Buffer& output) {
+      return is_result_of(instruction, input, output);
+    };
+    return !instruction.inputs().empty() &&
+                   std::ranges::equal(instruction.inputs(), instruction.outputs(), fit_together)
+               ? ""
+               : "has results whose size does not follow from its operands and its ranks";
+  }
+
+  static bool is_result_of(const plan::Instruction& instruction, const plan::Buffer& input,
+                           const plan::Buffer& output) {
+    const std::string& op = instruction.op();
+    const int64_t ranks = size_of(instruction.group()) * std::max(instruction.stages_size(), 1);
+    const int64_t dimension = attribute_of(instruction, "dimension");
+    const int64_t joined = op == plan_ops::kAllGather || op == plan_ops::kAllToAll ? dimension : -1;
+    const int64_t split =
+        op == plan_ops::kReduceScatter ? dimension : attribute_of(instruction, "split");
+    bool fits =
+        input.shape_size() == output.shape_size() && split < input.shape_size() &&
+        (op == plan_ops::kAllReduce || (dimension >= 0 && dimension < input.shape_size())) &&
+        (op != plan_ops::kAllToAll || split >= 0) && (joined < 0 || input.type() == output.type());
+    for (int index = 0; fits && index < input.shape_size(); ++index) {
+      fits = divide_up(input.shape(index), index == split ? ranks : 1) ==
+             divide_up(output.shape(index), index == joined ? ranks : 1);
+    }
+    return fits;
+  }
+
+  const plan::Plan& plan_;
+  const int index_;
+  const plan::Stage& stage_;
+  const Device& device_;
+};
+
+}  // namespace
+
+absl::Status check_layout(const plan::Plan& plan) {
+  const Layout layout = layout_of(plan);
+  const std::initializer_list<int64_t> sizes = {layout.data, layout.tensor, layout.pipeline,
+                                                layout.sharding, layout.chunks_per_stage};
+  if (std::min(sizes) < 1 || std::max(sizes) > Job::kMostRanks || layout.micro_batch < 1 ||
+      layout.accumulation < 1) {
+    return refusal("the plan has no layout");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status check_structure(const plan::Plan& plan, const Device& device) {
+  for (int stage = 0; stage < plan.stages_size(); ++stage) {
+    RETURN_IF_ERROR(StageCheck(plan, stage, device).run());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::verifier

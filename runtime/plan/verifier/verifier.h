@@ -1,0 +1,17 @@
+// Proves, before anything runs, that a plan's ranks can run it to the end.
+#pragma once
+
+#include "runtime/device/device.h"
+#include "runtime/plan/plan.pb.h"
+
+namespace lockstep {
+
+// Refuses a plan, naming ranks and instructions, unless:
+// - every op exists on `device`, and every buffer and group lies in the arena and the mesh;
+// - every send and collective has its partners, in the same order and of the same size;
+// - no rank waits for ever, although sends are not buffered;
+// - every buffer still holds its tensor when it is read, and none is touched while in flight.
+// It does not check a kernel's operands against each other.
+absl::Status verify_plan(const plan::Plan& plan, const Device& device);
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+#include "runtime/transport/communication_stream.h"
+
+#include "common/check.h"
+
+namespace lockstep {
+
+absl::Status CommunicationStream::start(Work work) {
+  ASSIGN_OR_RETURN(const Event after, device_.record(Stream::kCompute));
+  if (!thread_.joinable()) {
+    thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  }
+  ++unfinished_;
+  const std::lock_guard lock(mutex_);
+  started_.push_back({std::move(work), after});
+  changed_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::Status CommunicationStream::finish() {
+  LOCKSTEP_CHECK(!is_idle());
+  --unfinished_;
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return !issued_.empty(); });
+  const absl::StatusOr<Event> done = std::move(issued_.front());
+  issued_.pop_front();
+  return done.ok() ? device_.wait(Stream::kCompute, *done) : done.status();
+}
+
+absl::Status CommunicationStream::run(const Work& work) {
+  LOCKSTEP_CHECK(is_idle());
+  ASSIGN_OR_RETURN(const Event after, device_.record(Stream::kCompute));
+  ASSIGN_OR_RETURN(const Event done, issue(work, after));
+  return device_.wait(Stream::kCompute, done);
+}
+
+absl::StatusOr<Event> CommunicationStream::issue(const Work& work, Event after) {
+  RETURN_IF_ERROR(device_.wait(stream_, after));
+  RETURN_IF_ERROR(work(collectives_));
+  return device_.record(stream_);
+}
+
+void CommunicationStream::serve(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [&] { return !started_.empty(); }) && !stop.stop_requested()) {
+    const Started next = std::move(started_.front());
+    started_.pop_front();
+    lock.unlock();
+    absl::StatusOr<Event> done = issue(next.work, next.after);
+    // The rank may be waiting elsewhere, for a peer that is waiting for this work.
+    if (!done.ok()) {
+      transport_.abort(done.status());
+    }
+    lock.lock();
+    issued_.push_back(std::move(done));
+    changed_.notify_all();
+  }
+}
+
+}  // namespace lockstep

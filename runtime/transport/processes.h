@@ -1,0 +1,49 @@
+// The processes that mpirun or srun started together. Without a launcher there is just this one.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/transport/transport.h"
+
+namespace lockstep {
+
+// Every process makes the same calls in the same order, from one thread. One that fails between
+// calls goes straight to conclude(), and the others get its error from their next share().
+class Processes {
+ public:
+  static Processes& current();
+
+  // Joins the others, if a launcher started this process.
+  absl::Status join();
+  // Returns the error that all end with, which the first process reports.
+  absl::Status conclude(const absl::Status& own);
+  // Waits for all, so that the launcher ends none before its output is written.
+  void leave();
+
+  int count() const { return count_; }
+  int index() const { return index_; }
+  // The indices of those that share this one's cores and memory.
+  const std::vector<int>& on_this_host() const { return on_this_host_; }
+
+  // Everyone's payload by index, or the first error that any of them gave.
+  absl::StatusOr<std::vector<std::string>> share(const absl::StatusOr<std::string>& payload);
+  absl::Status agree(const absl::Status& own);
+
+  // For more data than all should hold. The sender waits until it is taken.
+  static void send_to_first(const std::string& message);
+  static std::string receive_from(int process);
+
+  // For a rank that is this whole process. Its abort() ends every process.
+  std::unique_ptr<Transport> make_transport(Device& device) const;
+
+ private:
+  bool has_joined_ = false;
+  absl::Status agreed_;
+  int count_ = 1;
+  int index_ = 0;
+  std::vector<int> on_this_host_ = {0};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,111 @@
+// A process for each rank, under a real mpirun on this host.
+#include "runtime/io/file.h"
+#include "test/compiler/plan_fixture.h"
+
+namespace lockstep::testing {
+namespace {
+
+using Words = std::vector<std::string>;
+
+class MpiTest : public JobTest {
+ protected:
+  CommandResult mpirun(int processes, const Words& words) {
+    // What Open MPI needs in a container. Its own traffic stays on the loopback interface.
+    Words arguments = {"--allow-run-as-root",
+                       "--oversubscribe",
+                       "--bind-to",
+                       "none",
+                       "--timeout",
+                       "300",
+                       "--mca",
+                       "btl",
+                       "self,vader",
+                       "--mca",
+                       "btl_vader_single_copy_mechanism",
+                       "none",
+                       "--mca",
+                       "oob_tcp_if_include",
+                       "lo",
+                       "-n",
+                       absl::StrCat(processes)};
+    arguments.insert(arguments.end(), words.begin(), words.end());
+    return command(LOCKSTEP_MPIRUN, arguments);
+  }
+
+  std::string write_job(const Json& keys) {
+    const Json paths = {{"model_name_or_path", absl::StrCat(kCases, "llama")},
+                        {"train_dataset_path", absl::StrCat(kCases, "pairs.jsonl")},
+                        {"max_steps", 4}};
+    return folder_.write("job.json",
+                         with(with(read_json_document(kDpoCase)->object, paths), keys).dump());
+  }
+
+  void compile_plan(const Json& keys) {
+    ASSERT_EQ(command("lockstep", {"compile", write_job(keys), "-o", "job.plan"}).status, 0);
+  }
+
+  static constexpr char kLockstep[] = LOCKSTEP_BIN_DIR "/lockstep";
+};
+
+TEST_F(MpiTest, APlanGivesTheBitsOfOneDevice) {
+  compile_plan(with(pipeline(2), {{"devices", 8},
+                                  {"tensor_parallel_degree", 2},
+                                  {"sequence_parallel", true},
+                                  {"sharding", "stage3"},
+                                  {"bf16", true}}));
+  const CommandResult result = mpirun(8, {"./job.plan", "--output_dir", "out", "--tensor_digests"});
+  ASSERT_EQ(result.status, 0) << result.error;
+  EXPECT_EQ(result.out.find("step 4/4"), result.out.rfind("step 4/4")) << "only one process prints";
+  EXPECT_EQ(read_json_document(folder_ / "out/summary.json")->object.at("transport"), "mpi");
+  ASSERT_EQ(command("lockstep", {"train", write_job({{"bf16", true}}), "--output_dir", "one",
+                                 "--tensor_digests"})
+                .status,
+            0);
+  EXPECT_TRUE(same_bits(Outcome::read(folder_ / "out"), Outcome::read(folder_ / "one")));
+  EXPECT_EQ(read_lines(folder_ / "out/digests.jsonl"), read_lines(folder_ / "one/digests.jsonl"));
+}
+
+TEST_F(MpiTest, TrainTakesItsDevicesFromTheLauncher) {
+  const Outcome one_device = run(write_job(Json::object()));
+  for (const char* engine : {"auto", "manual"}) {
+    const CommandResult result =
+        mpirun(4, {kLockstep, "train", write_job(with(pipeline(2), {{"engine", engine}})),
+                   "--output_dir", engine});
+    ASSERT_EQ(result.status, 0) << result.error;
+    EXPECT_THAT(result.out, has_all("pipeline 2 (1F1B) x data 2"));
+    EXPECT_TRUE(same_bits(one_device, Outcome::read(folder_ / engine)));
+  }
+}
+
+TEST_F(MpiTest, TheWrongNumberOfProcessesIsRefused) {
+  compile_plan({{"devices", 4}});
+  const CommandResult result = mpirun(2, {"./job.plan", "--output_dir", "out"});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.error, has_all("4 rank(s)", "started 2 processes"));
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "out"));
+}
+
+TEST_F(MpiTest, AFaultOnOneProcessEndsAllAndIsNamed) {
+  compile_plan({{"devices", 2}});
+  const auto with_second_on = [&](const std::string& data) {
+    const CommandResult result =
+        mpirun(1, {"./job.plan", ":", "-n", "1", "./job.plan", "--train_dataset_path", data});
+    EXPECT_EQ(result.status, 2);
+    return result.error;
+  };
+  EXPECT_THAT(with_second_on("gone.jsonl"), has_all("process 1: ", "gone.jsonl"));
+  const auto other =
+      folder_.write("other.jsonl", read_lines(absl::StrCat(kCases, "pairs.jsonl"))[0].dump());
+  EXPECT_THAT(with_second_on(other), has_all("process 1 has another job, model config or data"));
+}
+
+TEST_F(MpiTest, AStepThatIsNotFiniteStopsAllWithOneMessage) {
+  compile_plan(with(pipeline(2), {{"beta", 1e9}}));
+  const CommandResult result = mpirun(2, {"./job.plan"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.error, has_all("step 1", "gradient of lm_head.weight"));
+  EXPECT_EQ(result.error.find("step 1"), result.error.rfind("step 1"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
