@@ -8,16 +8,14 @@ micro-batch sizes, with and without a malloc that keeps its memory.
 
 import argparse
 import json
-import os
-import random
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from benchmark_job import LOCKSTEP, ROOT, run_measured, write_default_job
+
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
@@ -31,55 +29,15 @@ class Contestant:
     peak_bytes: int = 0
 
     def run(self) -> None:
-        environment = os.environ | self.environment
-        with subprocess.Popen(self.command, env=environment, stdout=subprocess.PIPE) as process:
-            output = process.stdout.read().decode() if process.stdout else ""
-            _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit(f"{self.name} failed: {' '.join(self.command)}")
+        output, peak_bytes = run_measured(self.command, self.environment)
         lines = (self.metrics_file.read_text() if self.metrics_file else output).splitlines()
         if len(lines) < 2:
             sys.exit("The job must log at least two steps.")
         self.seconds.append(statistics.mean(json.loads(line)["step_seconds"] for line in lines[1:]))
-        self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
+        self.peak_bytes = max(self.peak_bytes, peak_bytes)
 
     def median(self) -> float:
         return statistics.median(self.seconds)
-
-
-def write_default_job(folder: Path) -> Path:
-    """A Llama of SmolLM2-135M's shape, on random tokens in pairs as long as GSM8K's."""
-    config = {
-        "model_type": "llama",
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-        "vocab_size": 49152,
-        "tie_word_embeddings": True,
-    }
-    job = {
-        "task": "dpo",
-        "model_name_or_path": str(folder),
-        "train_dataset_path": "pairs.jsonl",
-        "continue_training": False,
-        "zero_padding": False,
-        "dataloader_shuffle": False,
-        "max_seq_len": 512,
-        "global_batch_size": 4,
-        "max_steps": 5,
-    }
-    lengths = {"prompt_ids": (30, 90), "chosen_ids": (60, 200), "rejected_ids": (60, 200)}
-    generator = random.Random(0)
-    rows = [
-        {key: generator.sample(range(49152), generator.randint(*to)) for key, to in lengths.items()}
-        for _ in range(20)
-    ]
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    (folder / "job.json").write_text(json.dumps(job))
-    return folder / "job.json"
 
 
 def pytorch_contestants(
@@ -111,7 +69,7 @@ def main() -> None:
     parser.add_argument("job", nargs="?", type=Path, help="a job on token ids; default: made up")
     parser.add_argument("--python", default=sys.executable, help="one with torch and transformers")
     parser.add_argument("--oracle", type=Path, default=ROOT / "test/outside/reference.py")
-    parser.add_argument("--lockstep", type=Path, default=ROOT / "build/bin/lockstep")
+    parser.add_argument("--lockstep", type=Path, default=LOCKSTEP)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--micro-batches", type=int, nargs="+", default=[1, 4], help="PyTorch's")
     arguments = parser.parse_args()

@@ -27,7 +27,7 @@ func.func @whole_subtrees() {
 func.func @gathered() {
   %x = ls.load @x : !x
   %w = ls.load @w : !w
-  // expected-remark @+1 {{gathers an operand of 576 bytes}}
+  // expected-remark @+1 {{reshards an operand of 576 bytes}}
   %0 = ls.linear %x, %w {grains = 6} : (!x, !w) -> !x
   // expected-remark @+1 {{the split comes from the plan}}
   %1 = ls.linear %x, %w {grains = 1} : (!x, !w) -> !x
@@ -57,6 +57,23 @@ func.func @accumulate() {
   %2 = ls.accumulate_sum %replicated, %1 : (tensor<4xf32>, !sum) -> !sum
   ls.store %2 to @sum : !sum
   ls.store %2 to @total : !sum
+  return
+}
+
+// -----
+
+// A 16-bit result is rounded once, after the top of its tree.
+// CHECK-LABEL: @wide_partial
+// CHECK: ls.linear {{.*}} -> tensor<1x4x12xf32>
+// CHECK-NEXT: dist.reshard {{.*}} : tensor<1x4x12xf32> -> tensor<1x4x12xbf16>
+!x = tensor<1x4x12xbf16>
+!w = tensor<12x12xbf16>
+ls.global input @x : !x
+ls.global parameter @w : !w {dist.sharding = #dist.sharding<[{}, {tensor:2}]>}
+func.func @wide_partial() {
+  %x = ls.load @x : !x
+  %w = ls.load @w : !w
+  %0 = ls.linear %x, %w {grains = 2} : (!x, !w) -> !x
   return
 }
 

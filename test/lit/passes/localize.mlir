@@ -18,14 +18,25 @@ func.func @micro_batch() {
 
 // -----
 
-// expected-error @+1 {{splits dimension 0, of size 7, into 2 shards}}
-ls.global parameter @w : tensor<7xf32> {dist.sharding = #dist.sharding<[{tensor:2}]>}
+// Shards that do not come out even are rounded up, and ranks share each row's live tokens.
+// CHECK: @odd : tensor<4xf32> {{.*}} padded_shape = array<i64: 7>
+// CHECK: ls.constant {{.*}} -> tensor<1x3xf32, #ls.live<@tokens tokens #dist.axes<{tensor:2}>>>
+ls.global parameter @odd : tensor<7xf32> {dist.sharding = #dist.sharding<[{tensor:2}]>}
+ls.global input @tokens : tensor<1xi32>
+func.func @by_token() {
+  %0 = ls.constant {value = 1.0 : f32, dist.shardings = [#dist.sharding<[{}, {tensor:2}]>]}
+      : () -> tensor<1x5xf32, #ls.live<@tokens>>
+  return
+}
 
 // -----
 
-// expected-error @+1 {{splits a dimension whose live length differs from row to row}}
-ls.global input @ids : tensor<1x8xi32, #ls.live<@tokens>>
-    {dist.sharding = #dist.sharding<[{}, {tensor:2}]>}
+ls.global input @tokens : tensor<2xi32> {dist.sharding = #dist.sharding<[{data:2}]>}
+func.func @rows_of_another_rank() {
+  // expected-error @+1 {{has rows whose counts in @tokens the rank lacks}}
+  %0 = ls.constant {value = 1.0 : f32} : () -> tensor<2x5xf32, #ls.live<@tokens>>
+  return
+}
 
 // -----
 

@@ -3,8 +3,7 @@
 !t = tensor<8x8xf32>
 
 // CHECK-LABEL: @move_an_axis
-// CHECK-NEXT: dist.all_gather %arg0 over <{tensor:4}> along 1
-// CHECK-NEXT: dist.slice %{{.*}} over <{tensor:4}> along 0
+// CHECK-NEXT: dist.all_to_all %arg0 over <{tensor:4}> from 1 to 0
 // CHECK-SAME: [#dist.sharding<[{data:2, tensor:4}, {}]>]
 // CHECK-NEXT: return
 func.func @move_an_axis(%x: !t) -> !t {
@@ -21,12 +20,21 @@ func.func @within_a_group(%x: !t) -> !t {
 }
 
 // CHECK-LABEL: @reduce_a_part
-// CHECK-NEXT: dist.all_reduce %arg0 over <{tensor:2}> {{.*}} unreduced {data:2}
-// CHECK-NEXT: dist.slice %{{.*}} over <{tensor:2}> along 1
+// CHECK-NEXT: dist.reduce_scatter %arg0 over <{tensor:2}> along 1 {{.*}} unreduced {data:2}
 // CHECK-NEXT: return
 func.func @reduce_a_part(%x: !t) -> !t {
   %0 = dist.reshard %x from <[{}, {tensor:4 by 2}] unreduced {data:2, tensor:2}>
                        to <[{}, {tensor:8}] unreduced {data:2}> : !t -> !t
+  return %0 : !t
+}
+
+// The tensor is made small before it travels.
+// CHECK-LABEL: @slice_first
+// CHECK-NEXT: dist.slice %arg0 over <{data:2}> along 0
+// CHECK-NEXT: dist.all_reduce %{{.*}} over <{tensor:2}>
+// CHECK-NEXT: return
+func.func @slice_first(%x: !t) -> !t {
+  %0 = dist.reshard %x from <[{}, {}] unreduced {tensor:2}> to <[{data:2}, {}]> : !t -> !t
   return %0 : !t
 }
 

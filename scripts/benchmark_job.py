@@ -1,0 +1,57 @@
+"""What the benchmarks share: a job to run, and a way to measure a process."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+LOCKSTEP = ROOT / "build/bin/lockstep"
+
+
+def run_measured(command: list[str], environment: dict[str, str] | None = None) -> tuple[str, int]:
+    """Returns the command's standard output, and its peak resident size in bytes."""
+    variables = os.environ | (environment or {})
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read().decode() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"This failed: {' '.join(command)}")
+    return output, usage.ru_maxrss * 1024
+
+
+def write_default_job(folder: Path) -> Path:
+    """A Llama of SmolLM2-135M's shape, on random tokens in pairs as long as GSM8K's."""
+    config = {
+        "model_type": "llama",
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "vocab_size": 49152,
+        "tie_word_embeddings": True,
+    }
+    job = {
+        "task": "dpo",
+        "model_name_or_path": str(folder),
+        "train_dataset_path": "pairs.jsonl",
+        "continue_training": False,
+        "zero_padding": False,
+        "dataloader_shuffle": False,
+        "max_seq_len": 512,
+        "global_batch_size": 4,
+        "max_steps": 5,
+    }
+    lengths = {"prompt_ids": (30, 90), "chosen_ids": (60, 200), "rejected_ids": (60, 200)}
+    generator = random.Random(0)
+    rows = [
+        {key: generator.sample(range(49152), generator.randint(*to)) for key, to in lengths.items()}
+        for _ in range(20)
+    ]
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "job.json").write_text(json.dumps(job))
+    return folder / "job.json"

@@ -1,0 +1,39 @@
+// RUN: lockstep-opt %s --ls-lower-precision=type=bf16 | FileCheck %s
+// RUN: not lockstep-opt %s --ls-lower-precision=type=fp8 2>&1 | FileCheck %s --check-prefix=BAD
+// BAD: the type must be f32, bf16 or f16, not fp8
+
+// CHECK: ls.global parameter @w : tensor<8x8xf32>
+// CHECK: ls.global frozen @reference : tensor<8x8xbf16>
+!x = tensor<1x4x8xf32>
+!w = tensor<8x8xf32>
+ls.global parameter @w : !w
+ls.global frozen @reference : !w
+ls.global input @ids : tensor<1x4xi32>
+
+// CHECK-LABEL: @micro_batch
+// CHECK: ls.load @rounded.w : tensor<8x8xbf16>
+// CHECK: ls.embedding {{.*}} -> tensor<1x4x8xbf16>
+// CHECK: ls.attention {{.*}} -> (tensor<1x4x8xbf16>, tensor<1x4x2xf32>)
+// CHECK: ls.head {{.*}} -> (tensor<1x4xf32>, tensor<1x4xf32>)
+func.func @micro_batch() {
+  %ids = ls.load @ids : tensor<1x4xi32>
+  %w = ls.load @w : !w
+  %x = ls.embedding %ids, %w : (tensor<1x4xi32>, !w) -> !x
+  %0:2 = ls.attention %x, %x, %x, %ids {head_size = 4}
+      : (!x, !x, !x, tensor<1x4xi32>) -> (!x, tensor<1x4x2xf32>)
+  %1:2 = ls.head %0#0, %w, %ids {vocabulary = 8}
+      : (!x, !w, tensor<1x4xi32>) -> (tensor<1x4xf32>, tensor<1x4xf32>)
+  return
+}
+
+// CHECK-LABEL: @update
+// CHECK-NEXT: %[[W:.*]] = ls.load @w : tensor<8x8xf32>
+// CHECK-NEXT: ls.store %[[W]] to @w
+// CHECK-NEXT: %[[ROUNDED:.*]] = ls.convert %[[W]]
+// CHECK-NEXT: ls.store %[[ROUNDED]] to @rounded.w
+// CHECK: ls.global rounded @rounded.w : tensor<8x8xbf16> {follows = @w}
+func.func @update() {
+  %w = ls.load @w : !w
+  ls.store %w to @w : !w
+  return
+}
