@@ -1,5 +1,7 @@
 #include "compiler/compile.h"
 
+#include <set>
+
 #include "compiler/export.h"
 #include "compiler/pipeline.h"
 #include "frontend/recompute.h"
@@ -45,14 +47,19 @@ absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCou
   return resolve_layout(job, heads);
 }
 
-// One bad annotation draws a remark from every layer.
+// One bad annotation draws a remark from every layer, so each reason is shown at its first place.
 void print_remarks(const std::vector<std::string>& remarks, std::ostream& out) {
-  constexpr size_t kMostShown = 5;
-  for (size_t index = 0; index < std::min(remarks.size(), kMostShown); ++index) {
-    out << "remark: " << remarks[index] << "\n";
+  constexpr size_t kMostShown = 8;
+  std::set<std::string_view> reasons;
+  for (const std::string_view remark : remarks) {
+    const size_t since = remark.find(", since ");
+    if (reasons.size() < kMostShown &&
+        reasons.insert(since == std::string::npos ? remark : remark.substr(since)).second) {
+      out << "remark: " << remark << "\n";
+    }
   }
-  if (remarks.size() > kMostShown) {
-    out << "remark: and " << remarks.size() - kMostShown << " more.\n";
+  if (remarks.size() > reasons.size()) {
+    out << "remark: and " << remarks.size() - reasons.size() << " more.\n";
   }
 }
 

@@ -47,7 +47,10 @@ void print_notes(const Job& job) {
   }
 }
 
-TrainingOptions console_options() { return {std::cout, isatty(STDOUT_FILENO) != 0, {}}; }
+TrainingOptions console_options() {
+  // mpirun gives its processes a terminal even when its own output goes to a file.
+  return {std::cout, isatty(STDOUT_FILENO) != 0 && Processes::current().count() == 1, {}};
+}
 
 int run_main(int count, char** values, absl::Status (*command)(const Arguments&)) noexcept {
   Processes& processes = Processes::current();

@@ -156,7 +156,9 @@ TEST_F(DivisionTest, OnlyFThenBNeedsMoreMemoryForMoreMicroBatches) {
     const auto peak_with = [&](int count) {
       return peak(compiled(with(pipeline(2, schedule), {{"global_batch_size", count}})));
     };
-    EXPECT_EQ(peak_with(64) > 1.02 * peak_with(16), schedule == std::string("FThenB")) << schedule;
+    // Regions of different sizes leave gaps, which differ a little with the count.
+    const double growth = static_cast<double>(peak_with(512)) / peak_with(16);
+    EXPECT_TRUE(schedule == std::string("FThenB") ? growth > 16 : growth < 1.05) << schedule;
   }
 }
 
@@ -193,13 +195,13 @@ TEST_F(DivisionTest, OnlyTheScheduleGrowsWithRanksOrMicroBatches) {
 
 TEST_F(DivisionTest, APlanThatSplitsAnUngrainedSumGetsARemark) {
   compiled(tensor_plan({{"model.layers.0.mlp.up_proj", "RowWiseParallel"}}));
-  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.up_proj", "131072 bytes",
+  EXPECT_THAT(log_.str(), has_all("model.layers.0.mlp.up_proj: ls.linear", "131072 bytes",
                                   "RowWiseParallel on model.layers.0.mlp.up_proj"));
 }
 
 TEST_F(DivisionTest, TwoAnnotationsInConflictAreBothNamedWithTheBytes) {
   compiled(tensor_plan({{"model.layers.0.mlp.(up|gate|down)_proj", "ColWiseParallel"}}));
-  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.down_proj", "98304 bytes",
+  EXPECT_THAT(log_.str(), has_all("model.layers.0.mlp.down_proj: ls.linear", "98304 bytes",
                                   "ColWiseParallel on model.layers.0.mlp.down_proj",
                                   "ColWiseParallel on model.layers.0.mlp.gate_proj"));
 }

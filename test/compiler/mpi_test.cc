@@ -56,6 +56,7 @@ TEST_F(MpiTest, APlanGivesTheBitsOfOneDevice) {
   const CommandResult result = mpirun(8, {"./job.plan", "--output_dir", "out", "--tensor_digests"});
   ASSERT_EQ(result.status, 0) << result.error;
   EXPECT_EQ(result.out.find("step 4/4"), result.out.rfind("step 4/4")) << "only one process prints";
+  EXPECT_EQ(result.out.find('\r'), std::string::npos) << "the output is not a terminal";
   EXPECT_EQ(read_json_document(folder_ / "out/summary.json")->object.at("transport"), "mpi");
   ASSERT_EQ(command("lockstep", {"train", write_job({{"bf16", true}}), "--output_dir", "one",
                                  "--tensor_digests"})

@@ -18,7 +18,7 @@ TEST_F(PlanTest, InspectShowsMeshStagesScheduleTrafficAndMemory) {
       result.out,
       has_all("8 rank(s): tensor 2 x pipeline 2 (ZBH1) x data 2 (stage1 on 2)",
               "Stage 1, ranks 4-7", "from model.layers.2.input_layernorm.weight to lm_head.weight",
-              "F0 B0 F1 B1 W0 F2 B2 W1 F3 B3 W2 W3 update", "optimizer 707.00 KiB"));
+              "F0 B0 F1 B1 W0 F2 B2 W1 F3 B3 W2 W3 update", "optimizer 0.69 MiB"));
   // Four micro-batches, each with the policy's and the reference's 96 x 128 floats.
   EXPECT_THAT(result.out, ::testing::ContainsRegex("send +stage 1 +4 calls +393216 bytes"));
 }

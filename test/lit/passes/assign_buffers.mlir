@@ -10,7 +10,7 @@ ls.global input @x : !t
 // CHECK-NEXT: ls.load {{.*}} array<i64: 0>
 // CHECK-NEXT: ls.silu {{.*}} array<i64: 512>
 // CHECK-NEXT: ls.silu {{.*}} array<i64: 1024>
-// CHECK-NEXT: dist.all_reduce {{.*}} array<i64: 1024>, ls.workspace = array<i64: 512, 400>
+// CHECK-NEXT: dist.all_reduce {{.*}} array<i64: 1024>, {{.*}} ls.workspace = array<i64: 512, 400>
 // CHECK-NEXT: ls.add {{.*}} array<i64: 512>
 func.func @first() {
   %0 = ls.load @x : !t

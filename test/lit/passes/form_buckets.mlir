@@ -1,10 +1,11 @@
 // RUN: lockstep-opt %s --dist-form-buckets=least-bytes=128 | FileCheck %s
 
 !g = tensor<8xi64>
+!x = tensor<1x2x2xf32, #ls.live<@tokens>>
 ls.global gradient @a : !g
 ls.global gradient @b : !g
 ls.global gradient @c : !g
-ls.global input @x : tensor<1x2x2xf32>
+ls.global input @tokens : tensor<1xi32>
 
 // Two of these fill a bucket.
 // CHECK-LABEL: @gradients
@@ -33,9 +34,9 @@ func.func @other_groups_dependents_and_activations() {
   %1 = dist.all_reduce %0 over <{data:2}> : !g -> !g
   %b = ls.load @b : !g
   %2 = dist.all_reduce %b over <{tensor:2}> : !g -> !g
-  %x = ls.constant {value = 1.0 : f32} : () -> tensor<1x2x2xf32>
-  %y = ls.constant {value = 2.0 : f32} : () -> tensor<1x2x2xf32>
-  %3 = dist.all_reduce %x over <{tensor:2}> : tensor<1x2x2xf32> -> tensor<1x2x2xf32>
-  %4 = dist.all_reduce %y over <{tensor:2}> : tensor<1x2x2xf32> -> tensor<1x2x2xf32>
+  %x = ls.constant {value = 1.0 : f32} : () -> !x
+  %y = ls.constant {value = 2.0 : f32} : () -> !x
+  %3 = dist.all_reduce %x over <{tensor:2}> : !x -> !x
+  %4 = dist.all_reduce %y over <{tensor:2}> : !x -> !x
   return
 }

@@ -4,6 +4,7 @@
 
 // CHECK: ls.global parameter @w : tensor<8x8xf32>
 // CHECK: ls.global frozen @reference : tensor<8x8xbf16>
+// CHECK: ls.global rounded @rounded.w : tensor<8x8xbf16> {follows = @w}
 !x = tensor<1x4x8xf32>
 !w = tensor<8x8xf32>
 ls.global parameter @w : !w
@@ -31,7 +32,6 @@ func.func @micro_batch() {
 // CHECK-NEXT: ls.store %[[W]] to @w
 // CHECK-NEXT: %[[ROUNDED:.*]] = ls.convert %[[W]]
 // CHECK-NEXT: ls.store %[[ROUNDED]] to @rounded.w
-// CHECK: ls.global rounded @rounded.w : tensor<8x8xbf16> {follows = @w}
 func.func @update() {
   %w = ls.load @w : !w
   ls.store %w to @w : !w

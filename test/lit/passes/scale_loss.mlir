@@ -1,10 +1,10 @@
 // RUN: lockstep-opt %s --ls-scale-loss | FileCheck %s
 
+// CHECK: ls.global input @loss_scale : tensor<f32>
 // CHECK: %[[SCALE:.*]] = ls.load @loss_scale
 // CHECK-NEXT: %[[FACTORS:.*]] = ls.broadcast %[[SCALE]]
 // CHECK-NEXT: %[[WEIGHTS:.*]] = ls.multiply %{{.*}}, %[[FACTORS]]
 // CHECK-NEXT: ls.minimize %{{.*}} times %[[WEIGHTS]]
-// CHECK: ls.global input @loss_scale : tensor<f32>
 !t = tensor<2x4xf32>
 ls.global input @terms : !t
 func.func @micro_batch() {

@@ -22,7 +22,7 @@
 // CHECK: ls.run @forward.1 on 1 from 0
 // CHECK: ls.run @backward.1 on 1 from 0
 // CHECK: ls.run @forward.1 on 1 from 1
-// CHECK: ls.run @finish.send_previous on 1 from 2
+// CHECK: ls.run @finish.send_next on 1 from 2
 // CHECK-NEXT: return
 !t = tensor<4xf32>
 ls.global parameter @w : !t
