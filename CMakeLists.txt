@@ -4,11 +4,13 @@ include(cmake/Toolchain.cmake)
 project(Lockstep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LOCKSTEP_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
+option(LOCKSTEP_BUILD_CUDA "Build the CUDA back end, if the toolkit and NCCL are found" ON)
 option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ON)
 set(LOCKSTEP_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
 
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(common)

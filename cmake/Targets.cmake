@@ -7,6 +7,7 @@ function(lockstep_library name)
 endfunction()
 
 # lockstep_test(NAME SOURCES ... LIBRARIES ...) makes a GoogleTest program and registers its cases.
+# They see no GPU, so that jobs run on the CPU wherever the tests do.
 function(lockstep_test name)
   cmake_parse_arguments(PARSE_ARGV 1 argument "" "" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${argument_SOURCES})
@@ -14,7 +15,7 @@ function(lockstep_test name)
                         ${argument_LIBRARIES})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT 900)
+                       PROPERTIES TIMEOUT 900 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endfunction()
 
 # Every include is spelled from the root of the source tree, or of the build tree if generated.

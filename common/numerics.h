@@ -37,6 +37,10 @@ inline constexpr int64_t kWideSumWords = 13;
 
 // Attention kernels keep whole heads in a cache tile.
 inline constexpr int64_t kMaxHeadSize = 256;
+inline constexpr int64_t kMaxGpuHeadSize = 128;
+
+// What each rank's kernels and cuBLASLt take of a GPU, beside the arena.
+inline constexpr int64_t kGpuScratchBytes = int64_t{96} << 20;
 
 // The head's weight gradient is rounded to fixed point once for each chunk of this many labels.
 inline constexpr int64_t kHeadChunkTokens = 512;

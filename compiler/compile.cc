@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "absl/strings/ascii.h"
+
 #include "compiler/export.h"
 #include "compiler/pipeline.h"
 #include "frontend/recompute.h"
@@ -50,11 +52,19 @@ absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCou
 // One bad annotation draws a remark from every layer, so each reason is shown at its first place.
 void print_remarks(const std::vector<std::string>& remarks, std::ostream& out) {
   constexpr size_t kMostShown = 8;
-  std::set<std::string_view> reasons;
-  for (const std::string_view remark : remarks) {
+  std::set<std::string> reasons;
+  // The reference model's copy of a remark comes first, and names a module that nobody wrote.
+  std::vector<std::string> ordered;
+  for (const bool is_reference : {false, true}) {
+    std::ranges::copy_if(remarks, std::back_inserter(ordered), [&](const std::string& remark) {
+      return remark.starts_with("reference.") == is_reference;
+    });
+  }
+  for (const std::string& remark : ordered) {
     const size_t since = remark.find(", since ");
-    if (reasons.size() < kMostShown &&
-        reasons.insert(since == std::string::npos ? remark : remark.substr(since)).second) {
+    std::string reason = remark.substr(since == std::string::npos ? 0 : since);
+    std::erase_if(reason, absl::ascii_isdigit);
+    if (reasons.size() < kMostShown && reasons.insert(reason).second) {
       out << "remark: " << remark << "\n";
     }
   }
@@ -79,6 +89,7 @@ absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options
 
   Graph graph(layout);
   add_dpo_objective(graph, *model, job, layout);
+  RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
   plan::Plan plan;
   export_weights(graph, plan);
   RETURN_IF_ERROR(run_pipeline(graph, job, layout, options.dump_folder, *remarks));
@@ -89,7 +100,7 @@ absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options
   if (const absl::Status verdict = verify_for_job(plan, job); !verdict.ok()) {
     return failure("the compiler made a plan that it cannot use: ", verdict.message());
   }
-  RETURN_IF_ERROR(check_memory_limit(job, memory_by_stage(plan)));
+  RETURN_IF_ERROR(check_suits_device(plan, job));
   return plan;
 }
 

@@ -35,8 +35,6 @@ dist::Sharding sharding_for(GraphIr& ir, size_t rank, Placement placement, llvm:
         {}, false, ir.micro_batch.getStringAttr(cause)};
     return sharding;
   }
-  // The op's verifier reports a dimension that the tensor lacks.
-  rank = std::max(rank, placement.dimension + 1);
   dist::Sharding sharding = split_along(ir, rank, 0, step_names::kDataAxis, "the batch");
   const dist::DimensionSharding split =
       split_along(ir, 1, 0, step_names::kTensorAxis, cause).dimensions[0];
@@ -156,8 +154,14 @@ void Graph::begin_section() {
 }
 
 Tensor Graph::place(Tensor tensor, Placement placement, const std::string& cause) {
-  const dist::Sharding sharding =
-      sharding_for(*ir_, dist::shape_of(value_of(tensor)).size(), placement, cause);
+  const size_t rank = dist::shape_of(value_of(tensor)).size();
+  if (placement.dimension >= rank) {
+    misfit.Update(refusal(cause, " splits dimension ", placement.dimension,
+                          " of a tensor that has ", rank, ".\n  Use a dimension below ", rank,
+                          ", or another module."));
+    return tensor;
+  }
+  const dist::Sharding sharding = sharding_for(*ir_, rank, placement, cause);
   return tensor_of(*this, dist::ConstrainOp::create(
                               ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
                               dist::ShardingAttr::get(&ir_->context, sharding)));

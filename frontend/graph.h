@@ -43,8 +43,9 @@ class Graph {
   // own through the pipeline.
   void with_frozen_weights(const std::function<void()>& body);
 
-  // `cause` names the annotation in remarks.
+  // `cause` names the annotation in remarks. One that does not fit is noted in `misfit`.
   Tensor place(Tensor tensor, Placement placement, const std::string& cause);
+  absl::Status misfit;
 
   // Later ops belong to the pipeline's next chunk.
   void begin_next_chunk();

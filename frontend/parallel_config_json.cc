@@ -47,11 +47,15 @@ std::vector<std::pair<std::string, ModulePlan>> all_plans() {
   return plans;
 }
 
-// Python's spelling is accepted too, and an argument that only repeats the default.
+// Python's spelling is accepted too, an argument that only repeats the default, and one that says
+// how Paddle lays out its activations.
 std::string normalize(const std::string& plan) {
   const std::string tight = absl::StrReplaceAll(absl::AsciiStrToLower(plan), {{" ", ""}});
-  return absl::StrReplaceAll(
-      tight, {{"()", ""}, {"(gather_output=false)", ""}, {"(is_input_parallel=true)", ""}});
+  return absl::StrReplaceAll(tight, {{"()", ""},
+                                     {"(gather_output=false)", ""},
+                                     {"(is_input_parallel=true)", ""},
+                                     {"(need_transpose=false)", ""},
+                                     {"(need_transpose=true)", ""}});
 }
 
 absl::StatusOr<PlanEntry> parse_entry(const std::string& pattern, const Json& value) {
@@ -72,11 +76,12 @@ absl::Status parse_tensor_config(const Json& json, ParallelConfig& config) {
   RETURN_IF_ERROR(check_members(plans, "parallelize_plan", {}));
   config.mp_config.clear();
   for (const auto& [pattern, value] : plans.items()) {
-    for (const Json& plan : value.is_array() ? value : Json::array({value})) {
+    for (const Json& plan : value.is_array() && !value.empty() ? value : Json::array({value})) {
       ASSIGN_OR_RETURN(config.mp_config.emplace_back(), parse_entry(pattern, plan));
-      // A plan that places sequence parallelism itself needs no help from the model's.
-      if (std::string_view(kPlanNames[config.mp_config.back().plan.index()])
-              .starts_with("Sequence")) {
+      // A plan that starts sequence parallelism itself needs no help from the model's.
+      const ModulePlan& parsed = config.mp_config.back().plan;
+      if (std::holds_alternative<SequenceParallelBegin>(parsed) ||
+          std::holds_alternative<SequenceParallelEnable>(parsed)) {
         config.sp_config.clear();
       }
     }
@@ -85,7 +90,8 @@ absl::Status parse_tensor_config(const Json& json, ParallelConfig& config) {
 }
 
 absl::Status parse_pipeline_config(const Json& json, ParallelConfig& config) {
-  RETURN_IF_ERROR(check_members(json, "pp_config", {"split_spec"}));
+  // global_spec names what every stage needs, which the compiler finds by itself.
+  RETURN_IF_ERROR(check_members(json, "pp_config", {"split_spec", "global_spec"}));
   const Json spec = json.value("split_spec", Json());
   if (spec.is_string()) {
     config.pp_config.split_spec = spec.get<std::string>();
@@ -129,7 +135,7 @@ absl::StatusOr<ParallelConfig> parse_parallel_config(const Json& json, ParallelC
   for (const auto& [name, parse] : {std::pair("mp_config", &parse_tensor_config),
                                     std::pair("pp_config", &parse_pipeline_config),
                                     std::pair("dp_config", &parse_data_config)}) {
-    RETURN_IF_ERROR(json.contains(name) ? parse(json[name], config) : absl::OkStatus());
+    RETURN_IF_ERROR(member(json, name).is_null() ? absl::OkStatus() : parse(json[name], config));
   }
   return config;
 }

@@ -85,6 +85,10 @@ absl::Status apply(Module& model, const PlanEntry& entry, std::vector<std::strin
 absl::StatusOr<std::vector<std::string>> parallelize(Module& model, const ParallelConfig& config,
                                                      const Layout& layout) {
   std::vector<std::string> remarks;
+  if (layout.tensor > 1 && config.mp_config.empty()) {
+    remarks.emplace_back(
+        "the plan splits no weight, so every tensor-parallel rank holds all of them");
+  }
   for (const PlanEntry& entry : config.mp_config) {
     RETURN_IF_ERROR(apply(model, entry, remarks));
   }

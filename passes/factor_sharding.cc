@@ -55,8 +55,11 @@ void FactorSharding::offer(const dist::DimensionFactors& factors,
     const int64_t size = rule_.factors()[factor].size;
     const dist::AxisSplit split = rule_.factors()[factor].is_uneven ? dist::AxisSplit{rest, {}}
                                                                     : dist::split_axes(rest, size);
-    if (try_to_extend(factor, split.major)) {
-      factors_[factor].cause = dimension.cause;
+    // If the faster axes cannot be used, the slower ones may still be.
+    for (dist::AxisList axes = split.major; !axes.empty(); axes.pop_back()) {
+      if (try_to_extend(factor, axes)) {
+        factors_[factor].cause = dimension.cause;
+      }
     }
     // A faster factor can be split only once the slower ones are split into single elements.
     if (factors_[factor].axes != split.major || dist::shard_count(split.major) != size) {

@@ -57,7 +57,9 @@ class Recomputation {
       const auto operands = llvm::map_to_vector(op->getOperands(), [&](mlir::Value operand) {
         return again(builder, operand, recomputed);
       });
-      builder.clone(*op, copies_)->setOperands(operands);
+      mlir::Operation* copy = builder.clone(*op, copies_);
+      copy->setOperands(operands);
+      copy->setAttr(ls::kAgainName, builder.getUnitAttr());
     }
     return copies_.lookup(value);
   }

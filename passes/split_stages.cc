@@ -102,10 +102,14 @@ class StageSplitter {
       const Unit* unit = unit_of_.lookup(value.getDefiningOp());
       return unit != nullptr && unit->phase == Phase::kWeights;
     };
-    const bool is_weights_only =
-        mlir::isa<ls::WeightGradientOpInterface>(op) && op->getNumResults() == 1;
-    if (pipeline_.puts_off_weights() &&
-        (is_weights_only || llvm::any_of(op->getOperands(), is_put_off))) {
+    // Putting a gradient off would keep the very tensors that recomputation is there to drop.
+    const bool is_recomputed =
+        section.recomputed || llvm::any_of(op->getOperands(), [](auto value) {
+          return value.getDefiningOp()->hasAttr(ls::kAgainName);
+        });
+    const bool can_wait =
+        mlir::isa<ls::WeightGradientOpInterface>(op) && op->getNumResults() == 1 && !is_recomputed;
+    if (pipeline_.puts_off_weights() && (can_wait || llvm::any_of(op->getOperands(), is_put_off))) {
       return Phase::kWeights;
     }
     return section.is_backward ? Phase::kBackward : Phase::kForward;

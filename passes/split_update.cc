@@ -8,7 +8,9 @@ namespace {
 using StageList = llvm::SmallVector<int64_t>;
 
 // Follows a sum through the ops that add to it or reduce it, and adds the other stages' to that.
-void reduce_over_stages(mlir::Value sum, llvm::ArrayRef<int64_t> stages) {
+// All stages must reach these reductions in one order. So a gradient's comes at once, and that of a
+// sum to which each stage adds other terms comes only where the total is read.
+void reduce_over_stages(mlir::Value sum, llvm::ArrayRef<int64_t> stages, bool is_gradient) {
   while (sum.hasOneUse()) {
     mlir::OpOperand& use = *sum.use_begin();
     const mlir::Value next = dist::in_place_result(use);
@@ -17,7 +19,11 @@ void reduce_over_stages(mlir::Value sum, llvm::ArrayRef<int64_t> stages) {
     }
     sum = next;
   }
-  mlir::ImplicitLocOpBuilder builder(sum.getLoc(), sum.getDefiningOp()->getNextNode());
+  mlir::Operation* place = sum.getDefiningOp()->getNextNode();
+  while (!is_gradient && !sum.use_empty() && !llvm::is_contained(place->getOperands(), sum)) {
+    place = place->getNextNode();
+  }
+  mlir::ImplicitLocOpBuilder builder(sum.getLoc(), place);
   auto total = dist::AllReduceOp::create(builder, sum.getType(), sum,
                                          dist::AxesAttr::get(builder.getContext(), {}),
                                          builder.getDenseI64ArrayAttr(stages));
@@ -63,7 +69,7 @@ class UpdateSplitter {
       const StageList& holders = holders_of(weight_of(global));
       if ((global.getRole() == ls::Role::Sum || global.getRole() == ls::Role::Gradient) &&
           holders.size() > 1) {
-        reduce_over_stages(load, holders);
+        reduce_over_stages(load, holders, global.getRole() == ls::Role::Gradient);
       }
     }
   }

@@ -57,7 +57,8 @@ absl::StatusOr<Job> job_from(const Arguments& arguments) {
   }
   ASSIGN_OR_RETURN(Job job, read_job(arguments.front(), {arguments.begin() + 1, arguments.end()}));
   if (const int launched = Processes::current().count(); launched > 1 && job.devices == 0) {
-    job.settings.set("devices", job.devices = launched);
+    job.settings.by_key["devices"] = {"devices", job.devices = launched,
+                                      "the launcher's process count"};
   }
   print_notes(job);
   return job;
@@ -99,7 +100,7 @@ absl::Status compile_command(const Arguments& given) {
   }
   std::cout << "Wrote " << file.string() << ": " << layout_of(plan).ranks() << " rank(s), "
             << (plan.stages_size() > 1 ? "up to " : "")
-            << format_bytes(peak_bytes(memory_by_stage(plan))) << " each.\n";
+            << format_bytes(peak_bytes(with_scratch(job, memory_by_stage(plan)))) << " each.\n";
   return absl::OkStatus();
 }
 
@@ -110,7 +111,7 @@ absl::Status inspect_command(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const plan::Plan plan, read_plan(arguments.front()));
   ASSIGN_OR_RETURN(const Job job, job_of_plan(plan, {}));
   RETURN_IF_ERROR(verify_for_job(plan, job));
-  ASSIGN_OR_RETURN(const std::string text, inspect(plan));
+  ASSIGN_OR_RETURN(const std::string text, inspect(plan, job));
   std::cout << text;
   return absl::OkStatus();
 }

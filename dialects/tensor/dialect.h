@@ -22,6 +22,8 @@ namespace lockstep::ls {
 
 // The inherent attribute of ops with a grained factor.
 inline constexpr char kGrainsName[] = "grains";
+// On an op that the backward pass runs a second time.
+inline constexpr char kAgainName[] = "ls.again";
 
 // From buffer assignment, in bytes: a global's offset, an op's results' offsets, the offset and
 // size of its workspace, and the size of the arena that a stage or one of its functions needs.

@@ -17,7 +17,9 @@ class ManualEngine final : public Engine {
         groups_(setup_->layout, setup_->config.heads, transport.rank()),
         memory_(*setup_, groups_, arena),
         launch_(device, transport, memory_.workspace),
-        passes_(*setup_, groups_, memory_, launch_) {}
+        passes_(*setup_, groups_, memory_, launch_) {
+    groups_.announce(transport);
+  }
 
   const std::vector<StateTensor>& state() const override { return memory_.state; }
 

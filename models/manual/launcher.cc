@@ -19,6 +19,27 @@ Groups::Groups(const Layout& layout, HeadCounts heads, int rank)
       ends({{pipeline.ranks.front(), pipeline.ranks.back()}, is_first_stage() ? 0 : 1}),
       world(along(layout.ranks(), 1, rank)) {}
 
+void Groups::announce(Transport& transport) const {
+  const bool is_on_an_end = pipeline.size() > 1 && (is_first_stage() || is_last_stage());
+  const bool exchanges_words = !transport.adds_up(ElementType::kInt64, ElementType::kInt64);
+  for (const RankGroup* group : {&tensor, &key_value, &sharding, &copies, &ends, &world}) {
+    if (group->size() > 1 && (group != &ends || is_on_an_end)) {
+      transport.expect({Stream::kCommunication, group->ranks}, group != &world || exchanges_words);
+    }
+  }
+  const auto link = [&](int64_t direction, Stream send, Stream receive) {
+    const int peer = pipeline.ranks[pipeline.index + direction];
+    transport.expect({send, std::array{transport.rank(), peer}}, true);
+    transport.expect({receive, std::array{peer, transport.rank()}}, true);
+  };
+  if (!is_first_stage()) {
+    link(-1, Stream::kSendPrevious, Stream::kReceivePrevious);
+  }
+  if (!is_last_stage()) {
+    link(1, Stream::kSendNext, Stream::kReceiveNext);
+  }
+}
+
 Launcher::Launcher(Device& device, Transport& transport, std::span<std::byte> workspace)
     : device_(device), workspace_(workspace) {
   for (int stream = 0; stream < kStreamCount; ++stream) {
@@ -54,6 +75,7 @@ void Launcher::communicate(const RankGroup& group, const CommunicationStream::Wo
 void Launcher::all_reduce(const RankGroup& group, Tensors parts, Tensors results) {
   communicate(group, [&group, parts = std::move(parts), results = std::move(results),
                       room = workspace_](Collectives& collectives) {
+    collectives.site = "an all-reduce";
     return collectives.all_reduce(group, parts, results, room);
   });
 }
@@ -62,6 +84,7 @@ void Launcher::reduce_scatter(const RankGroup& group, Tensors parts, Tensors sha
                               int64_t dimension) {
   communicate(group, [&group, parts = std::move(parts), shards = std::move(shards), dimension,
                       room = workspace_](Collectives& collectives) {
+    collectives.site = "a reduce-scatter";
     return collectives.reduce_scatter(group, parts, shards, dimension, room);
   });
 }
@@ -70,6 +93,7 @@ void Launcher::all_gather(const RankGroup& group, Tensors shards, Tensors wholes
                           int64_t dimension) {
   communicate(group, [&group, shards = std::move(shards), wholes = std::move(wholes), dimension,
                       room = workspace_](Collectives& collectives) {
+    collectives.site = "an all-gather";
     return collectives.all_gather(group, shards, wholes, dimension, room);
   });
 }
@@ -77,6 +101,7 @@ void Launcher::all_gather(const RankGroup& group, Tensors shards, Tensors wholes
 void Launcher::start_send(Stream stream, int peer, Tensors tensors) {
   if (status_.ok()) {
     status_ = on(stream).start([peer, tensors = std::move(tensors)](Collectives& collectives) {
+      collectives.site = "a send";
       return collectives.send(peer, tensors);
     });
   }
@@ -90,8 +115,10 @@ void Launcher::finish_send(Stream stream) {
 
 void Launcher::receive(Stream stream, int peer, const Tensors& tensors) {
   if (status_.ok()) {
-    status_ = on(stream).run(
-        [&](Collectives& collectives) { return collectives.receive(peer, tensors); });
+    status_ = on(stream).run([&](Collectives& collectives) {
+      collectives.site = "a receive";
+      return collectives.receive(peer, tensors);
+    });
   }
 }
 

@@ -9,6 +9,8 @@ namespace lockstep::manual {
 struct Groups {
   Groups(const Layout& layout, HeadCounts heads, int rank);
 
+  void announce(Transport& transport) const;
+
   bool is_first_stage() const { return pipeline.index == 0; }
   bool is_last_stage() const { return pipeline.index + 1 == pipeline.size(); }
 

@@ -13,16 +13,6 @@
 namespace lockstep::cpu {
 namespace {
 
-KernelTable all_kernels() {
-  KernelTable table;
-  for (const auto family :
-       {attention_kernels, elementwise_kernels, head_kernels, linear_kernels, lookup_kernels,
-        movement_kernels, norm_kernels, optimizer_kernels, rotary_kernels}) {
-    table.merge(family());
-  }
-  return table;
-}
-
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const DeviceOptions& options)
@@ -104,6 +94,16 @@ class CpuDevice final : public Device {
 };
 
 }  // namespace
+
+KernelTable all_kernels() {
+  KernelTable table;
+  for (const auto family :
+       {attention_kernels, elementwise_kernels, head_kernels, linear_kernels, lookup_kernels,
+        movement_kernels, norm_kernels, optimizer_kernels, rotary_kernels}) {
+    table.merge(family());
+  }
+  return table;
+}
 
 std::unique_ptr<Device> make_device(const DeviceOptions& options) {
   return std::make_unique<CpuDevice>(options);

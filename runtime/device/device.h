@@ -25,13 +25,22 @@ inline constexpr int kStreamCount = 7;
 // A point in a stream.
 enum class Event : int64_t {};
 
+// What a kind of device can run.
+class KernelSet {
+ public:
+  virtual ~KernelSet() = default;
+
+  virtual bool has_kernel(const std::string& name) const = 0;
+  // For messages and summaries, such as "cpu (avx2)".
+  virtual std::string description() const = 0;
+};
+
 // One rank's device. Calls for one stream come from one thread at a time. They may return before
 // their work is done; a fault in that work is then reported by a later call.
-class Device {
+class Device : public KernelSet {
  public:
-  virtual ~Device() = default;
-
-  // The rank's only allocation: zeroed, aligned to kBufferAlignment, and owned by the device.
+  // The memory of all of the rank's tensors: zeroed, aligned to kBufferAlignment, and owned by the
+  // device.
   virtual absl::StatusOr<std::byte*> allocate_arena(int64_t bytes) = 0;
 
   // `source` may be reused as soon as the call returns.
@@ -44,18 +53,14 @@ class Device {
   virtual absl::Status copy(Stream stream, std::span<const std::byte> source,
                             std::byte* destination) = 0;
 
-  virtual bool has_kernel(const std::string& name) const = 0;
   virtual absl::Status launch(Stream stream, const KernelCall& call) = 0;
 
   // Marks the end of what `stream` has been given so far.
   virtual absl::StatusOr<Event> record(Stream stream) = 0;
-  // Later work on `stream` starts only after `event`. The host does not wait.
+  // Later work on `stream` starts only after `event`, which this uses up. The host does not wait.
   virtual absl::Status wait(Stream stream, Event event) = 0;
   // The host waits for `stream` to drain.
   virtual absl::Status synchronize(Stream stream) = 0;
-
-  // For summaries, such as "cpu (avx2)".
-  virtual std::string description() const = 0;
 };
 
 }  // namespace lockstep

@@ -2,25 +2,117 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "common/numerics.h"
+#include "runtime/device/everywhere.h"
 
 namespace lockstep {
+
+// An exact sum of the squares of fixed-point gradients.
+struct SquareSum {
+  __extension__ using Unsigned128 = unsigned __int128;
+
+  LOCKSTEP_EVERYWHERE void add(int64_t gradient) {
+    __extension__ const auto square =
+        static_cast<Unsigned128>(static_cast<__int128>(gradient) * gradient);
+    total += square;
+    carries += total < square ? 1 : 0;
+  }
+
+  Unsigned128 total = 0;
+  int64_t carries = 0;
+};
 
 // Word i counts units of 2^(32 i - 184), and the last word counts terms that were not finite. A
 // term adds less than 2^32 to a word and carries are put off, so that two sums merge by adding
 // their words, as any integer all-reduce does. There is room for 2^31 terms.
 struct WideSum {
+  static constexpr int kDigitBits = 32;
+  static constexpr int64_t kDigitMask = (int64_t{1} << kDigitBits) - 1;
+  static constexpr int kDigits = kWideSumWords - 1;
+  static constexpr int kLowestExponent = -184;
+  // The unit of a squared gradient falls on the boundary of this digit.
+  static constexpr int kSquareDigit = (-2 * kFixedPointBits - kLowestExponent) / kDigitBits;
+  static_assert(kSquareDigit * kDigitBits + kLowestExponent == -2 * kFixedPointBits);
+
   std::array<int64_t, kWideSumWords> words{};
 
-  void add(float term);
+  // These two call add(word, amount) for each word that a term changes.
+  template <typename Add>
+  LOCKSTEP_EVERYWHERE static void split(float term, Add add) {
+    if (!std::isfinite(term)) {
+      add(kDigits, 1);
+      return;
+    }
+    constexpr int kPrecision = 24;
+    int exponent = 0;
+    const auto mantissa = static_cast<int64_t>(ldexpf(frexpf(term, &exponent), kPrecision));
+    const int position = exponent - kPrecision - kLowestExponent;
+    const int64_t shifted = mantissa * (int64_t{1} << (position % kDigitBits));
+    add(position / kDigitBits, shifted & kDigitMask);
+    add(position / kDigitBits + 1, shifted >> kDigitBits);
+  }
+
+  template <typename Add>
+  LOCKSTEP_EVERYWHERE static void split(const SquareSum& term, Add add) {
+    for (int digit = 0; digit < 4; ++digit) {
+      add(kSquareDigit + digit,
+          static_cast<int64_t>(term.total >> (digit * kDigitBits)) & kDigitMask);
+    }
+    add(kSquareDigit + 4, term.carries);
+  }
+
+  void add(float term) {
+    split(term, [this](int word, int64_t amount) { words[word] += amount; });
+  }
+
   // Adds the squares of `count` fixed-point gradients, as one term.
-  void add_squares(const int64_t* gradients, int64_t count);
-  void merge(const WideSum& other);
+  void add_squares(const int64_t* gradients, int64_t count) {
+    SquareSum squares;
+    for (int64_t i = 0; i < count; ++i) {
+      squares.add(gradients[i]);
+    }
+    split(squares, [this](int word, int64_t amount) { words[word] += amount; });
+  }
+
+  void merge(const WideSum& other) {
+    for (size_t i = 0; i < words.size(); ++i) {
+      words[i] += other.words[i];
+    }
+  }
 
   // NaN if any term was not finite.
-  double value() const;
+  LOCKSTEP_EVERYWHERE double value() const {
+    if (words[kDigits] != 0) {
+      return NAN;
+    }
+    WideSum magnitude = *this;
+    magnitude.propagate_carries();
+    // A negative value would be a huge negative top digit that the others nearly cancel.
+    const bool negative = magnitude.words[kDigits - 1] < 0;
+    if (negative) {
+      for (int64_t& word : magnitude.words) {
+        word = -word;
+      }
+      magnitude.propagate_carries();
+    }
+    double total = 0;
+    for (int digit = 0; digit < kDigits; ++digit) {
+      total +=
+          ldexp(static_cast<double>(magnitude.words[digit]), digit * kDigitBits + kLowestExponent);
+    }
+    return negative ? -total : total;
+  }
+
+  // Brings every digit but the top one into [0, 2^32), which makes the form of a value unique.
+  LOCKSTEP_EVERYWHERE void propagate_carries() {
+    for (int digit = 0; digit + 1 < kDigits; ++digit) {
+      words[digit + 1] += words[digit] >> kDigitBits;
+      words[digit] &= kDigitMask;
+    }
+  }
 };
 
 }  // namespace lockstep

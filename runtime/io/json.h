@@ -27,7 +27,7 @@ struct JsonDocument {
   std::string place(const std::string& key) const;
 };
 
-// Refuses bad syntax, anything but an object, absurd nesting, and a top-level key given twice.
+// Refuses bad syntax, anything but an object, absurd nesting, and a key given twice.
 absl::StatusOr<JsonDocument> parse_json_document(const std::string& text, const std::string& name);
 absl::StatusOr<JsonDocument> read_json_document(const std::filesystem::path& path);
 

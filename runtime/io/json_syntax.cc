@@ -150,6 +150,9 @@ absl::StatusOr<std::map<std::string, int>> json_key_lines(const TextSpan& span,
       return refusal(name, ":", key.line, ": the key ", parsed.dump(),
                      " is given twice, first on line ", first->second, ".\n  Remove one of them.");
     }
+    if (members[index + 1].text.starts_with('{')) {
+      RETURN_IF_ERROR(json_key_lines(members[index + 1], name).status());
+    }
   }
   return lines;
 }

@@ -24,7 +24,7 @@ absl::Status check_json_syntax(const TextSpan& span, const std::string& name,
 // The elements of a valid array, or the keys and values in turn of a valid object.
 std::vector<TextSpan> json_members(const TextSpan& span);
 
-// The line of each key of a valid object. A key given twice is refused.
+// The line of each key of a valid object. A key given twice is refused, in objects within it too.
 absl::StatusOr<std::map<std::string, int>> json_key_lines(const TextSpan& span,
                                                           const std::string& name);
 

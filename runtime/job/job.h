@@ -25,6 +25,9 @@ struct Job {
 
   std::string task;
   std::string engine = "auto";
+  std::string device = "auto";
+  bool use_cublas = true;
+  int64_t ddp_timeout = 1800;
   std::string cpu_kernels = "auto";
   int64_t threads = 0;
   ByteCount memory_limit;

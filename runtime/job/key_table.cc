@@ -22,6 +22,11 @@ std::vector<SupportedKey> execution_keys() {
     {"task", &Job::task, kCompile, "The objective.", {}, {"dpo"}},
     {"engine", &Job::engine, kCompile, "The compiled step, or the hand-parallel trainer.", {},
      {"auto", "manual"}},
+    {"device", &Job::device, kRun, "By default a GPU if there is one.", {},
+     {"auto", "cpu", "cuda", "gpu"}},
+    {"use_cublas", &Job::use_cublas, kRun, "False runs every product on our own GPU kernel."},
+    {"ddp_timeout", &Job::ddp_timeout, kRun, "Seconds for which a GPU waits for its peers.",
+     {1, 1e9}},
     {"threads", &Job::threads, kRun, "CPU threads for this process; by default its cores.",
      {1, 4096}},
     {"cpu_kernels", &Job::cpu_kernels, kRun, "The instruction set. All give the same bits.", {},
@@ -151,7 +156,8 @@ constexpr const char* kInertKeys[] = {
   "log_on_each_node", "local_rank", "remove_unused_columns", "pad_to_multiple_of",
   // Details that we fix ourselves, or of features that are off.
   "recompute_use_reentrant", "pp_recompute_interval", "fp16_opt_level", "amp_custom_black_list",
-  "amp_custom_white_list", "simpo_gamma", "dpop_lambda",
+  "amp_custom_white_list", "*_seg_method", "refined_recompute", "offload_optim", "*16_full_eval",
+  "simpo_gamma", "dpop_lambda",
   "dev_dataset_path", "eval_steps", "eval_iters", "eval_accumulation_steps",
   "per_device_eval_batch_size", "metric_for_best_model", "greater_is_better", "save_steps",
   "save_total_limit", "split", "lora_rank", "lora_alpha",
@@ -173,7 +179,6 @@ std::span<const SupportedKey> supported_keys() {
 
 std::span<const LackingKey> lacking_keys() {
   static const std::vector<LackingKey> keys = {
-      {"device", "a GPU", {"cpu"}},
       {"layout", "the planner", {""}},
       {"sep_parallel_degree", "segment parallelism", {1, -1}},
       {"context_parallel_degree", "context parallelism", {1, -1}},
@@ -203,7 +208,8 @@ std::span<const std::pair<const char*, const char*>> key_aliases() {
   static constexpr std::pair<const char*, const char*> kAliases[] = {
       {"max_length", "max_seq_len"},
       {"max_seq_length", "max_seq_len"},
-      {"src_length", "max_prompt_len"}};
+      {"src_length", "max_prompt_len"},
+      {"sharding_degree", "sharding_parallel_degree"}};
   return kAliases;
 }
 

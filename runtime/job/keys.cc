@@ -82,8 +82,12 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, ByteCount
 Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& field) {
   field = value;
   if (value.is_string()) {
-    const auto parsed = parse_json_document(value.get<std::string>(), "");
-    field = parsed.ok() ? parsed->object : value;
+    const auto parsed = parse_json_document(value.get<std::string>(), "its line");
+    if (!parsed.ok()) {
+      const std::string fault(parsed.status().message());
+      return absl::StrCat("a JSON object. In ", fault.substr(0, fault.find(".\n")));
+    }
+    field = parsed->object;
   }
   return field.is_object() ? Expectation() : "a JSON object";
 }

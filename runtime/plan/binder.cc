@@ -54,9 +54,13 @@ Binder::Binder(const plan::Plan& plan, int rank, std::byte* arena)
   }
   for (const plan::Function& function : stage.functions()) {
     BoundFunction& bound = functions_.emplace_back();
-    for (const plan::Instruction& instruction : function.instructions()) {
+    for (int index = 0; index < function.instructions_size(); ++index) {
+      const plan::Instruction& instruction = function.instructions(index);
       if (ranks_of(instruction.first_of(), rank).index == 0) {
         bind(instruction, bound);
+        bound.instructions.back().site =
+            absl::StrCat("instruction ", index, " of ", function.name(), " (", instruction.op(),
+                         " in ", instruction.location(), ")");
       }
     }
     update_ = &function == update_of(stage) ? &bound : update_;

@@ -11,7 +11,8 @@ namespace lockstep {
 struct BoundInstruction {
   const plan::Instruction* source;
   KernelCall call;
-  RankGroup group;  // Of a transfer, only the peer.
+  RankGroup group;
+  std::string site;  // For messages.
 };
 
 struct BoundFunction {
@@ -33,6 +34,7 @@ class Binder {
 
   // The task's function, with its regions where the task has them.
   const BoundFunction& place(const plan::Task& task);
+  const auto& functions() const { return functions_; }
   const BoundFunction& update() const { return *update_; }
 
   std::vector<StateTensor> state;

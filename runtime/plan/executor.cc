@@ -9,6 +9,7 @@ namespace {
 absl::Status communicate(const BoundInstruction& instruction, Collectives& collectives) {
   const KernelCall& call = instruction.call;
   const RankGroup& group = instruction.group;
+  collectives.site = instruction.site;
   if (call.kernel == plan_ops::kAllReduce) {
     return collectives.all_reduce(group, call.inputs, call.outputs, call.workspace);
   }
@@ -29,6 +30,17 @@ absl::Status communicate(const BoundInstruction& instruction, Collectives& colle
                                 call.integer("split"), call.workspace);
 }
 
+void announce(const BoundInstruction& instruction, Transport& transport) {
+  const KernelCall& call = instruction.call;
+  std::vector<int> ranks = instruction.group.ranks;
+  if (is_transfer(*instruction.source)) {
+    ranks.insert(call.kernel == plan_ops::kSend ? ranks.begin() : ranks.end(), transport.rank());
+  }
+  transport.expect({static_cast<Stream>(instruction.source->stream()), ranks},
+                   call.kernel != plan_ops::kAllReduce ||
+                       !Collectives::is_native(transport, call.inputs, call.outputs));
+}
+
 class Executor final : public Engine {
  public:
   Executor(std::shared_ptr<const plan::Plan> plan, const plan::Stage& stage, Device& device,
@@ -41,6 +53,13 @@ class Executor final : public Engine {
     static_assert(plan::Instruction::Stream_ARRAYSIZE == kStreamCount);
     for (int stream = 0; stream < kStreamCount; ++stream) {
       streams_.emplace_back(device, transport, static_cast<Stream>(stream));
+    }
+    for (const BoundFunction& function : binder_.functions()) {
+      for (const BoundInstruction& instruction : function.instructions) {
+        if (starts_work(*instruction.source)) {
+          announce(instruction, transport);
+        }
+      }
     }
   }
 
@@ -99,8 +118,7 @@ class Executor final : public Engine {
 
   absl::Status located(const BoundInstruction& instruction, const absl::Status& status) const {
     return status.ok() ? status
-                       : failure("rank ", rank_, ", ", instruction.call.kernel, " in ",
-                                 instruction.source->location(), ": ", status.message());
+                       : failure("rank ", rank_, ", ", instruction.site, ": ", status.message());
   }
 
   const std::shared_ptr<const plan::Plan> plan_;

@@ -6,6 +6,7 @@
 
 #include "runtime/job/values.h"
 #include "runtime/plan/verifier/checks.h"
+#include "runtime/train/devices.h"
 
 namespace lockstep {
 namespace {
@@ -39,16 +40,24 @@ std::string describe_schedule(const plan::Stage& stage, const Layout& layout) {
 
 std::string describe_weights(const plan::Stage& stage) {
   std::vector<std::string> names;
-  int64_t elements = 0;
+  std::map<std::string, int64_t> held;  // ZeRO may split a master weight and not its rounded copy.
   for (const plan::Global& global : stage.globals()) {
     if (global.role() == plan::Global::PARAMETER) {
       names.push_back(global.source());
-      elements += bytes_of(global.buffer()) / element_bytes(ElementType::kFloat32);
     }
+    if (global.role() == plan::Global::PARAMETER || global.role() == plan::Global::ROUNDED) {
+      int64_t& most = held[global.source()];
+      most = std::max(most,
+                      bytes_of(global.buffer()) / element_bytes(element_type_of(global.buffer())));
+    }
+  }
+  int64_t elements = 0;
+  for (const auto& [name, count] : held) {
+    elements += count;
   }
   return names.empty() ? "none"
                        : absl::StrCat(names.size(), " tensors from ", names.front(), " to ",
-                                      names.back(), "; ", elements, " float32 parameters a rank");
+                                      names.back(), "; ", elements, " parameters a rank");
 }
 
 std::string describe_members(const plan::Instruction& instruction, const Layout& layout) {
@@ -136,9 +145,13 @@ absl::StatusOr<double> idle_time(const plan::Plan& plan, double forward, double 
   return idle;
 }
 
-absl::StatusOr<std::string> inspect(const plan::Plan& plan) {
+absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job) {
   const Layout layout = layout_of(plan);
   std::string text = absl::StrCat("Mesh: ", layout.ranks(), " rank(s): ", layout.describe(), "\n");
+  const char* half = job.bf16 ? "bf16" : "fp16";
+  absl::StrAppend(&text, "Arithmetic: ", job.bf16 || job.fp16 ? half : "float32", ", ",
+                  job.numerics, "; recompute ", job.recompute ? job.recompute_granularity : "off",
+                  "\n");
   if (layout.pipeline > 1) {
     ASSIGN_OR_RETURN(const double idle, idle_time(plan, 1, 1, 1));
     absl::StrAppendFormat(&text, "Idle: %.1f%% of a step, if F = B = W and transfers are free\n",
@@ -148,8 +161,8 @@ absl::StatusOr<std::string> inspect(const plan::Plan& plan) {
     const plan::Stage& stage = plan.stages(index);
     ASSIGN_OR_RETURN(const std::string traffic, describe_traffic(plan, index));
     absl::StrAppend(&text, "\nStage ", index, ", ", verifier::describe_ranks(plan, index),
-                    "\n  Weights: ", describe_weights(stage),
-                    "\n  Memory of a rank: ", memory_of(stage).describe(),
+                    "\n  Weights: ", describe_weights(stage), "\n  Memory of a rank: ",
+                    with_scratch(job, {memory_of(stage)}).front().describe(),
                     "\n  Schedule: ", describe_schedule(stage, layout),
                     "\n  Micro-batches held: ", held_micro_batches(plan, index), "\n", traffic);
   }

@@ -18,6 +18,6 @@ absl::StatusOr<double> idle_time(const plan::Plan& plan, double forward, double 
                                  double weights);
 
 // The mesh, and each stage's weights, memory, schedule and collectives. The plan must be verified.
-absl::StatusOr<std::string> inspect(const plan::Plan& plan);
+absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job);
 
 }  // namespace lockstep

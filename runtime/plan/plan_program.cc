@@ -6,7 +6,7 @@
 #include "runtime/plan/plan_parts.h"
 #include "runtime/plan/verifier/checks.h"
 #include "runtime/plan/verifier/verifier.h"
-#include "runtime/train/cluster.h"
+#include "runtime/train/devices.h"
 
 namespace lockstep {
 namespace {
@@ -63,8 +63,20 @@ void store_program(const Program& program, plan::Plan& plan) {
 }
 
 absl::Status verify_for_job(const plan::Plan& plan, const Job& job) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, make_idle_device(job));
-  return verify_plan(plan, *device);
+  return verify_plan(plan, *kernels_for(job));
+}
+
+absl::Status check_suits_device(const plan::Plan& plan, const Job& job) {
+  int64_t head_size = 0;
+  for (const plan::Stage& stage : plan.stages()) {
+    for (const plan::Function& function : stage.functions()) {
+      for (const plan::Instruction& instruction : function.instructions()) {
+        head_size = std::max(head_size, attribute_of(instruction, "head_size"));
+      }
+    }
+  }
+  RETURN_IF_ERROR(check_head_size(job, head_size));
+  return check_memory_limit(job, with_scratch(job, memory_by_stage(plan)));
 }
 
 absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments) {
@@ -94,6 +106,7 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
                    parse_json_document(plan.model_config(), "the plan's model"));
   RETURN_IF_ERROR(check_same_model(job, config.object));
   RETURN_IF_ERROR(verify_for_job(plan, job));
+  RETURN_IF_ERROR(check_suits_device(plan, job));
   Program program = {
       .job = std::move(job),
       .layout = layout_of(plan),
@@ -103,7 +116,7 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   for (const plan::Weight& weight : plan.weights()) {
     program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
   }
-  program.memory = memory_by_stage(plan);
+  program.memory = with_scratch(program.job, memory_by_stage(plan));
   program.make_engine =
       std::bind_front(make_executor, std::make_shared<const plan::Plan>(std::move(plan)));
   return program;

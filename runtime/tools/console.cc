@@ -41,6 +41,17 @@ void print_notes(const Job& job) {
     std::cerr << "note: " << job.settings.cite("dataset_name_or_path")
               << " is not used, as train_dataset_path wins over it.\n";
   }
+  const auto note_if = [&](bool applies, const char* key, const char* text) {
+    if (applies && job.settings.has(key)) {
+      std::cerr << "note: " << job.settings.cite(key) << text << "\n";
+    }
+  };
+  note_if(job.sharding.empty() && job.sharding_parallel_degree > 1, "sharding_parallel_degree",
+          " gives plain data parallelism, as sharding is not set.");
+  note_if(!job.recompute && job.recompute_granularity != "full", "recompute_granularity",
+          " has no effect, as recompute is not set.");
+  note_if(job.is_exact() && !job.amp_master_grad, "amp_master_grad",
+          " has no effect under exact numerics, where gradients are 64-bit integers.");
   if (job.min_learning_rate > job.learning_rate && job.lr_scheduler_type != "constant") {
     std::cerr << "note: " << job.settings.cite("min_learning_rate")
               << " is above learning_rate, so the rate will rise and not decay.\n";

@@ -3,11 +3,9 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/machine.h"
-#include "runtime/job/values.h"
+#include "absl/strings/str_join.h"
+
 #include "runtime/transport/processes.h"
-#include "runtime/transport/thread_transport.h"
 
 namespace lockstep {
 namespace {
@@ -36,85 +34,31 @@ absl::StatusOr<std::vector<int>> ranks_on_this_host(const Program& program) {
   return all;
 }
 
-absl::Status check_fits_this_host(const Program& program, const std::vector<int>& ranks) {
-  RETURN_IF_ERROR(check_memory_limit(program.job, program.memory));
-  double bytes = 0;
-  for (const int rank : ranks) {
-    bytes += static_cast<double>(program.memory[program.layout.stage_of(rank)].total);
-  }
-  if (bytes > static_cast<double>(cpu::available_memory_bytes())) {
-    return refusal(program.job.settings.job_name, ": this job needs up to ",
-                   format_bytes(peak_bytes(program.memory)), " for each of its ", ranks.size(),
-                   " rank(s) here, but the machine has ",
-                   format_bytes(cpu::available_memory_bytes()),
-                   " in all.\n  Lower per_device_train_batch_size, max_seq_len or the data ranks, "
-                   "or set recompute.");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_ptr<Device>> make_device(const Job& job, int threads,
-                                                    bool has_own_cores) {
-  const absl::StatusOr<const cpu::Primitives*> primitives = cpu::select_primitives(job.cpu_kernels);
-  if (!primitives.ok()) {
-    return refusal(job.settings.cite("cpu_kernels"), ": ", primitives.status().message());
-  }
-  try {
-    return cpu::make_device({*primitives, threads, has_own_cores});
-  } catch (const std::exception& error) {
-    return refusal(job.settings.cite("threads"), ": could not start ", threads,
-                   " threads for a rank: ", error.what(), ".\n  Lower threads or devices.");
-  }
-}
-
-// A launcher may have bound this process to cores of its own, or left all to share the host's.
-int cores_of_this_process() {
-  const auto sharers = static_cast<int>(Processes::current().on_this_host().size());
-  return std::min(cpu::available_cores(), cpu::host_cores() / sharers);
-}
-
-absl::StatusOr<std::vector<Rank>> make_ranks(const Program& program) {
-  const Processes& processes = Processes::current();
-  const int count = processes.count() > 1 ? 1 : static_cast<int>(program.layout.ranks());
-  const int cores = cores_of_this_process();
-  const int threads =
-      std::max(program.job.threads > 0 ? static_cast<int>(program.job.threads) : cores, count);
-  std::vector<Rank> ranks(count);
-  std::vector<Device*> devices;
-  for (Rank& rank : ranks) {
-    ASSIGN_OR_RETURN(rank.device, make_device(program.job, threads / count, threads <= cores));
-    devices.push_back(rank.device.get());
-  }
-  std::vector<std::unique_ptr<Transport>> transports = make_thread_transports(devices);
-  if (processes.count() > 1) {
-    transports.front() = processes.make_transport(*devices.front());
-  }
-  for (int index = 0; index < count; ++index) {
-    ranks[index].index = transports[index]->rank();
-    ranks[index].transport = std::move(transports[index]);
-  }
-  return ranks;
-}
-
 }  // namespace
-
-absl::StatusOr<std::unique_ptr<Device>> make_idle_device(const Job& job) {
-  // The instruction set is chosen where the plan runs, and all have the same kernels.
-  Job anywhere = job;
-  anywhere.cpu_kernels = "auto";
-  return make_device(anywhere, 1, false);
-}
 
 absl::StatusOr<Cluster> Cluster::start(const Program& program) {
   ASSIGN_OR_RETURN(const std::vector<int> neighbours, ranks_on_this_host(program));
-  RETURN_IF_ERROR(check_fits_this_host(program, neighbours));
+  RETURN_IF_ERROR(check_memory_limit(program.job, program.memory));
   Cluster cluster;
-  ASSIGN_OR_RETURN(cluster.ranks_, make_ranks(program));
+  ASSIGN_OR_RETURN(cluster.ranks_, uses_gpu(program.job) ? make_gpu_ranks(program, neighbours)
+                                                         : make_cpu_ranks(program, neighbours));
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) -> absl::Status {
     ASSIGN_OR_RETURN(rank.engine, program.make_engine(*rank.device, *rank.transport));
     return absl::OkStatus();
   }));
+  RETURN_IF_ERROR(cluster.connect());
   return cluster;
+}
+
+absl::Status Cluster::connect() {
+  std::string own;
+  for (const Rank& rank : ranks_) {
+    ASSIGN_OR_RETURN(const std::string introduction, rank.transport->introduce());
+    own += introduction;
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> shared, Processes::current().share(own));
+  const std::string all = absl::StrJoin(shared, "");
+  return in_concert([&](Rank& rank) { return rank.transport->connect(all); });
 }
 
 // After an error, one rank's streams may still be reading another's arena.
@@ -154,7 +98,8 @@ absl::Status Cluster::run(Work work, bool aborts_on_error) {
     return work(ranks_.front());
   });
   threads.clear();
-  absl::Status first;
+  // Once a transport has given up, what the ranks computed or reported means nothing.
+  absl::Status first = ranks_.front().transport->status();
   for (const absl::Status& status : statuses) {
     first.Update(status);
   }

@@ -3,16 +3,9 @@
 
 #include "absl/functional/function_ref.h"
 
-#include "runtime/train/engine.h"
+#include "runtime/train/devices.h"
 
 namespace lockstep {
-
-struct Rank {
-  int index = 0;
-  std::unique_ptr<Device> device;
-  std::unique_ptr<Transport> transport;
-  std::unique_ptr<Engine> engine;
-};
 
 class Cluster {
  public:
@@ -34,12 +27,10 @@ class Cluster {
  private:
   Cluster() = default;
 
+  absl::Status connect();
   absl::Status run(Work work, bool aborts_on_error);
 
   std::vector<Rank> ranks_;
 };
-
-// A device of the job's kind that has no arena, for asking which kernels there are.
-absl::StatusOr<std::unique_ptr<Device>> make_idle_device(const Job& job);
 
 }  // namespace lockstep

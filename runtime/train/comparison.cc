@@ -194,6 +194,7 @@ absl::Status compare_runs(std::span<const FinishedRun> runs, std::ostream& out) 
                            number_in(run.summary, "train_runtime"));
   }
   std::vector<std::string> verdicts;
+  std::string agreements;
   for (const FinishedRun& run : runs.subspan(1)) {
     const Difference in_steps = compare_steps(runs.front(), run);
     ASSIGN_OR_RETURN(const Difference at_end, compare_final_state(runs.front(), run));
@@ -201,10 +202,13 @@ absl::Status compare_runs(std::span<const FinishedRun> runs, std::ostream& out) 
       verdicts.push_back(absl::StrCat("DIFFERENT: ", runs.front().label, " and ", run.label, ".",
                                       in_steps.empty() ? "" : "\n  ", in_steps,
                                       at_end.empty() ? "" : "\n  ", at_end));
+    } else {
+      absl::StrAppend(&agreements, "\n", runs.front().label, " and ", run.label,
+                      " agree bit for bit.");
     }
   }
   if (!verdicts.empty()) {
-    return failure(absl::StrJoin(verdicts, "\n"));
+    return failure(absl::StrJoin(verdicts, "\n"), agreements);
   }
   out << "IDENTICAL: the weights, the optimizer state and every step that all runs logged agree "
          "bit for bit.\n";

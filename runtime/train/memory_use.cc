@@ -9,8 +9,9 @@ namespace lockstep {
 std::string MemoryUse::describe() const {
   return absl::StrCat(format_bytes(total), ": weights ", format_bytes(weights), ", reference ",
                       format_bytes(reference), ", gradients ", format_bytes(gradients),
-                      ", optimizer ", format_bytes(optimizer), ", activations ",
-                      format_bytes(activations()));
+                      ", optimizer ", format_bytes(optimizer), ", activations and buffers ",
+                      format_bytes(activations()),
+                      scratch > 0 ? ", scratch " + format_bytes(scratch) : "");
 }
 
 int64_t peak_bytes(std::span<const MemoryUse> stages) {
@@ -29,8 +30,9 @@ absl::Status check_memory_limit(const Job& job, std::span<const MemoryUse> stage
       stages.size() > 1 ? absl::StrCat(" of stage ", fullest - stages.begin()) : "", " needs.\n  ",
       fullest->describe(), ".\n  Raise it or tensor_parallel_degree, or ",
       is_mostly_activations
-          ? "set recompute or sequence_parallel, or lower per_device_train_batch_size or "
-            "max_seq_len."
+          ? absl::StrCat(job.recompute ? "" : "set recompute, or ",
+                         job.sequence_parallel ? "" : "set sequence_parallel, or ",
+                         "lower per_device_train_batch_size or max_seq_len.")
           : "pipeline_parallel_degree, or set sharding to a later stage on more devices.");
 }
 

@@ -14,9 +14,12 @@ struct MemoryUse {
   int64_t reference = 0;
   int64_t gradients = 0;
   int64_t optimizer = 0;  // Adam's moments, and the master weights of a 16-bit job.
+  int64_t scratch = 0;    // What a GPU's kernels take beside the arena.
 
   // With the buffers of collectives.
-  int64_t activations() const { return total - weights - reference - gradients - optimizer; }
+  int64_t activations() const {
+    return total - weights - reference - gradients - optimizer - scratch;
+  }
 
   // "3.2 GiB: weights 0.5 GiB, ..."
   std::string describe() const;

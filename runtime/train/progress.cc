@@ -26,4 +26,8 @@ void Progress::finish_step(int64_t step, double loss, int64_t tokens, double sec
        << (rewrites_line_ ? "" : "\n") << std::flush;
 }
 
+void Progress::say(const std::string& text) {
+  out_ << (rewrites_line_ ? "\r\033[K" : "") << text << "\n" << std::flush;
+}
+
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <ostream>
+#include <string>
 
 namespace lockstep {
 
@@ -17,6 +18,8 @@ class Progress {
 
   // `step` counts from 1.
   void finish_step(int64_t step, double loss, int64_t tokens, double seconds, bool is_logged);
+  // A line that stays.
+  void say(const std::string& text);
 
  private:
   std::ostream& out_;

@@ -35,21 +35,22 @@ absl::StatusOr<PreferenceData> load_data(const Program& program) {
        .packing = job.zero_padding ? packed : Packing::kNone});
 }
 
-// Hosts read their own copies of the files, and would otherwise train on a mixture or hang.
 absl::Status check_processes_agree(const Program& program, const PreferenceData& data) {
   Processes& processes = Processes::current();
   if (processes.count() == 1) {
     return absl::OkStatus();
   }
-  Json keys = Json::object();
+  const auto text_of = [](const Json& json) {
+    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
+  std::map<std::string, std::string> entries = {{"config.json", text_of(program.model_config)}};
   for (const auto& [key, setting] : program.job.settings.by_key) {
-    const bool is_local =
-        key.ends_with("_path") || key == "output_dir" || key == "threads" || key == "cpu_kernels";
-    keys[key] = is_local ? Json() : setting.value;
+    if (!key.ends_with("_path") && key != "output_dir" && key != "threads" &&
+        key != "cpu_kernels" && key != "memory_limit" && key != "use_cublas") {
+      entries["the key " + key] = text_of(setting.value);
+    }
   }
-  const std::string job =
-      Json{keys, program.model_config}.dump(-1, ' ', false, Json::error_handler_t::replace);
-  uint64_t hash = XXH3_64bits(job.data(), job.size());
+  uint64_t hash = 0;
   for (const PreferenceRow& row : data.rows) {
     for (const PreferencePair& pair : row) {
       for (const auto* ids : {&pair.prompt, &pair.chosen, &pair.rejected}) {
@@ -57,13 +58,8 @@ absl::Status check_processes_agree(const Program& program, const PreferenceData&
       }
     }
   }
-  ASSIGN_OR_RETURN(const std::vector<std::string> hashes, processes.share(absl::StrCat(hash)));
-  const auto other =
-      std::ranges::find_if(hashes, [&](const auto& text) { return text != hashes[0]; });
-  return other == hashes.end() ? absl::OkStatus()
-                               : refusal("process ", other - hashes.begin(),
-                                         " has another job, model config or data than process 0.\n "
-                                         " Copy the same files to every host.");
+  entries["its data"] = absl::StrCat(hash);
+  return processes.check_same(entries);
 }
 
 // Each micro-batch takes the next rows of the step, and each data rank its part of those.
@@ -100,6 +96,16 @@ class Run {
         progress.finish_step(step, line[step_names::kLoss], line["tokens"], line["step_seconds"],
                              is_logged);
       }
+      if (std::isnan(line["grad_norm"].get<double>())) {
+        progress.say(absl::StrCat("step ", step,
+                                  " overflowed and was skipped. The loss scale is now ",
+                                  loss_scale_.value(), "."));
+      }
+    }
+    if (updates_ == 0) {
+      progress.say(
+          "warning: every step overflowed, so the model is unchanged. Lower scale_loss, or use "
+          "bf16.");
     }
     return absl::OkStatus();
   }
@@ -116,9 +122,10 @@ class Run {
         {{"layout", layout.to_keys()},
          {"engine", job_.engine},
          {"numerics", job_.numerics},
-         {"transport", Processes::current().count() > 1 ? "mpi" : "threads"},
+         {"transport", cluster_.first().transport->name()},
          {"device", cluster_.first().device->description()},
          {"steps", steps},
+         {"skipped_steps", steps - updates_},
          {"logging_steps", job_.logging_steps},
          {"state_digest", digest},
          {"planned_peak_bytes", peaks},

@@ -3,6 +3,8 @@
 #include <mutex>
 #include <set>
 
+#include <xxhash.h>
+
 #include "absl/strings/str_join.h"
 
 #include "runtime/job/model_source.h"
@@ -42,6 +44,24 @@ absl::Status check_checkpoint(const Program& program, const std::filesystem::pat
     }
   }
   return absl::OkStatus();
+}
+
+// By the first, middle and last row of each weight, as reading all of it on every host would be
+// slow.
+absl::Status check_processes_agree(const Program& program, const WeightReader& reader) {
+  if (Processes::current().count() == 1) {
+    return absl::OkStatus();
+  }
+  uint64_t hash = 0;
+  for (const auto& [name, shape] : program.weights) {
+    const int64_t rows = shape.size() == 1 ? 1 : shape.front();
+    std::vector<float> values(shape.back());
+    for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
+      RETURN_IF_ERROR(reader.read(name, {row, 1, 0, shape.back()}, values.data(), shape.back()));
+      hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof(float), hash);
+    }
+  }
+  return Processes::current().check_same({{"its starting weights", absl::StrCat(hash)}});
 }
 
 using WeightSource = absl::FunctionRef<absl::Status(const StateTensor&, const ShardPiece&)>;
@@ -92,6 +112,7 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster) {
                    find_model(program.job, ModelPart::kWeights));
   ASSIGN_OR_RETURN(const WeightReader reader, WeightReader::open(folder));
   RETURN_IF_ERROR(check_checkpoint(program, folder, reader));
+  RETURN_IF_ERROR(check_processes_agree(program, reader));
   return cluster.on_every_rank([&](Rank& rank) {
     return fill_weights(rank, [&](const StateTensor& tensor, const ShardPiece& piece) {
       return reader.read(tensor.name, piece.block, piece.floats(), piece.stride);

@@ -29,8 +29,17 @@ TensorView take_shards(Collectives::Workspace& workspace, const RankGroup& group
 
 }  // namespace
 
+bool Collectives::is_native(const Transport& transport, Tensors parts, Tensors results) {
+  return std::ranges::equal(parts, results, [&](const TensorView& part, const TensorView& result) {
+    return transport.adds_up(part.type, result.type);
+  });
+}
+
 absl::Status Collectives::all_reduce(const RankGroup& group, Tensors parts, Tensors results,
                                      Workspace workspace) {
+  if (!parts.empty() && is_native(transport_, parts, results)) {
+    return transport_.all_reduce({stream_, group.ranks, site}, parts, results);
+  }
   runs_.clear();
   for (size_t tensor = 0; tensor < parts.size(); ++tensor) {
     for (int64_t index = 0; index < live_run_count(parts[tensor]); ++index) {
@@ -99,7 +108,7 @@ absl::Status Collectives::all_to_all(const RankGroup& group, const TensorView& i
     add(sends_, group.ranks[member], outgoing, member * elements, elements);
     add(receives_, group.ranks[member], incoming, member * elements, elements);
   }
-  RETURN_IF_ERROR(flush());
+  RETURN_IF_ERROR(flush(group.ranks));
   return unpack(group, {incoming.data, input.type, piece}, joined, result);
 }
 
@@ -107,14 +116,14 @@ absl::Status Collectives::send(int peer, Tensors tensors) {
   for (const TensorView& tensor : tensors) {
     add(sends_, peer, tensor, 0, tensor.elements());
   }
-  return flush();
+  return flush(std::array{transport_.rank(), peer});
 }
 
 absl::Status Collectives::receive(int peer, Tensors tensors) {
   for (const TensorView& tensor : tensors) {
     add(receives_, peer, tensor, 0, tensor.elements());
   }
-  return flush();
+  return flush(std::array{peer, transport_.rank()});
 }
 
 void Collectives::add_runs(const RankGroup& group, const TensorView& whole, const TensorView& shard,
@@ -134,7 +143,7 @@ absl::Status Collectives::reduce_runs(const RankGroup& group, Workspace workspac
     LOCKSTEP_CHECK(std::ssize(workspace) >= bytes_per_element);
     for (int64_t first = 0; first < run.cut.share;) {
       if (std::ssize(room) < bytes_per_element) {
-        RETURN_IF_ERROR(flush());
+        RETURN_IF_ERROR(flush(group.ranks));
         room = workspace;
       }
       const int64_t count = std::min(run.cut.share - first, std::ssize(room) / bytes_per_element);
@@ -143,7 +152,7 @@ absl::Status Collectives::reduce_runs(const RankGroup& group, Workspace workspac
       first += count;
     }
   }
-  return flush();
+  return flush(group.ranks);
 }
 
 void Collectives::queue_reduction(const RankGroup& group, const Run& run, int64_t first,
@@ -175,11 +184,11 @@ absl::Status Collectives::gather_runs(const RankGroup& group) {
       }
     }
   }
-  return flush();
+  return flush(group.ranks);
 }
 
-absl::Status Collectives::flush() {
-  absl::Status status = transport_.exchange(stream_, sends_, receives_);
+absl::Status Collectives::flush(std::span<const int> ranks) {
+  absl::Status status = transport_.exchange({stream_, ranks, site}, sends_, receives_);
   for (const Sum& sum : sums_) {
     status = status.ok() ? launch("sum_shards", sum.parts, sum.result) : status;
   }

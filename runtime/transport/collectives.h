@@ -37,9 +37,15 @@ class Collectives {
   absl::Status all_to_all(const RankGroup& group, const TensorView& input, const TensorView& result,
                           int64_t joined, int64_t split, Workspace workspace);
 
+  // Whether all_reduce() leaves these to the transport, and so exchanges nothing.
+  static bool is_native(const Transport& transport, Tensors parts, Tensors results);
+
   // Whole buffers, whatever their live counts.
   absl::Status send(int peer, Tensors tensors);
   absl::Status receive(int peer, Tensors tensors);
+
+  // Names the current work in the transport's messages.
+  std::string_view site;
 
  private:
   // A run of `whole`, and this rank's share of it at `own_offset` in `own`.
@@ -61,7 +67,7 @@ class Collectives {
   void queue_reduction(const RankGroup& group, const Run& run, int64_t first, int64_t count,
                        std::byte* room);
   absl::Status gather_runs(const RankGroup& group);
-  absl::Status flush();
+  absl::Status flush(std::span<const int> ranks);
 
   absl::Status pack(const RankGroup& group, const TensorView& whole, int64_t dimension,
                     TensorView first_shard);

@@ -6,6 +6,12 @@ namespace lockstep {
 
 absl::Status CommunicationStream::start(Work work) {
   ASSIGN_OR_RETURN(const Event after, device_.record(Stream::kCompute));
+  if (!transport_.blocks()) {
+    ASSIGN_OR_RETURN(const Event done, issue(work, after));
+    issued_.emplace_back(done);
+    ++unfinished_;
+    return absl::OkStatus();
+  }
   if (!thread_.joinable()) {
     thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
   }

@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-// An exchange may block its caller until the peers arrive, so started work is issued by a thread of
+// Where an exchange blocks its caller until the peers arrive, started work is issued by a thread of
 // the stream's own. One other thread makes all calls.
 class CommunicationStream {
  public:

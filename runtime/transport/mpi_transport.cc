@@ -1,8 +1,7 @@
 #include "runtime/transport/mpi_transport.h"
 
-#include <cstdio>
-
 #include "runtime/transport/mpi_calls.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
@@ -25,9 +24,11 @@ class MpiTransport final : public Transport {
   MpiTransport(int rank, Device& device) : rank_(rank), device_(device) {}
 
   int rank() const override { return rank_; }
+  const char* name() const override { return "mpi"; }
 
-  absl::Status exchange(Stream stream, std::span<const Transfer> sends,
+  absl::Status exchange(const Route& route, std::span<const Transfer> sends,
                         std::span<const Transfer> receives) override {
+    const Stream stream = route.stream;
     RETURN_IF_ERROR(device_.synchronize(stream));
     const int tag = channel_of(stream);
     const std::vector<MPI_Status> statuses = post_and_wait([&](MpiRequests& requests) {
@@ -41,10 +42,7 @@ class MpiTransport final : public Transport {
     return check_sizes(receives, statuses);
   }
 
-  void abort(const absl::Status& cause) override {
-    std::fprintf(stderr, "%s\n", std::string(cause.message()).c_str());
-    post_and_wait([](MpiRequests& /*requests*/) { MPI_Abort(MPI_COMM_WORLD, 1); });
-  }
+  void abort(const absl::Status& cause) override { Processes::abort(cause); }
 
  private:
   // MPI itself refuses only a message that is too long.

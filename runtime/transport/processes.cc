@@ -1,8 +1,11 @@
 #include "runtime/transport/processes.h"
 
+#include <cstdio>
 #include <numeric>
+#include <set>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 
 #include "runtime/transport/mpi_calls.h"
 #include "runtime/transport/mpi_transport.h"
@@ -117,6 +120,33 @@ absl::StatusOr<std::vector<std::string>> Processes::share(
 
 absl::Status Processes::agree(const absl::Status& own) {
   return own.ok() ? share("").status() : share(own).status();
+}
+
+absl::Status Processes::check_same(const std::map<std::string, std::string>& entries) {
+  std::string own;
+  for (const auto& [name, value] : entries) {
+    absl::StrAppend(&own, name, "\t", value, "\n");
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> texts, share(own));
+  for (int index = 1; index < count_; ++index) {
+    if (texts[index] != texts[0]) {
+      const auto lines_of = [](const std::string& text) -> std::set<std::string> {
+        return absl::StrSplit(text, '\n');
+      };
+      std::vector<std::string> odd;
+      std::ranges::set_symmetric_difference(lines_of(texts[0]), lines_of(texts[index]),
+                                            std::back_inserter(odd));
+      return refusal("process ", index, " differs from process 0 in ",
+                     odd.front().substr(0, odd.front().find('\t')),
+                     ".\n  Give every host the same files and keys.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Processes::abort(const absl::Status& cause) {
+  std::fprintf(stderr, "%s\n", std::string(cause.message()).c_str());
+  post_and_wait([](MpiRequests& /*requests*/) { MPI_Abort(MPI_COMM_WORLD, 1); });
 }
 
 void Processes::send_to_first(const std::string& message) {

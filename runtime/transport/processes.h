@@ -1,6 +1,7 @@
 // The processes that mpirun or srun started together. Without a launcher there is just this one.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -30,6 +31,11 @@ class Processes {
   // Everyone's payload by index, or the first error that any of them gave.
   absl::StatusOr<std::vector<std::string>> share(const absl::StatusOr<std::string>& payload);
   absl::Status agree(const absl::Status& own);
+  // Hosts read their own copies of the files, and would otherwise train on a mixture or hang.
+  // Refuses the first entry, by its name, in which a process differs from process 0.
+  absl::Status check_same(const std::map<std::string, std::string>& entries);
+  // Ends every process.
+  static void abort(const absl::Status& cause);
 
   // For more data than all should hold. The sender waits until it is taken.
   static void send_to_first(const std::string& message);

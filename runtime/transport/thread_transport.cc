@@ -33,9 +33,11 @@ class ThreadTransport final : public Transport {
       : board_(std::move(board)), rank_(rank), device_(device) {}
 
   int rank() const override { return rank_; }
+  const char* name() const override { return "threads"; }
 
-  absl::Status exchange(Stream stream, std::span<const Transfer> sends,
+  absl::Status exchange(const Route& route, std::span<const Transfer> sends,
                         std::span<const Transfer> receives) override {
+    const Stream stream = route.stream;
     RETURN_IF_ERROR(device_.synchronize(stream));
     std::unique_lock lock(board_->mutex);
     Port& port = board_->port(rank_, stream);

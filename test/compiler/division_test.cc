@@ -103,16 +103,19 @@ TEST_F(DivisionTest, EachStageOfShardingLowersThePeak) {
 }
 
 TEST_F(DivisionTest, SequenceParallelismAndEachLevelOfRecomputeLowerThePeak) {
-  Json keys = {{"tensor_parallel_degree", 2}};
-  int64_t before = peak(compiled(keys));
-  for (const Json& change : {Json{{"sequence_parallel", true}},
-                             Json{{"recompute", true}, {"recompute_granularity", "core_attn"}},
-                             Json{{"recompute_granularity", "full_attn"}},
-                             Json{{"recompute_granularity", "full"}, {"no_recompute_layers", {0}}},
-                             Json{{"no_recompute_layers", Json::array()}}}) {
-    keys.update(change);
-    const int64_t after = peak(compiled(keys));
-    EXPECT_LT(after, std::exchange(before, after)) << keys;
+  for (const Json& base : {Json::object(), pipeline(2), pipeline(2, "ZBH1"), pipeline(2, "ZBV")}) {
+    Json keys = with(with(base, layers(8)), {{"tensor_parallel_degree", 2}});
+    int64_t before = peak(compiled(keys));
+    for (const Json& change :
+         {Json{{"sequence_parallel", true}},
+          Json{{"recompute", true}, {"recompute_granularity", "core_attn"}},
+          Json{{"recompute_granularity", "full_attn"}},
+          Json{{"recompute_granularity", "full"}, {"no_recompute_layers", {0, 7}}},
+          Json{{"no_recompute_layers", Json::array()}}}) {
+      keys.update(change);
+      const int64_t after = peak(compiled(keys));
+      EXPECT_LT(after, std::exchange(before, after)) << keys;
+    }
   }
 }
 
@@ -213,6 +216,19 @@ TEST_F(DivisionTest, ASplitThatMovesTakesOneAllToAll) {
   EXPECT_THAT(log_.str(),
               has_all("PrepareLayerOutput on model.layers.1.mlp.up_proj splits it another way",
                       "ColWiseParallel on model.layers.1.mlp.up_proj"));
+}
+
+TEST_F(DivisionTest, ARemarkThatEveryLayerDrawsIsShownOnce) {
+  compiled(tensor_plan({{"model.layers.*.mlp.up_proj", "RowWiseParallel"}}));
+  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.up_proj", "more."));
+  EXPECT_THAT(log_.str(), ::testing::Not(has_all("on model.layers.1.")));
+}
+
+TEST_F(DivisionTest, AnEndAloneLeavesTheModelsSequenceParallelism) {
+  const Json keys = tensor_plan({{"model.layers.*.mlp.(gate|up)_proj", "ColWiseParallel"},
+                                 {"lm_head", "SequenceParallelEnd(need_transpose=False)"}});
+  EXPECT_THAT(collectives(compiled(with(keys, {{"sequence_parallel", true}})), "model.layers.1."),
+              ::testing::Contains("reduce_scatter mlp.down_proj"));
 }
 
 TEST_F(DivisionTest, TheShardingLevelOfAPlanIsTheZeroStage) {

@@ -88,16 +88,20 @@ TEST_F(MpiTest, TheWrongNumberOfProcessesIsRefused) {
 
 TEST_F(MpiTest, AFaultOnOneProcessEndsAllAndIsNamed) {
   compile_plan({{"devices", 2}});
-  const auto with_second_on = [&](const std::string& data) {
+  const auto with_second_on = [&](const std::string& value,
+                                  const char* key = "--train_dataset_path") {
     const CommandResult result =
-        mpirun(1, {"./job.plan", ":", "-n", "1", "./job.plan", "--train_dataset_path", data});
+        mpirun(1, {"./job.plan", ":", "-n", "1", "./job.plan", key, value});
     EXPECT_EQ(result.status, 2);
     return result.error;
   };
   EXPECT_THAT(with_second_on("gone.jsonl"), has_all("process 1: ", "gone.jsonl"));
   const auto other =
       folder_.write("other.jsonl", read_lines(absl::StrCat(kCases, "pairs.jsonl"))[0].dump());
-  EXPECT_THAT(with_second_on(other), has_all("process 1 has another job, model config or data"));
+  EXPECT_THAT(with_second_on(other), has_all("process 1 differs from process 0 in its data"));
+  EXPECT_THAT(with_second_on("7", "--seed"), has_all("process 1 differs", "the key seed"));
+  ASSERT_EQ(command("./job.plan", {"--output_dir", "trained"}).status, 0);
+  EXPECT_THAT(with_second_on("trained", "--model_name_or_path"), has_all("its starting weights"));
 }
 
 TEST_F(MpiTest, AStepThatIsNotFiniteStopsAllWithOneMessage) {

@@ -104,6 +104,14 @@ TEST_F(PrecisionTest, ASkippedStepMovesNeitherWeightsNorAdam) {
             digest({{"numerics", "fast"}, {"amp_master_grad", false}}, 3));
 }
 
+TEST_F(PrecisionTest, SkippedStepsAreReported) {
+  const CommandResult result = command(
+      "lockstep",
+      {"train", kDpoCase, "--fp16", "--scale_loss=1e12", "--max_steps=2", "--output_dir=out"});
+  EXPECT_THAT(result.out, has_all("step 2 overflowed", "now 2.5e+11", "the model is unchanged"));
+  EXPECT_EQ(read_json_document(folder_ / "out/summary.json")->object.at("skipped_steps"), 2);
+}
+
 TEST_F(PrecisionTest, TheModelIsSavedAsItWasTrained) {
   for (const auto& [key, stored, name] :
        {std::tuple("bf16", "BF16", "bfloat16"), {"fp16", "F16", "float16"}}) {

@@ -195,6 +195,8 @@ TEST_P(RandomLayoutsTest, GivesTheBitsOfOneDevice) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Draws, RandomLayoutsTest, ::testing::Range(0, draw_count()));
+// Rows split by two axes where an op can use only one, and a shared weight on inner stages.
+INSTANTIATE_TEST_SUITE_P(RareCases, RandomLayoutsTest, ::testing::Values(560, 718, 762, 911));
 
 }  // namespace
 }  // namespace lockstep::testing

@@ -68,6 +68,12 @@ TEST_F(RefusalsTest, ACheckpointOfAnotherModel) {
   EXPECT_THAT(refuse({"--hidden_size", "64"}), has_all("hidden_size 64", "continue_training"));
 }
 
+// The tests hide any GPU. The reason depends on whether the toolkit and a driver are here.
+TEST_F(RefusalsTest, AGpuThatIsNotThere) {
+  EXPECT_THAT(refuse({"--device", "cuda"}),
+              ::testing::ContainsRegex("device cuda cannot run here: .*(Toolkit|driver|no GPU)"));
+}
+
 TEST_F(RefusalsTest, AnUnknownKey) {
   EXPECT_THAT(refuse({}, folder_.write("job.json", "{\n\"warmup_step\": 1}")),
               has_all("job.json:2", "warmup_step", "warmup_steps"));
@@ -130,7 +136,10 @@ TEST_F(RefusalsTest, APlanThatMatchesNothing) {
               has_all("lm_heads", "Near names: lm_head"));
   EXPECT_THAT(refuse(plan(R"("lm_head": "Sideways")")), has_all("Sideways", "RowWiseParallel"));
   EXPECT_THAT(refuse(plan(R"x("lm_head": "PrepareLayerOutput(Shard(2))")x")),
-              has_all("lm_head", "3 dimensions"));
+              has_all("command line: parallelize: PrepareLayerOutput on lm_head", "below 2"));
+  EXPECT_THAT(refuse(plan(R"("lm_head": "ColWiseParallel", "lm_head": "RowWiseParallel")")),
+              has_all("lm_head", "given twice"));
+  EXPECT_THAT(refuse(plan(R"("lm_head": [])")), has_all("lm_head", "unknown plan []"));
   EXPECT_THAT(refuse(plan(R"("(": "ColWiseParallel")")), has_all("not a regular expression"));
 }
 

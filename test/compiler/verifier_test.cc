@@ -97,6 +97,26 @@ TEST_F(VerifierTest, ACollectiveThatSomeRanksSkipOrOfTheWrongSize) {
   EXPECT_THAT(verdict(), has_all("ranks 2-3", "all_gather", "only some of the ranks"));
 }
 
+TEST_F(VerifierTest, ACollectiveWithoutItsWorkspaceCountsOrRows) {
+  start_from({{"tensor_parallel_degree", 2}, {"devices", 4}});
+  plan::Instruction& sum = *find(0, "micro_batch", "all_reduce");
+  sum.set_workspace_bytes(4);
+  EXPECT_THAT(verdict(), has_all("ranks 0-3", "all_reduce", "too small a workspace"));
+  sum.mutable_group()->mutable_axes(0)->set_stride(2);
+  EXPECT_THAT(verdict(), has_all("ranks 0-3", "all_reduce", "other rows"));
+  sum.mutable_inputs(0)->set_live("nothing");
+  EXPECT_THAT(verdict(), has_all("ranks 0-3", "all_reduce", "no input counts"));
+}
+
+TEST_F(VerifierTest, AMicroBatchThatIsLeftOutOrRunTwice) {
+  start_from(Json::object());
+  *schedule(0).Add() = plan::Task(schedule(0)[0]);
+  EXPECT_THAT(verdict(), has_all("rank 0", "micro_batch runs 2 times on micro-batch 0"));
+  schedule(0).RemoveLast();
+  schedule(0)[0].set_count(7);
+  EXPECT_THAT(verdict(), has_all("rank 0", "micro_batch runs 0 times on micro-batch 7"));
+}
+
 TEST_F(VerifierTest, TwoLiveBuffersThatOverlap) {
   start_from(Json::object());
   // The gate's result is still needed when the product after it is written.

@@ -2,11 +2,14 @@ add_subdirectory(io)
 add_subdirectory(text)
 add_subdirectory(data)
 
-lockstep_test(kernels
-  SOURCES cpu/attention_test.cc cpu/head_test.cc cpu/kernel_runner.cc cpu/linear_test.cc
-          cpu/optimizer_test.cc cpu/pointwise_test.cc cpu/sixteen_bit_test.cc cpu/wide_target.cc
-          device/wide_sum_test.cc
-  LIBRARIES lockstep_cpu)
+add_library(lockstep_kernel_suite OBJECT
+  kernels/attention_test.cc kernels/head_test.cc kernels/kernel_runner.cc kernels/linear_test.cc
+  kernels/movement_test.cc kernels/optimizer_test.cc kernels/pointwise_test.cc
+  kernels/sixteen_bit_test.cc)
+target_link_libraries(lockstep_kernel_suite PUBLIC lockstep_device lockstep_test_support)
+
+lockstep_test(kernels SOURCES cpu/cpu_runners.cc device/wide_sum_test.cc
+              LIBRARIES lockstep_kernel_suite lockstep_cpu)
 
 lockstep_test(transport SOURCES transport/collectives_test.cc
               LIBRARIES lockstep_cpu lockstep_transport)

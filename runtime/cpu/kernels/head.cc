@@ -8,6 +8,7 @@
 #include "runtime/cpu/kernels/kernels.h"
 #include "runtime/cpu/matrix_product.h"
 #include "runtime/cpu/sum_tree.h"
+#include "runtime/device/head_operands.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -16,53 +17,13 @@ namespace {
 constexpr int64_t kForwardBlock = 768;
 static_assert(kForwardBlock * kMaxBlockColumns * sizeof(float) <= sizeof(Scratch::tiles));
 
-struct Statistics {
-  float maximum;
-  float total;        // Of exp(logit - maximum).
-  float label_logit;  // Zero in every grain but the label's.
-};
-static_assert(sizeof(Statistics) == kHeadStatistics * sizeof(float));
-
-// The operands that the forward and backward kernels share.
-struct Head {
-  explicit Head(const KernelCall& call)
-      : hidden(call.inputs[0]),
-        weight(call.inputs[1]),
-        labels(call.inputs[2]),
-        width(hidden.width()),
-        grains(call.integer("grains")),
-        grain_size(weight.shape[0] / grains),
-        first_entry(call.shard_index * weight.shape[0]),
-        real_entries(call.integer("vocabulary") - first_entry) {}
-
-  // Where the grain's entries end in this shard, without the padding.
-  int64_t grain_end(int64_t grain) const {
-    return std::min((grain + 1) * grain_size, real_entries);
-  }
-  int64_t local_label(int64_t row, int64_t token) const {
-    return *labels.at<int32_t>(row, token) - first_entry;
-  }
-  Operand entries_from(int64_t index) const { return weight_rows(weight).from(index, 0); }
-
-  const TensorView& hidden;
-  const TensorView& weight;
-  const TensorView& labels;
-  int64_t width;
-  int64_t grains;
-  int64_t grain_size;
-  int64_t first_entry;
-  int64_t real_entries;
-};
-
-struct TokenSpan {
-  int64_t row;
-  int64_t first;
-  int64_t count;
-};
+int64_t local_label(const Head& head, int64_t row, int64_t token) {
+  return *head.labels.at<int32_t>(row, token) - head.first_entry;
+}
 
 // Tokens lie in the lanes, so the weights are read as they are and never packed.
 void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head& head,
-                      TokenSpan tokens, int64_t grain, Statistics* statistics) {
+                      TokenSpan tokens, int64_t grain, HeadStatistics* statistics) {
   RunningSoftmax softmax{};
   std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
   std::array<float, kMaxBlockColumns> label_logits{};
@@ -79,7 +40,7 @@ void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head
                              .terms = {&term, 1},
                              .result = rows_of(logits.data, logits.stride)});
     for (int64_t lane = 0; lane < tokens.count; ++lane) {
-      const int64_t label = head.local_label(tokens.row, tokens.first + lane) - first;
+      const int64_t label = local_label(head, tokens.row, tokens.first + lane) - first;
       if (label >= 0 && label < entries) {
         label_logits[lane] = logits.data[label * logits.stride + lane];
       }
@@ -109,26 +70,16 @@ void head_statistics(Workers& workers, const KernelCall& call) {
           const int64_t first = task / head.grains * size;
           grain_statistics(workers.primitives(), scratch, head,
                            {row, first, std::min(size, tokens - first)}, task % head.grains,
-                           reinterpret_cast<Statistics*>(call.outputs[0].at(row, first)));
+                           reinterpret_cast<HeadStatistics*>(call.outputs[0].at(row, first)));
         });
   }
 }
 
 void head_log_probs(Workers& workers, const KernelCall& call) {
   const int64_t grains = call.inputs[0].width() / kHeadStatistics;
-  LOCKSTEP_CHECK(grains <= kMaxGrains);
   workers.for_each_token(call.inputs[0], [&](Floats& /*floats*/, int64_t row, int64_t token) {
-    const std::span parts(reinterpret_cast<Statistics*>(call.inputs[0].at(row, token)), grains);
-    const double maximum = std::ranges::max(parts, {}, &Statistics::maximum).maximum;
-    double total = 0;
-    double label_logit = 0;
-    for (const Statistics& part : parts) {
-      total += part.total * std::exp(part.maximum - maximum);
-      label_logit += part.label_logit;
-    }
-    const double normalizer = maximum + std::log(total);
-    *call.outputs[0].at(row, token) = static_cast<float>(label_logit - normalizer);
-    *call.outputs[1].at(row, token) = static_cast<float>(normalizer);
+    find_log_prob(reinterpret_cast<HeadStatistics*>(call.inputs[0].at(row, token)), grains,
+                  *call.outputs[0].at(row, token), *call.outputs[1].at(row, token));
   });
 }
 
@@ -179,7 +130,7 @@ class HeadBackward {
       const float gradient = *call_.inputs[4].at(tokens_.row, token);
       float* logits = logits_ + index * entries;
       workers_.primitives().scaled_exponentials(logits, entries, normalizer, -gradient);
-      const int64_t label = head_.local_label(tokens_.row, token) - first;
+      const int64_t label = local_label(head_, tokens_.row, token) - first;
       if (label >= 0 && label < entries) {
         logits[label] += gradient;
       }
@@ -211,13 +162,8 @@ class HeadBackward {
 };
 
 void head_grad(Workers& workers, const KernelCall& call) {
-  const TensorView& hidden = call.inputs[0];
-  for (int64_t row = 0; row < hidden.rows(); ++row) {
-    const int64_t tokens = hidden.live_tokens(row);
-    for (int64_t first = 0; first < tokens; first += kHeadChunkTokens) {
-      HeadBackward(workers, call, {row, first, std::min(kHeadChunkTokens, tokens - first)}).run();
-    }
-  }
+  for_each_head_chunk(call.inputs[0],
+                      [&](TokenSpan tokens) { HeadBackward(workers, call, tokens).run(); });
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "runtime/cpu/workers.h"
-#include "runtime/device/kernel_call.h"
+#include "runtime/device/update_rules.h"
 
 namespace lockstep::cpu {
 
@@ -22,23 +22,16 @@ KernelTable movement_kernels();
 KernelTable norm_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
+KernelTable all_kernels();
 
 // The last inputs and the last two outputs of a kernel that adds to a weight gradient.
 class GradientSum {
  public:
   explicit GradientSum(const KernelCall& call) : fault_(*call.outputs.back().as<int64_t>()) {
-    const TensorView& sum = call.outputs[call.outputs.size() - 2];
-    rows_ = {sum.data, sum.type, sum.shape.back() * element_bytes(sum.type), INFINITY};
-    if (sum.type != ElementType::kInt64) {
-      return;
-    }
-    const bool is_scaled = call.inputs.back().type == ElementType::kFloat32;
-    const double loss_scale = is_scaled ? *call.inputs.back().as<float>() : 1;
-    const int64_t contributions = *call.inputs.end()[is_scaled ? -2 : -1].as<int64_t>();
-    // If every contribution of a step is below this, no sum of them can overflow.
-    rows_.limit = static_cast<float>(std::ldexp(1 - 0x1p-20, 63 - kFixedPointBits) * loss_scale /
-                                     call.number("writers") / contributions);
-    rows_.scale = std::ldexp(1 / loss_scale, kFixedPointBits);
+    const TensorView& sum = GradientRule::sum_of(call);
+    const GradientRule rule = GradientRule::of(call);
+    rows_ = {sum.data, sum.type, sum.shape.back() * element_bytes(sum.type), rule.limit(),
+             rule.scale()};
   }
 
   GradientRows from(int64_t row, int64_t column = 0) const {

@@ -1,6 +1,5 @@
 // What ends a step: exact sums, the gradient norm and AdamW.
 #include <algorithm>
-#include <limits>
 #include <mutex>
 #include <numeric>
 
@@ -57,34 +56,19 @@ void accumulate_squares(Workers& workers, const KernelCall& call) {
 void clip_scale(Workers& /*workers*/, const KernelCall& call) {
   const std::span faults(call.inputs[1].as<int64_t>(), call.inputs[1].elements());
   const double loss_scale = call.inputs.size() > 2 ? *call.inputs[2].as<float>() : 1;
-  double norm = std::sqrt(call.inputs[0].as<WideSum>()->value()) / loss_scale;
-  const double limit = call.number("max_norm");
-  double scale = (limit > 0 && norm > limit ? limit / norm : 1) / loss_scale;
-  if (std::isnan(norm) || std::ranges::any_of(faults, [](int64_t fault) { return fault != 0; })) {
-    norm = scale = std::numeric_limits<double>::quiet_NaN();
-  }
-  *call.outputs[0].as<float>() = static_cast<float>(norm);
-  *call.outputs[1].as<float>() = static_cast<float>(scale);
+  const Clipping clipping =
+      clip(call.inputs[0].as<WideSum>()->value(),
+           std::ranges::any_of(faults, [](int64_t fault) { return fault != 0; }), loss_scale,
+           call.number("max_norm"));
+  *call.outputs[0].as<float>() = clipping.norm;
+  *call.outputs[1].as<float>() = clipping.scale;
 }
 
 void adamw(Workers& workers, const KernelCall& call) {
-  const float scale = *call.inputs[1].as<float>();
-  if (std::isnan(scale)) {
+  const AdamStep step = AdamRule(call).step();
+  if (std::isnan(step.gradient_scale)) {
     return;
   }
-  const double rate = *call.inputs[2].as<float>();
-  const double update = *call.inputs[3].as<int32_t>();
-  const double beta1 = call.number("beta1");
-  const double beta2 = call.number("beta2");
-  const AdamStep step = {
-      .gradient_scale = scale,
-      .decay = static_cast<float>(1 - rate * call.number("weight_decay")),
-      .one_minus_beta1 = static_cast<float>(1 - beta1),
-      .beta2 = static_cast<float>(beta2),
-      .one_minus_beta2 = static_cast<float>(1 - beta2),
-      .step_size = static_cast<float>(rate / (1 - std::pow(beta1, update))),
-      .inverse_root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, update))),
-      .epsilon = static_cast<float>(call.number("epsilon"))};
   const TensorView& gradient = call.inputs[0];
   workers.for_each_float_piece(gradient, [&](Floats& floats, int64_t offset, int64_t count) {
     workers.primitives().adamw(

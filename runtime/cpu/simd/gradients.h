@@ -1,8 +1,8 @@
 // Adds to weight gradients, in fixed point or in floats, and applies them.
 #pragma once
 
-#include "common/numerics.h"
 #include "runtime/cpu/simd/primitives.h"
+#include "runtime/device/update_rules.h"
 
 namespace lockstep::cpu::simd {
 
@@ -67,7 +67,7 @@ bool add_contribution(const float* values, int64_t count, const GradientRows& su
 
 template <typename Target>
 void from_fixed_point(const int64_t* gradients, int64_t count, float* values) {
-  constexpr float kUnit = 1.0F / static_cast<float>(int64_t{1} << kFixedPointBits);
+  constexpr float kUnit = 1 / kFixedPointOne;
   for (int64_t i = 0; i < count; ++i) {
     values[i] = static_cast<float>(gradients[i]) * kUnit;
   }
@@ -79,14 +79,7 @@ void adamw(const AdamStep& settings, const float* __restrict gradients, int64_t 
            float* __restrict second_moments) {
   const AdamStep step = settings;
   for (int64_t i = 0; i < count; ++i) {
-    const float gradient = gradients[i] * step.gradient_scale;
-    const float first = first_moments[i] + (gradient - first_moments[i]) * step.one_minus_beta1;
-    const float second =
-        second_moments[i] * step.beta2 + gradient * gradient * step.one_minus_beta2;
-    const float root = __builtin_sqrtf(second) * step.inverse_root_correction + step.epsilon;
-    weights[i] = weights[i] * step.decay - step.step_size * first / root;
-    first_moments[i] = first;
-    second_moments[i] = second;
+    step.apply(gradients[i], weights[i], first_moments[i], second_moments[i]);
   }
 }
 

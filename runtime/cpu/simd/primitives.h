@@ -11,6 +11,10 @@
 #include "common/element_type.h"
 #include "common/status.h"
 
+namespace lockstep {
+struct AdamStep;
+}
+
 namespace lockstep::cpu {
 
 // Rows of floats that lie `stride` elements apart.
@@ -71,11 +75,6 @@ struct RunningSoftmax {
   float total[kMaxBlockColumns];
   // What the last step multiplied the earlier total by.
   float correction[kMaxBlockColumns];
-};
-
-struct AdamStep {
-  float gradient_scale, decay, one_minus_beta1, beta2, one_minus_beta2;
-  float step_size, inverse_root_correction, epsilon;
 };
 
 struct Primitives {

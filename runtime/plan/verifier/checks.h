@@ -7,7 +7,7 @@
 namespace lockstep::verifier {
 
 absl::Status check_layout(const plan::Plan& plan);
-absl::Status check_structure(const plan::Plan& plan, const Device& device);
+absl::Status check_structure(const plan::Plan& plan, const KernelSet& device);
 absl::Status check_partners(const plan::Plan& plan);
 
 struct StageTimes {

@@ -8,8 +8,16 @@ namespace {
 
 class StageCheck {
  public:
-  StageCheck(const plan::Plan& plan, int stage, const Device& device)
-      : plan_(plan), index_(stage), stage_(plan.stages(stage)), device_(device) {}
+  StageCheck(const plan::Plan& plan, int stage, const KernelSet& device)
+      : plan_(plan), index_(stage), stage_(plan.stages(stage)), device_(device) {
+    for (const plan::Global& global : stage_.globals()) {
+      const plan::Buffer& buffer = global.buffer();
+      if (global.role() == plan::Global::INPUT && buffer.type() == plan::Buffer::INT32 &&
+          buffer.shape_size() == 1) {
+        counts_[global.source()] = buffer.shape(0);
+      }
+    }
+  }
 
   absl::Status run() const {
     const std::string ranks = describe_ranks(plan_, index_);
@@ -36,10 +44,41 @@ class StageCheck {
                        " names a function, micro-batch or place that does not exist");
       }
     }
-    return absl::OkStatus();
+    return check_each_micro_batch_runs_once();
   }
 
  private:
+  absl::Status check_each_micro_batch_runs_once() const {
+    std::vector<std::map<int64_t, int64_t>> changes(stage_.functions_size());
+    for (const plan::Task& task : stage_.schedule()) {
+      ++changes[task.function()][task.micro_batch()];
+      --changes[task.function()][task.micro_batch() + task.count()];
+    }
+    for (int index = 0; index < stage_.functions_size(); ++index) {
+      const plan::Function& function = stage_.functions(index);
+      if (&function == update_of(stage_) ||
+          std::ranges::all_of(function.instructions(), &plan::Instruction::stream)) {
+        continue;
+      }
+      --changes[index][0];
+      ++changes[index][plan_.layout().accumulation()];
+      for (const auto [micro_batch, surplus] : changes[index]) {
+        if (surplus != 0) {
+          return refusal(describe_ranks(plan_, index_), ": ", function.name(), " runs ",
+                         surplus + 1, " times on micro-batch ", micro_batch);
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  bool has_its_counts(const plan::Buffer& buffer) const {
+    const auto counts = counts_.find(buffer.live());
+    return buffer.live().empty() ||
+           (counts != counts_.end() &&
+            buffer.shape(0) * size_of(buffer.live_rows()) == counts->second);
+  }
+
   bool fits(int64_t offset, double bytes) const {
     return offset >= 0 && bytes >= 0 &&
            static_cast<double>(offset) + bytes <= static_cast<double>(stage_.arena_bytes());
@@ -100,6 +139,11 @@ class StageCheck {
         !fits(instruction.workspace_offset(), instruction.workspace_bytes())) {
       return "has a buffer outside the arena";
     }
+    const auto is_counted = [&](const plan::Buffer& buffer) { return has_its_counts(buffer); };
+    if (!std::ranges::all_of(instruction.inputs(), is_counted) ||
+        !std::ranges::all_of(instruction.outputs(), is_counted)) {
+      return "has a buffer whose rows no input counts";
+    }
     if (!fits(instruction.group()) || !fits(instruction.first_of())) {
       return "has a group of ranks outside the mesh";
     }
@@ -143,10 +187,40 @@ class StageCheck {
     const auto fit_together = [&](const plan::Buffer& input, const plan::Buffer& output) {
       return is_result_of(instruction, input, output);
     };
-    return !instruction.inputs().empty() &&
-                   std::ranges::equal(instruction.inputs(), instruction.outputs(), fit_together)
-               ? ""
-               : "has results whose size does not follow from its operands and its ranks";
+    if (instruction.inputs().empty() ||
+        !std::ranges::equal(instruction.inputs(), instruction.outputs(), fit_together)) {
+      return "has results whose size does not follow from its operands and its ranks";
+    }
+    const auto is_within_tensor_axis = [&](const plan::Axis& axis) {
+      return axis.stride() * axis.size() <= plan_.layout().tensor();
+    };
+    const auto is_whole = [](const plan::Buffer& buffer) { return buffer.live().empty(); };
+    if (!std::ranges::all_of(instruction.inputs(), is_whole) &&
+        !(stages.empty() &&
+          std::ranges::all_of(instruction.group().axes(), is_within_tensor_axis))) {
+      return "joins ranks that have other rows, and so other sizes";
+    }
+    return instruction.workspace_bytes() < least_workspace(instruction)
+               ? "has too small a workspace"
+               : "";
+  }
+
+  static int64_t least_workspace(const plan::Instruction& instruction) {
+    const plan::Buffer& input = instruction.inputs(0);
+    const plan::Buffer& output = instruction.outputs(0);
+    const int64_t ranks = size_of(instruction.group()) * std::max(instruction.stages_size(), 1);
+    const int64_t size = element_bytes(element_type_of(input));
+    if (instruction.op() == plan_ops::kAllToAll) {
+      const auto split = static_cast<int>(attribute_of(instruction, "split"));
+      return 2 * ranks * bytes_of(input) / input.shape(split) * output.shape(split);
+    }
+    const bool gathers = instruction.op() == plan_ops::kAllGather;
+    const int64_t shard_elements = gathers
+                                       ? bytes_of(input) / size
+                                       : bytes_of(output) / element_bytes(element_type_of(output));
+    const bool is_packed =
+        is_packed_for_transfer(attribute_of(instruction, "dimension"), !input.live().empty());
+    return ranks * size * ((is_packed ? shard_elements : 0) + (gathers ? 0 : 1));
   }
 
   static bool is_result_of(const plan::Instruction& instruction, const plan::Buffer& input,
@@ -171,7 +245,8 @@ class StageCheck {
   const plan::Plan& plan_;
   const int index_;
   const plan::Stage& stage_;
-  const Device& device_;
+  const KernelSet& device_;
+  std::map<std::string, int64_t> counts_;  // The inputs that can count rows, with their lengths.
 };
 
 }  // namespace
@@ -187,7 +262,7 @@ absl::Status check_layout(const plan::Plan& plan) {
   return absl::OkStatus();
 }
 
-absl::Status check_structure(const plan::Plan& plan, const Device& device) {
+absl::Status check_structure(const plan::Plan& plan, const KernelSet& device) {
   for (int stage = 0; stage < plan.stages_size(); ++stage) {
     RETURN_IF_ERROR(StageCheck(plan, stage, device).run());
   }

@@ -5,7 +5,7 @@
 namespace lockstep {
 namespace {
 
-absl::Status find_fault(const plan::Plan& plan, const Device& device) {
+absl::Status find_fault(const plan::Plan& plan, const KernelSet& device) {
   RETURN_IF_ERROR(verifier::check_layout(plan));
   RETURN_IF_ERROR(verifier::check_structure(plan, device));
   RETURN_IF_ERROR(verifier::check_partners(plan));
@@ -19,7 +19,7 @@ absl::Status find_fault(const plan::Plan& plan, const Device& device) {
 
 }  // namespace
 
-absl::Status verify_plan(const plan::Plan& plan, const Device& device) {
+absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device) {
   const absl::Status fault = find_fault(plan, device);
   return fault.ok() ? fault
                     : refusal("the plan is unsound: ", fault.message(),

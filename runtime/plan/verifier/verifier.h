@@ -9,9 +9,10 @@ namespace lockstep {
 // Refuses a plan, naming ranks and instructions, unless:
 // - every op exists on `device`, and every buffer and group lies in the arena and the mesh;
 // - every send and collective has its partners, in the same order and of the same size;
+// - every pass runs once on each micro-batch;
 // - no rank waits for ever, although sends are not buffered;
 // - every buffer still holds its tensor when it is read, and none is touched while in flight.
 // It does not check a kernel's operands against each other.
-absl::Status verify_plan(const plan::Plan& plan, const Device& device);
+absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device);
 
 }  // namespace lockstep

@@ -78,7 +78,7 @@ TEST_F(JobTest, RefusesABadValueWithWhatWouldDo) {
 TEST_F(JobTest, NeverIgnoresAFeatureThatItLacks) {
   for (const char* line : {R"("lora": true)", R"("do_eval": 1)", R"("loss_type": "ipo")",
                            R"("sharding": "stage1 offload")", R"("context_parallel_degree": 2)",
-                           R"("do_eval": true)", R"("save_steps": 10)", R"("device": "gpu")",
+                           R"("do_eval": true)", R"("save_steps": 10)", R"("layout": "auto")",
                            R"("task": "sft")", R"("dataset_name_or_path": "data")",
                            R"("recompute": 1, "recompute_granularity": "auto")"}) {
     EXPECT_THAT(refusal_message(read(line)), has_all("job.json:3", "this version")) << line;

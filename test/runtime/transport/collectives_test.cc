@@ -210,8 +210,8 @@ TEST(ThreadTransportTest, SizesThatDisagreeFailBothRanks) {
     std::vector<std::byte> bytes(4 + transport.rank());
     const std::vector<Transfer> one = {{1 - transport.rank(), bytes}};
     const absl::Status status = transport.rank() == 0
-                                    ? transport.exchange(Stream::kCommunication, one, {})
-                                    : transport.exchange(Stream::kCommunication, {}, one);
+                                    ? transport.exchange({Stream::kCommunication}, one, {})
+                                    : transport.exchange({Stream::kCommunication}, {}, one);
     EXPECT_EQ(status.message(), "rank 0 sent 4 bytes to rank 1, which expected 5.");
   });
 }
@@ -225,7 +225,7 @@ TEST(ThreadTransportTest, ASendIsNotBufferedAndAnAbortEndsIt) {
     }
     std::vector<std::byte> bytes(4);
     const std::vector<Transfer> sends = {{1, bytes}};
-    EXPECT_EQ(transport.exchange(Stream::kCommunication, sends, {}).message(), "rank 1 gave up");
+    EXPECT_EQ(transport.exchange({Stream::kCommunication}, sends, {}).message(), "rank 1 gave up");
   });
 }
 

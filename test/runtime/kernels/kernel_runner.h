@@ -1,16 +1,16 @@
-// Runs one kernel on every device that this machine has, and insists that all give the same bits.
+// The kernel suite, which every kind of device must pass. A test runs one kernel on all variants of
+// the device that it is linked with, and insists that they give the same bits.
 #pragma once
 
 #include <functional>
 #include <span>
 #include <vector>
 
-#include "runtime/cpu/simd/primitives.h"
 #include "runtime/device/kernel_call.h"
 
 namespace lockstep::testing {
 
-const cpu::Primitives& wide_primitives();
+inline constexpr size_t kWorkspaceBytes = size_t{8} << 20;
 
 struct HostTensor {
   ElementType type = ElementType::kFloat32;
@@ -31,6 +31,19 @@ struct HostTensor {
   }
 };
 
+using Tensors = std::vector<HostTensor>;
+
+struct Runner {
+  std::string name;
+  // The call has no tensors yet. Returns the outputs.
+  std::function<Tensors(const KernelCall&, const Tensors& inputs, const Tensors& outputs)> run;
+};
+
+// Each test program defines these two. Tensor cores add 16-bit products in blocks, and attention
+// and the head round their probabilities for them.
+std::vector<Runner> all_runners(ElementType precision);
+bool has_tensor_cores();
+
 // All NaN, so that a kernel that reads what it should not, or skips what it should write, shows.
 HostTensor blank(const Shape& shape, std::vector<int32_t> live = {});
 // Live elements are uniform in ±`range`. Each call gives other values.
@@ -39,6 +52,13 @@ HostTensor floats(const Shape& shape, const std::vector<float>& values);
 HostTensor indices(const Shape& shape, const std::vector<int32_t>& values);
 HostTensor zero_words(const Shape& shape);
 HostTensor scalar_word(int64_t value);
+
+HostTensor converted(const HostTensor& tensor, ElementType type);
+// Rounded to eighths, so that sums of products are exact in any order.
+HostTensor coarse(HostTensor tensor);
+
+// The fixed tree, written plainly.
+float tree(std::vector<float> level);
 
 // `count` entries of one dimension.
 HostTensor slice(const HostTensor& tensor, size_t dimension, int64_t first, int64_t count);
@@ -50,7 +70,7 @@ double from_fixed_point(int64_t word);
 std::vector<HostTensor> run_kernel(const std::string& kernel, const std::vector<HostTensor>& inputs,
                                    const std::vector<HostTensor>& outputs,
                                    const std::vector<KernelAttribute>& attributes = {},
-                                   int64_t shard_index = 0);
+                                   int64_t shard_index = 0, int64_t shard_count = 1);
 
 // Checks each live element against expected(row, token, feature).
 void expect_near(const HostTensor& actual, double tolerance,

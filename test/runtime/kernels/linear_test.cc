@@ -4,21 +4,10 @@
 #include <gtest/gtest.h>
 
 #include "common/numerics.h"
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
 namespace {
-
-float tree(std::vector<float> level) {
-  while (level.size() > 1) {
-    std::vector<float> next;
-    for (size_t left = 0; left < level.size(); left += 2) {
-      next.push_back(left + 1 < level.size() ? level[left] + level[left + 1] : level[left]);
-    }
-    level = next;
-  }
-  return level.front();
-}
 
 struct Sizes {
   int32_t tokens;

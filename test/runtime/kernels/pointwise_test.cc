@@ -4,7 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
 namespace {
@@ -86,6 +86,10 @@ TEST(RmsNormTest, MatchesTheDefinition) {
                  {zero_words({1, kWidth}), zero_words({1})}, {epsilon, {"writers", 1}});
   expect_near(sums[0], 1e-5,
               [&](int64_t /*row*/, int64_t i, int64_t /*none*/) { return of_weight[i]; });
+  expect_near(
+      run_kernel("rms_norm_weight_grad", {input, gradient},
+                 {floats({1, kWidth}, std::vector(kWidth, 1.0F)), zero_words({1})}, {epsilon})[0],
+      2e-5, [&](int64_t /*row*/, int64_t i, int64_t /*none*/) { return 1 + of_weight[i]; });
 }
 
 TEST(RotaryTest, TurnsPairsHalfAHeadApartAndBack) {
@@ -113,6 +117,23 @@ TEST(EmbeddingTest, AShardServesOnlyItsOwnIds) {
       run_kernel("embedding_grad", {ids, floats({1, 4, 1}, {1, 10, 100, 1000}), scalar_word(4)},
                  {zero_words({2, 1}), zero_words({1})}, {{"writers", 1}}, 1);
   EXPECT_THAT(sums[0].all<int64_t>(), ElementsAre(int64_t{100} << 44, int64_t{1001} << 44));
+}
+
+TEST(EmbeddingTest, RepeatedIdsAddUpInFloatsToo) {
+  const HostTensor gradient = coarse(random_floats({1, 100, 300}));
+  const HostTensor ids = indices({1, 100}, std::vector(100, 0));
+  for (int32_t token = 0; token < 100; ++token) {
+    ids.at<int32_t>(0, token) = token / 40 + token % 2;
+  }
+  const HostTensor before = coarse(random_floats({5, 300}));
+  expect_near(run_kernel("embedding_grad", {ids, gradient}, {before, zero_words({1})})[0], 0,
+              [&](int64_t entry, int64_t feature, int64_t /*none*/) {
+                double sum = before.at(entry, feature);
+                for (int64_t token = 0; token < 100; ++token) {
+                  sum += ids.at<int32_t>(0, token) == entry ? gradient.at(0, token, feature) : 0;
+                }
+                return sum;
+              });
 }
 
 TEST(LookupTest, SelectionsAndSegmentsHaveZerosElsewhereInTheirGradients) {

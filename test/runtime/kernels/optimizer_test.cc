@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "common/numerics.h"
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
 namespace {

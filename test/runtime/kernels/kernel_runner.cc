@@ -1,4 +1,4 @@
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 #include <cmath>
 #include <random>
@@ -6,27 +6,15 @@
 #include <gtest/gtest.h>
 
 #include "common/numerics.h"
-#include "runtime/cpu/cpu_device.h"
 
 namespace lockstep::testing {
 namespace {
-
-constexpr int64_t kWorkspaceBytes = int64_t{8} << 20;
 
 template <typename Element>
 HostTensor filled(ElementType type, const Shape& shape, const std::vector<Element>& values) {
   EXPECT_EQ(std::ssize(values), element_count(shape));
   const auto bytes = std::as_bytes(std::span(values));
   return {type, shape, {}, {bytes.begin(), bytes.end()}};
-}
-
-std::vector<cpu::DeviceOptions> all_devices() {
-  std::vector<cpu::DeviceOptions> devices = {{cpu::supported_primitives().front(), 1, false},
-                                             {&wide_primitives(), 2, false}};
-  for (const cpu::Primitives* primitives : cpu::supported_primitives()) {
-    devices.push_back({primitives, 3, false});
-  }
-  return devices;
 }
 
 void expect_dead_untouched(const HostTensor& before, HostTensor after) {
@@ -38,16 +26,6 @@ void expect_dead_untouched(const HostTensor& before, HostTensor after) {
                 after.bytes.begin() + run.offset * size);
   }
   EXPECT_TRUE(before.bytes == after.bytes) << "a kernel wrote past a live count";
-}
-
-// Each tensor is a heap block of its own, so that the address sanitizer sees an overrun.
-std::vector<HostTensor> run_on(const cpu::DeviceOptions& options, KernelCall call,
-                               std::vector<HostTensor> outputs) {
-  std::vector<std::byte> workspace(kWorkspaceBytes, std::byte{0xff});
-  call.workspace = workspace;
-  std::ranges::transform(outputs, std::back_inserter(call.outputs), &HostTensor::view);
-  EXPECT_EQ(cpu::make_device(options)->launch(Stream::kCompute, call), absl::OkStatus());
-  return outputs;
 }
 
 }  // namespace
@@ -88,6 +66,34 @@ HostTensor zero_words(const Shape& shape) {
 
 HostTensor scalar_word(int64_t value) { return filled<int64_t>(ElementType::kInt64, {}, {value}); }
 
+HostTensor converted(const HostTensor& tensor, ElementType type) {
+  const int64_t count = element_count(tensor.shape);
+  std::vector<float> values(count);
+  widen(tensor.type, tensor.bytes.data(), count, values.data());
+  HostTensor result = {type, tensor.shape, tensor.live,
+                       std::vector<std::byte>(count * element_bytes(type))};
+  narrow(values.data(), count, type, result.bytes.data());
+  return result;
+}
+
+HostTensor coarse(HostTensor tensor) {
+  for (float& value : tensor.all()) {
+    value = std::round(value * 8) / 8;
+  }
+  return tensor;
+}
+
+float tree(std::vector<float> level) {
+  while (level.size() > 1) {
+    std::vector<float> next;
+    for (size_t left = 0; left < level.size(); left += 2) {
+      next.push_back(left + 1 < level.size() ? level[left] + level[left + 1] : level[left]);
+    }
+    level = next;
+  }
+  return level.front();
+}
+
 HostTensor slice(const HostTensor& tensor, size_t dimension, int64_t first, int64_t count) {
   HostTensor part = {tensor.type, tensor.shape, tensor.live, {}};
   part.shape[dimension] = count;
@@ -109,16 +115,17 @@ double from_fixed_point(int64_t word) { return std::ldexp(word, -kFixedPointBits
 std::vector<HostTensor> run_kernel(const std::string& kernel, const std::vector<HostTensor>& inputs,
                                    const std::vector<HostTensor>& outputs,
                                    const std::vector<KernelAttribute>& attributes,
-                                   int64_t shard_index) {
-  KernelCall call = {.kernel = kernel, .attributes = attributes, .shard_index = shard_index};
-  std::ranges::transform(inputs, std::back_inserter(call.inputs), &HostTensor::view);
-  std::vector<HostTensor> first;
-  for (const cpu::DeviceOptions& options : all_devices()) {
-    const std::vector<HostTensor> results = run_on(options, call, outputs);
+                                   int64_t shard_index, int64_t shard_count) {
+  const KernelCall call = {kernel, {}, {}, attributes, {}, shard_index, shard_count};
+  const bool is_narrow = !inputs.empty() && element_bytes(inputs.front().type) == 2;
+  Tensors first;
+  for (const Runner& runner :
+       all_runners(is_narrow ? inputs.front().type : ElementType::kFloat32)) {
+    const Tensors results = runner.run(call, inputs, outputs);
     first = first.empty() ? results : first;
     for (size_t index = 0; index < results.size(); ++index) {
       EXPECT_TRUE(results[index].bytes == first[index].bytes)
-          << kernel << ", output " << index << ", differs on " << options.primitives->name;
+          << kernel << ", output " << index << ", differs on " << runner.name;
       expect_dead_untouched(outputs[index], results[index]);
     }
   }

@@ -3,34 +3,44 @@
 
 #include <gtest/gtest.h>
 
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
 namespace {
 
-HostTensor converted(const HostTensor& tensor, ElementType type) {
-  const int64_t count = element_count(tensor.shape);
-  std::vector<float> values(count);
-  widen(tensor.type, tensor.bytes.data(), count, values.data());
-  HostTensor result = {type, tensor.shape, tensor.live,
-                       std::vector<std::byte>(count * element_bytes(type))};
-  narrow(values.data(), count, type, result.bytes.data());
-  return result;
-}
-
 class SixteenBitTest : public ::testing::TestWithParam<ElementType> {
  protected:
+  static HostTensor narrowed(const HostTensor& tensor) {
+    return converted(has_tensor_cores() ? coarse(tensor) : tensor, GetParam());
+  }
   static HostTensor tokens(int64_t width) {
-    return converted(random_floats({2, 70, width}, {70, 9}), GetParam());
+    return narrowed(random_floats({2, 70, width}, {70, 9}));
   }
-  static HostTensor weight(const Shape& shape) {
-    return converted(random_floats(shape), GetParam());
-  }
+  static HostTensor weight(const Shape& shape) { return narrowed(random_floats(shape)); }
   static HostTensor scalars(int64_t width) { return random_floats({2, 70, width}, {70, 9}); }
   static HostTensor ids(int32_t value) {
     HostTensor tensor = indices({2, 70}, std::vector(140, value));
     tensor.live = {70, 9};
     return tensor;
+  }
+
+  static HostTensor as_floats(const HostTensor& tensor) {
+    if (tensor.type != ElementType::kInt64) {
+      return converted(tensor, ElementType::kFloat32);
+    }
+    HostTensor values = blank(tensor.shape);
+    std::ranges::transform(tensor.all<int64_t>(), values.all().begin(), from_fixed_point);
+    return values;
+  }
+
+  // Within two roundings of the largest element.
+  static void expect_close(const HostTensor& actual, const HostTensor& expected) {
+    float largest = 0;
+    for (const float value : expected.all()) {
+      largest = std::fmax(largest, std::abs(value));
+    }
+    expect_near(actual, largest * (GetParam() == ElementType::kBfloat16 ? 0x1p-7 : 0x1p-10),
+                [&](auto... at) { return expected.at(at...); });
   }
 
   static void check(const std::string& kernel, const std::vector<HostTensor>& inputs,
@@ -46,6 +56,12 @@ class SixteenBitTest : public ::testing::TestWithParam<ElementType> {
     const std::vector<HostTensor> wide =
         run_kernel(kernel, widened(inputs), widened(outputs), attributes);
     for (size_t index = 0; index < results.size(); ++index) {
+      if (has_tensor_cores() && (kernel.starts_with("attention") || kernel == "head_grad") &&
+          results[index].shape.size() > 1) {
+        SCOPED_TRACE(kernel);
+        expect_close(as_floats(results[index]), as_floats(wide[index]));
+        continue;
+      }
       const bool is_narrow = results[index].type == GetParam();
       EXPECT_TRUE(results[index].bytes ==
                   (is_narrow ? converted(wide[index], GetParam()) : wide[index]).bytes)
@@ -63,16 +79,32 @@ TEST_P(SixteenBitTest, Products) {
         {zero_words({50, 77}), zero_words({1})}, {{"writers", 1}});
 }
 
+TEST_P(SixteenBitTest, RanksThatOwnSubtreesGiveTheWholeSum) {
+  const HostTensor input = converted(random_floats({1, 40, 320}), GetParam());
+  const HostTensor matrix = converted(random_floats({136, 320}), GetParam());
+  const auto multiply = [&](int64_t first, int64_t grains) {
+    return run_kernel("linear",
+                      {slice(input, 2, first, 80 * grains), slice(matrix, 1, first, 80 * grains)},
+                      {blank({1, 40, 136})}, {{"grains", grains}})[0];
+  };
+  const HostTensor parts[] = {multiply(0, 1), multiply(80, 1), multiply(160, 2)};
+  expect_near(multiply(0, 4), 0, [&](auto... at) {
+    return (parts[0].at(at...) + parts[1].at(at...)) + parts[2].at(at...);
+  });
+}
+
 TEST_P(SixteenBitTest, Attention) {
-  const std::vector<KernelAttribute> attributes = {{"head_size", 6}, {"grains", 2}};
   HostTensor limits = ids(70);
   std::ranges::fill(limits.all<int32_t>().last(70), 9);
-  std::vector<HostTensor> inputs = {tokens(24), tokens(12), tokens(12), limits};
-  check("attention", inputs, {tokens(24), scalars(4)}, attributes);
-  inputs.insert(inputs.end(), {tokens(24), scalars(4), tokens(24)});
-  check("attention_query_grad", inputs, {tokens(24), scalars(4)}, attributes);
-  inputs[4] = scalars(4);
-  check("attention_key_value_grad", inputs, {tokens(12), tokens(12)}, attributes);
+  for (const int64_t size : {6, 64, 128}) {
+    const std::vector<KernelAttribute> attributes = {{"head_size", size}, {"grains", 2}};
+    std::vector<HostTensor> inputs = {tokens(4 * size), tokens(2 * size), tokens(2 * size), limits};
+    check("attention", inputs, {tokens(4 * size), scalars(4)}, attributes);
+    inputs.insert(inputs.end(), {tokens(4 * size), scalars(4), tokens(4 * size)});
+    check("attention_query_grad", inputs, {tokens(4 * size), scalars(4)}, attributes);
+    inputs[4] = scalars(4);
+    check("attention_key_value_grad", inputs, {tokens(2 * size), tokens(2 * size)}, attributes);
+  }
 }
 
 TEST_P(SixteenBitTest, TheHead) {

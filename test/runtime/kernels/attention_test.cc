@@ -3,12 +3,11 @@
 
 #include <gtest/gtest.h>
 
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
 namespace {
 
-constexpr int64_t kHeadSize = 10;
 constexpr int64_t kHeads = 6;
 constexpr int64_t kGroupSize = 3;
 constexpr int64_t kBound = 210;
@@ -23,29 +22,29 @@ int32_t limit_of(int64_t key) {
   return kTokens;
 }
 
-class AttentionTest : public ::testing::Test {
+class AttentionTest : public ::testing::TestWithParam<int64_t> {
  protected:
   AttentionTest() {
     for (int64_t key = 0; key < kTokens; ++key) {
       limits_.at<int32_t>(1, key) = limit_of(key);
     }
     forward_ = run_kernel("attention", {query_, key_, value_, limits_},
-                          {like(kHeads * kHeadSize), like(kHeads)}, {head_size_});
+                          {like(kHeads * size_), like(kHeads)}, {head_size_});
     by_query_ = run_kernel("attention_query_grad",
                            {query_, key_, value_, limits_, forward_[0], forward_[1], gradient_},
-                           {like(kHeads * kHeadSize), like(kHeads)}, {head_size_});
+                           {like(kHeads * size_), like(kHeads)}, {head_size_});
   }
 
   static HostTensor like(int64_t width) { return blank({2, kBound, width}, {0, kTokens}); }
-  static HostTensor random(int64_t heads) {
-    return random_floats({2, kBound, heads * kHeadSize}, {0, kTokens}, 2);
+  HostTensor random(int64_t heads) const {
+    return random_floats({2, kBound, heads * size_}, {0, kTokens}, 2);
   }
 
-  static double dot(const HostTensor& by_query, int64_t query, const HostTensor& by_key,
-                    int64_t key, int64_t head) {
-    const float* left = &by_query.at(1, query, head * kHeadSize);
-    return std::inner_product(left, left + kHeadSize,
-                              &by_key.at(1, key, head / kGroupSize * kHeadSize), 0.0);
+  double dot(const HostTensor& by_query, int64_t query, const HostTensor& by_key, int64_t key,
+             int64_t head) const {
+    const float* left = &by_query.at(1, query, head * size_);
+    return std::inner_product(left, left + size_, &by_key.at(1, key, head / kGroupSize * size_),
+                              0.0);
   }
 
   // The plain definition, in double: probabilities, and the gradients of the scores.
@@ -59,7 +58,7 @@ class AttentionTest : public ::testing::Test {
     for (int64_t query = 0; query < kTokens; ++query) {
       double* row = &result.probability[query * kTokens];
       for (int64_t key = 0; key <= query; ++key) {
-        const double score = dot(query_, query, key_, key, head) / std::sqrt(kHeadSize);
+        const double score = dot(query_, query, key_, key, head) / std::sqrt(size_);
         row[key] = query < limit_of(key) ? std::exp(score) : 0;
       }
       const double total = std::accumulate(row, row + kTokens, 0.0);
@@ -70,7 +69,7 @@ class AttentionTest : public ::testing::Test {
       }
       for (int64_t key = 0; key <= query; ++key) {
         result.score_gradient[query * kTokens + key] =
-            row[key] * (dot(gradient_, query, value_, key, head) - mean) / std::sqrt(kHeadSize);
+            row[key] * (dot(gradient_, query, value_, key, head) - mean) / std::sqrt(size_);
       }
     }
     return result;
@@ -89,18 +88,21 @@ class AttentionTest : public ::testing::Test {
     const auto queries = [&](const HostTensor& tensor, int64_t size) {
       return slice(tensor, 2, first * size, heads * size);
     };
-    const int64_t key_width = std::max<int64_t>(heads / kGroupSize, 1) * kHeadSize;
+    const int64_t key_width = std::max<int64_t>(heads / kGroupSize, 1) * size_;
     const auto keys = [&](const HostTensor& tensor) {
-      return slice(tensor, 2, first / kGroupSize * kHeadSize, key_width);
+      return slice(tensor, 2, first / kGroupSize * size_, key_width);
     };
     return run_kernel(
         "attention_key_value_grad",
-        {queries(query_, kHeadSize), keys(key_), keys(value_), limits_, queries(forward_[1], 1),
-         queries(by_query_[1], 1), queries(gradient_, kHeadSize)},
+        {queries(query_, size_), keys(key_), keys(value_), limits_, queries(forward_[1], 1),
+         queries(by_query_[1], 1), queries(gradient_, size_)},
         {like(key_width), like(key_width)}, {head_size_, {"grains", grains}});
   }
 
-  const KernelAttribute head_size_ = {"head_size", kHeadSize};
+  const int64_t size_ = GetParam();
+  // Errors grow with the length of a dot product.
+  const double slack_ = std::sqrt(size_ / 10.0);
+  const KernelAttribute head_size_ = {"head_size", size_};
   const HostTensor query_ = random(kHeads);
   const HostTensor key_ = random(kHeads / kGroupSize);
   const HostTensor value_ = random(kHeads / kGroupSize);
@@ -110,46 +112,46 @@ class AttentionTest : public ::testing::Test {
   std::vector<HostTensor> by_query_;
 };
 
-TEST_F(AttentionTest, OutputAndQueryGradientMatchTheDefinition) {
+TEST_P(AttentionTest, OutputAndQueryGradientMatchTheDefinition) {
   const std::vector<Dense> heads = all_heads();
   const auto over_keys = [&](std::vector<double> Dense::* weights, const HostTensor& tensor) {
     return [&, weights](int64_t row, int64_t query, int64_t feature) {
-      const int64_t head = feature / kHeadSize;
+      const int64_t head = feature / size_;
       const TensorView view = tensor.view();
       double sum = 0;
       for (int64_t key = 0; key <= query; ++key) {
         sum += (heads[head].*weights)[query * kTokens + key] *
-               view.at(row, key)[head / kGroupSize * kHeadSize + feature % kHeadSize];
+               view.at(row, key)[head / kGroupSize * size_ + feature % size_];
       }
       return sum;
     };
   };
-  expect_near(forward_[0], 3e-6, over_keys(&Dense::probability, value_));
-  expect_near(by_query_[0], 1e-5, over_keys(&Dense::score_gradient, key_));
+  expect_near(forward_[0], 3e-6 * slack_, over_keys(&Dense::probability, value_));
+  expect_near(by_query_[0], 1e-5 * slack_, over_keys(&Dense::score_gradient, key_));
 }
 
-TEST_F(AttentionTest, KeyAndValueGradientsMatchTheDefinition) {
+TEST_P(AttentionTest, KeyAndValueGradientsMatchTheDefinition) {
   const std::vector<Dense> heads = all_heads();
   const auto over_queries = [&](std::vector<double> Dense::* weights, const HostTensor& tensor) {
     return [&, weights](int64_t row, int64_t key, int64_t feature) {
       const TensorView view = tensor.view();
       double sum = 0;
       for (int64_t member = 0; member < kGroupSize; ++member) {
-        const int64_t head = feature / kHeadSize * kGroupSize + member;
+        const int64_t head = feature / size_ * kGroupSize + member;
         for (int64_t query = key; query < kTokens; ++query) {
           sum += (heads[head].*weights)[query * kTokens + key] *
-                 view.at(row, query)[head * kHeadSize + feature % kHeadSize];
+                 view.at(row, query)[head * size_ + feature % size_];
         }
       }
       return sum;
     };
   };
   const std::vector<HostTensor> result = by_key(0, kHeads, 1);
-  expect_near(result[0], 3e-5, over_queries(&Dense::score_gradient, query_));
-  expect_near(result[1], 3e-5, over_queries(&Dense::probability, gradient_));
+  expect_near(result[0], 3e-5 * slack_, over_queries(&Dense::score_gradient, query_));
+  expect_near(result[1], 3e-5 * slack_, over_queries(&Dense::probability, gradient_));
 }
 
-TEST_F(AttentionTest, RanksThatShareAKeyHeadAddUpToOneDevice) {
+TEST_P(AttentionTest, RanksThatShareAKeyHeadAddUpToOneDevice) {
   const std::vector<HostTensor> whole = by_key(3, 3, 3);
   const std::vector<HostTensor> ranks[] = {by_key(3, 1, 1), by_key(4, 1, 1), by_key(5, 1, 1)};
   for (const int output : {0, 1}) {
@@ -159,6 +161,8 @@ TEST_F(AttentionTest, RanksThatShareAKeyHeadAddUpToOneDevice) {
     });
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(HeadSizes, AttentionTest, ::testing::Values(10, 40, 128));
 
 }  // namespace
 }  // namespace lockstep::testing

@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "common/numerics.h"
-#include "test/runtime/cpu/kernel_runner.h"
+#include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
 namespace {
@@ -107,7 +107,7 @@ TEST_P(HeadTest, GradientsMatchTheDefinition) {
 // With grains that are all padding, with several blocks in a grain, and with two chunks of tokens.
 INSTANTIATE_TEST_SUITE_P(Shapes, HeadTest,
                          ::testing::Values(Sizes{3, 1, 1}, Sizes{20, 257, 8}, Sizes{9, 5003, 3},
-                                           Sizes{530, 90, 2}));
+                                           Sizes{2, 17001, 2}, Sizes{530, 90, 2}));
 
 }  // namespace
 }  // namespace lockstep::testing

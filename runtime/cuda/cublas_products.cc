@@ -1,0 +1,238 @@
+#include "runtime/cuda/cublas_products.h"
+
+#include <algorithm>
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr uint64_t kWorkspaceBytes = uint64_t{32} << 20;
+static_assert(kWorkspaceBytes <= kProductScratchBytes);
+constexpr uint32_t kAlignment = 16;
+// Narrower products go to kernels that sum in another order.
+constexpr int64_t kLeastSide = 32;
+// A kernel may take the odd part of its depth first, which would shift the blocks of 16.
+constexpr int64_t kDepthMultiple = 16;
+// Rows come in every length, and each would otherwise stay in the cache for ever.
+constexpr size_t kMostRemembered = 1 << 16;
+
+absl::Status checked(cublasStatus_t result, const char* call) {
+  return result == CUBLAS_STATUS_SUCCESS
+             ? absl::OkStatus()
+             : failure(call, " failed: ", cublasLtGetStatusString(result));
+}
+
+cudaDataType_t data_type(ElementType type) {
+  if (type == ElementType::kFloat32) {
+    return CUDA_R_32F;
+  }
+  return type == ElementType::kBfloat16 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
+int64_t left_stride(const Product& product, const ProductTerm& term) {
+  return product.left_is_depth_major ? term.left.column_stride : term.left.row_stride;
+}
+
+int64_t right_stride(const Product& product, const ProductTerm& term) {
+  return product.right_is_depth_major ? term.right.row_stride : term.right.column_stride;
+}
+
+bool is_aligned(const Operand& operand, int64_t stride) {
+  return reinterpret_cast<uintptr_t>(operand.data) % kAlignment == 0 &&
+         stride * element_bytes(operand.type) % kAlignment == 0;
+}
+
+bool suits(const Product& product, bool is_exact) {
+  const auto term_suits = [&](const ProductTerm& term) {
+    return is_aligned(term.left, left_stride(product, term)) &&
+           is_aligned(term.right, right_stride(product, term)) &&
+           (!is_exact || term.depth % kDepthMultiple == 0);
+  };
+  const bool is_one_chain = product.terms.size() == 1 && product.grains == 1 && !product.is_added;
+  return product.result.type != ElementType::kInt64 &&
+         is_aligned(product.result, product.result.row_stride) &&
+         std::ranges::all_of(product.terms, term_suits) &&
+         (!is_exact || (is_one_chain && std::min(product.rows, product.columns) >= kLeastSide));
+}
+
+}  // namespace
+
+// cuBLASLt is column-major, so it finds the transposed result, as rightᵀ × leftᵀ.
+struct CublasProducts::Call {
+  absl::Status describe(const Product& product, const ProductTerm& term) {
+    RETURN_IF_FAILED(cublasLtMatmulDescInit, &operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    RETURN_IF_ERROR(describe(first, CUBLASLT_MATMUL_DESC_TRANSA, !product.right_is_depth_major,
+                             term.right.type, {product.columns, term.depth},
+                             right_stride(product, term)));
+    RETURN_IF_ERROR(describe(second, CUBLASLT_MATMUL_DESC_TRANSB, product.left_is_depth_major,
+                             term.left.type, {term.depth, product.rows},
+                             left_stride(product, term)));
+    RETURN_IF_FAILED(cublasLtMatrixLayoutInit, &result, data_type(product.result.type),
+                     product.columns, product.rows, product.result.row_stride);
+    return absl::OkStatus();
+  }
+
+  absl::Status describe(cublasLtMatrixLayoutOpaque_t& layout, cublasLtMatmulDescAttributes_t side,
+                        bool is_transposed, ElementType type, std::array<int64_t, 2> shape,
+                        int64_t stride) {
+    const int32_t transform = is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    RETURN_IF_FAILED(cublasLtMatmulDescSetAttribute, &operation, side, &transform,
+                     sizeof(transform));
+    RETURN_IF_FAILED(cublasLtMatrixLayoutInit, &layout, data_type(type),
+                     shape[is_transposed ? 1 : 0], shape[is_transposed ? 0 : 1], stride);
+    return absl::OkStatus();
+  }
+
+  cublasLtMatmulDescOpaque_t operation{};
+  cublasLtMatrixLayoutOpaque_t first{};
+  cublasLtMatrixLayoutOpaque_t second{};
+  cublasLtMatrixLayoutOpaque_t result{};
+  cublasLtMatmulAlgo_t algorithm{};
+};
+
+absl::StatusOr<std::unique_ptr<CublasProducts>> CublasProducts::create(bool is_exact) {
+  auto products = std::make_unique<CublasProducts>(is_exact);
+  RETURN_IF_FAILED(cublasLtCreate, &products->handle_);
+  return products;
+}
+
+CublasProducts::~CublasProducts() {
+  if (handle_ != nullptr) {
+    checked(cublasLtDestroy(handle_), "cublasLtDestroy").IgnoreError();
+  }
+}
+
+bool CublasProducts::try_to_multiply(Queue& queue, const Product& product) {
+  const absl::StatusOr<bool> is_done = suits(product, is_exact_) ? multiply(queue, product) : false;
+  if (!is_done.ok()) {
+    queue.fail(std::string(is_done.status().message()));
+  }
+  return is_done.value_or(true);
+}
+
+absl::StatusOr<bool> CublasProducts::multiply(const Queue& queue, const Product& product) {
+  absl::InlinedVector<Call, 3> calls(product.terms.size());
+  for (size_t index = 0; index < calls.size(); ++index) {
+    RETURN_IF_ERROR(calls[index].describe(product, product.terms[index]));
+    ASSIGN_OR_RETURN(const auto algorithm, choose(product, product.terms[index], calls[index]));
+    if (!algorithm) {
+      return false;
+    }
+    calls[index].algorithm = *algorithm;
+  }
+  for (size_t index = 0; index < calls.size(); ++index) {
+    Call& call = calls[index];
+    const ProductTerm& term = product.terms[index];
+    const float one = 1;
+    const float kept = product.is_added || index > 0 ? 1 : 0;
+    RETURN_IF_FAILED(cublasLtMatmul, handle_, &call.operation, &one, term.right.data, &call.first,
+                     term.left.data, &call.second, &kept, product.result.data, &call.result,
+                     product.result.data, &call.result, &call.algorithm, queue.scratch,
+                     kWorkspaceBytes, queue.stream);
+  }
+  return true;
+}
+
+absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasProducts::choose(const Product& product,
+                                                                           const ProductTerm& term,
+                                                                           Call& call) {
+  const std::pair key = {
+      form_of(product), Sizes{product.rows, product.columns, term.depth, left_stride(product, term),
+                              right_stride(product, term), product.result.row_stride}};
+  if (const auto known = chosen_.find(key); known != chosen_.end()) {
+    return known->second;
+  }
+  std::optional<cublasLtMatmulAlgo_t> algorithm;
+  if (!is_exact_) {
+    ASSIGN_OR_RETURN(const auto best, ask_heuristic(call, 1));
+    algorithm = best.empty() ? algorithm : best.front();
+  } else if (const auto pin = pinned_.find(key.first); pin != pinned_.end() && pin->second) {
+    // Each way in which this fails says that the algorithm cannot run the shape.
+    cublasLtMatmulHeuristicResult_t check{};
+    const cublasStatus_t result =
+        cublasLtMatmulAlgoCheck(handle_, &call.operation, &call.first, &call.second, &call.result,
+                                &call.result, &*pin->second, &check);
+    if (result == CUBLAS_STATUS_SUCCESS && check.workspaceSize <= kWorkspaceBytes) {
+      algorithm = pin->second;
+    }
+  }
+  if (chosen_.size() == kMostRemembered) {
+    chosen_.clear();
+  }
+  return chosen_[key] = algorithm;
+}
+
+absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> CublasProducts::ask_heuristic(Call& call,
+                                                                                int count) const {
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  RETURN_IF_FAILED(cublasLtMatmulPreferenceInit, &preference);
+  RETURN_IF_FAILED(cublasLtMatmulPreferenceSetAttribute, &preference,
+                   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
+                   sizeof(kWorkspaceBytes));
+  // Fast numerics may split a sum, but keeps the parts in float32.
+  const uint32_t schemes =
+      is_exact_ ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  for (const auto& [attribute, value] :
+       {std::pair(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes),
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, kAlignment},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, kAlignment},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, kAlignment},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, kAlignment}}) {
+    RETURN_IF_FAILED(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value,
+                     sizeof(value));
+  }
+  std::vector<cublasLtMatmulHeuristicResult_t> results(count);
+  int found = 0;
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_, &call.operation, &call.first, &call.second, &call.result, &call.result, &preference,
+      count, results.data(), &found);
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
+    return algorithms;
+  }
+  RETURN_IF_ERROR(checked(status, "cublasLtMatmulAlgoGetHeuristic"));
+  for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(found)) {
+    if (result.state == CUBLAS_STATUS_SUCCESS) {
+      algorithms.push_back(result.algo);
+    }
+  }
+  return algorithms;
+}
+
+absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> CublasProducts::candidates_for(
+    const Product& product) const {
+  constexpr int kAsked = 8;
+  Call call;
+  RETURN_IF_ERROR(call.describe(product, product.terms.front()));
+  ASSIGN_OR_RETURN(const auto algorithms, ask_heuristic(call, kAsked));
+  std::vector<cublasLtMatmulAlgo_t> unsplit;
+  for (const cublasLtMatmulAlgo_t& algorithm : algorithms) {
+    int32_t splits = 0;
+    size_t written = 0;
+    RETURN_IF_FAILED(cublasLtMatmulAlgoConfigGetAttribute, &algorithm,
+                     CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof(splits), &written);
+    if (splits == 0 || splits == 1) {
+      unsplit.push_back(algorithm);
+    }
+  }
+  return unsplit;
+}
+
+void CublasProducts::pin(const Product& product,
+                         const std::optional<cublasLtMatmulAlgo_t>& algorithm) {
+  pinned_[form_of(product)] = algorithm;
+  chosen_.clear();
+}
+
+std::string CublasProducts::description() const {
+  const auto count =
+      std::ranges::count_if(pinned_, [](auto& pin) { return pin.second.has_value(); });
+  return is_exact_ ? absl::StrCat("cuBLASLt pinned for ", count, " of ", pinned_.size(), " forms")
+                   : "cuBLASLt";
+}
+
+CublasProducts::Form CublasProducts::form_of(const Product& product) {
+  return {product.terms.front().left.type, product.result.type, product.left_is_depth_major,
+          product.right_is_depth_major};
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,130 @@
+#include "runtime/cuda/cuda_device.h"
+
+#include "common/check.h"
+#include "runtime/cuda/probe.h"
+
+namespace lockstep::cuda {
+
+absl::StatusOr<std::unique_ptr<Device>> CudaDevice::create(const GpuOptions& options,
+                                                           const std::string& name) {
+  auto device = std::make_unique<CudaDevice>(options.gpu, name);
+  RETURN_IF_ERROR(device->start(options));
+  return device;
+}
+
+CudaDevice::CudaDevice(int gpu, std::string name) : gpu_(gpu), name_(std::move(name)) {
+  for (const auto family :
+       {attention_kernels, elementwise_kernels, head_kernels, linear_kernels, lookup_kernels,
+        movement_kernels, norm_kernels, optimizer_kernels, rotary_kernels}) {
+    kernels_.merge(family());
+  }
+}
+
+// Freeing waits for the GPU, so the arena goes before the staging memory that copies may still
+// read.
+CudaDevice::~CudaDevice() {
+  make_current().IgnoreError();
+  ignore(cudaFree(arena_));
+  ignore(cudaFree(scratch()));
+  for (const Queue& queue : queues_) {
+    ignore(queue.stream != nullptr ? cudaStreamDestroy(queue.stream) : cudaSuccess);
+  }
+}
+
+absl::Status CudaDevice::start(const GpuOptions& options) {
+  RETURN_IF_ERROR(make_current());
+  int lowest = 0;
+  int highest = 0;
+  RETURN_IF_FAILED(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
+  Queue& compute = queues_.front();
+  for (Queue& queue : queues_) {
+    // A transfer takes few blocks, and peers are waiting for it.
+    RETURN_IF_FAILED(cudaStreamCreateWithPriority, &queue.stream, cudaStreamNonBlocking,
+                     &queue == &compute ? lowest : highest);
+  }
+  RETURN_IF_FAILED(cudaMalloc, reinterpret_cast<void**>(&compute.scratch), kGpuScratchBytes);
+  RETURN_IF_ERROR(staging_.allocate());
+  if (options.uses_cublas) {
+    ASSIGN_OR_RETURN(cublas_, CublasProducts::create(options.is_exact));
+    if (options.is_exact) {
+      RETURN_IF_ERROR(pin_algorithms(*cublas_, options.precision, compute, staging_));
+    }
+    compute.library = cublas_.get();
+  }
+  // Fills the pool before any step.
+  ASSIGN_OR_RETURN(const Event event, record(Stream::kCompute));
+  return wait(Stream::kCompute, event);
+}
+
+absl::StatusOr<std::byte*> CudaDevice::allocate_arena(int64_t bytes) {
+  LOCKSTEP_CHECK(arena_ == nullptr);
+  RETURN_IF_ERROR(make_current());
+  const size_t size = std::max<int64_t>(bytes, 1);
+  if (const cudaError_t result = cudaMalloc(reinterpret_cast<void**>(&arena_), size);
+      result != cudaSuccess) {
+    return failure("GPU ", gpu_, " could not give the ", bytes,
+                   " bytes that this rank needs: ", cudaGetErrorString(result), ".");
+  }
+  RETURN_IF_FAILED(cudaMemsetAsync, arena_, 0, size, stream_of(Stream::kCompute));
+  RETURN_IF_ERROR(synchronize(Stream::kCompute));
+  return arena_;
+}
+
+absl::Status CudaDevice::upload(Stream stream, std::span<const std::byte> source,
+                                std::byte* destination) {
+  RETURN_IF_ERROR(make_current());
+  return staging_.upload(stream_of(stream), source, destination);
+}
+
+absl::Status CudaDevice::download(Stream stream, const std::byte* source,
+                                  std::span<std::byte> destination) {
+  RETURN_IF_ERROR(make_current());
+  return staging_.download(stream_of(stream), source, destination);
+}
+
+absl::Status CudaDevice::copy(Stream stream, std::span<const std::byte> source,
+                              std::byte* destination) {
+  RETURN_IF_ERROR(make_current());
+  RETURN_IF_FAILED(cudaMemcpyAsync, destination, source.data(), source.size(), cudaMemcpyDefault,
+                   stream_of(stream));
+  return absl::OkStatus();
+}
+
+absl::Status CudaDevice::launch(Stream stream, const KernelCall& call) {
+  const auto found = kernels_.find(call.kernel);
+  if (found == kernels_.end()) {
+    return failure("the CUDA device has no kernel named ", call.kernel, ".");
+  }
+  RETURN_IF_ERROR(make_current());
+  Queue& queue = queues_[static_cast<int>(stream)];
+  found->second(queue, call);
+  return queue.error.empty() ? absl::OkStatus()
+                             : failure("GPU ", gpu_, ": ", std::exchange(queue.error, ""), ".");
+}
+
+absl::StatusOr<Event> CudaDevice::record(Stream stream) {
+  RETURN_IF_ERROR(make_current());
+  ASSIGN_OR_RETURN(cudaEvent_t event, events_.record(stream_of(stream)));
+  return std::bit_cast<Event>(event);
+}
+
+absl::Status CudaDevice::wait(Stream stream, Event event) {
+  RETURN_IF_ERROR(make_current());
+  RETURN_IF_FAILED(cudaStreamWaitEvent, stream_of(stream), std::bit_cast<cudaEvent_t>(event),
+                   cudaEventWaitDefault);
+  events_.give_back(std::bit_cast<cudaEvent_t>(event));
+  return absl::OkStatus();
+}
+
+absl::Status CudaDevice::synchronize(Stream stream) {
+  RETURN_IF_ERROR(make_current());
+  RETURN_IF_FAILED(cudaStreamSynchronize, stream_of(stream));
+  return absl::OkStatus();
+}
+
+std::string CudaDevice::description() const {
+  return absl::StrCat("cuda (", name_, ", ", cublas_ ? cublas_->description() : "own products",
+                      ")");
+}
+
+}  // namespace lockstep::cuda

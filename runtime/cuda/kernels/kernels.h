@@ -1,0 +1,92 @@
+// The CUDA kernels by name, a family to a file. dialects/tensor/ops.td says what each computes.
+// A kernel here is a host function that puts one or more launches on a queue.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include <cuda_runtime_api.h>
+
+#include "runtime/device/operand.h"
+#include "runtime/device/update_rules.h"
+
+namespace lockstep::cuda {
+
+struct Product;
+struct Queue;
+
+class ProductLibrary {
+ public:
+  virtual ~ProductLibrary() = default;
+  // False leaves the product to our own kernel.
+  virtual bool try_to_multiply(Queue& queue, const Product& product) = 0;
+};
+
+// The scratch memory has two parts. The first belongs to one product or attention kernel at a
+// time, and the second holds what passes between the launches of one kernel.
+inline constexpr int64_t kProductScratchBytes = int64_t{64} << 20;
+inline constexpr int64_t kPassingScratchBytes = kGpuScratchBytes - kProductScratchBytes;
+
+struct Queue {
+  cudaStream_t stream = nullptr;
+  std::byte* scratch = nullptr;  // Only the compute stream has it.
+  ProductLibrary* library = nullptr;
+  std::string error;  // The first.
+
+  template <typename Element>
+  Element* passing() const {
+    return reinterpret_cast<Element*>(scratch + kProductScratchBytes);
+  }
+
+  void fail(const std::string& message) { error = error.empty() ? message : error; }
+  void check(cudaError_t result) {
+    if (result != cudaSuccess) {
+      fail(cudaGetErrorString(result));
+    }
+  }
+};
+
+// The sum of the terms, whose matrices all lie alike. Each term's depth is cut into `grains`. A
+// grain is one chain that runs through its part of every term, and the fixed tree adds the grains.
+struct Product {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::span<const ProductTerm> terms;
+  int64_t grains = 1;
+  Operand result;  // Row-major.
+  // The whole product is added to the result, as one contribution if that is in fixed point.
+  bool is_added = false;
+  GradientRule rule;
+  // Which way the operands lie. Strides cannot tell where a matrix has one row or column.
+  bool left_is_depth_major = false;
+  bool right_is_depth_major = false;
+};
+
+void multiply(Queue& queue, const Product& product);
+void multiply_with_own_kernel(Queue& queue, const Product& product);
+
+// The tree over the rows of `parts`. Floats are added in float32, and the sum is rounded once.
+void sum_parts(Queue& queue, const TensorView& parts, const TensorView& result);
+
+using Kernel = void (*)(Queue& queue, const KernelCall& call);
+using KernelTable = std::unordered_map<std::string, Kernel>;
+
+KernelTable attention_kernels();
+KernelTable elementwise_kernels();
+KernelTable head_kernels();
+KernelTable linear_kernels();
+KernelTable lookup_kernels();
+KernelTable movement_kernels();
+KernelTable norm_kernels();
+KernelTable optimizer_kernels();
+KernelTable rotary_kernels();
+
+// The live parts of a tensor. Rows that touch are joined, so that they take one launch.
+using Runs = absl::InlinedVector<LiveRun, 8>;
+Runs joined_runs(const TensorView& view);
+// The same in tokens, counted through all rows.
+Runs token_runs(const TensorView& view);
+
+void clear_live(Queue& queue, const TensorView& view);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,127 @@
+// What ends a step: exact sums, the gradient norm and AdamW. Every atomic here adds integers.
+#include "runtime/cuda/kernels/packs.cuh"
+#include "runtime/device/wide_sum.h"
+
+namespace lockstep::cuda {
+namespace {
+
+// The elements whose squares one warp adds up.
+constexpr int64_t kWarpElements = 8192;
+
+void accumulate_sum(Queue& queue, const KernelCall& call) {
+  auto* words = call.outputs[0].as<int64_t>();
+  for (const LiveRun run : joined_runs(call.inputs[0])) {
+    const float* terms = call.inputs[0].as<float>() + run.offset;
+    launch_threads(queue, run.count, [=] __device__(int64_t index) {
+      WideSum::split(terms[index],
+                     [&](int word, int64_t amount) { add_atomically(words + word, amount); });
+    });
+  }
+}
+
+__device__ __forceinline__ void add_exact_squares(const int64_t* gradients, int64_t size,
+                                                  int64_t* words) {
+  SquareSum squares;
+  for_each_pack_of_lane(size, [&](int64_t first, int count) {
+    const PackOf<int64_t> pack = load_pack(gradients + first, count);
+    for_each_in_pack([&](int index) { squares.add(pack[index]); });
+  });
+  WideSum::split(squares, [&](int word, int64_t amount) {
+    amount = sum_over_lanes(amount);
+    if (lane_index() == 0 && amount != 0) {
+      add_atomically(words + word, amount);
+    }
+  });
+}
+
+void accumulate_squares(Queue& queue, const KernelCall& call) {
+  auto* words = call.outputs[0].as<int64_t>();
+  for (const LiveRun run : joined_runs(call.inputs[0])) {
+    const Array gradient(call.inputs[0], run.offset);
+    launch_warps(queue, divide_up(run.count, kWarpElements), [=] __device__(int64_t piece) {
+      const int64_t start = piece * kWarpElements;
+      const int64_t size = smaller(run.count - start, kWarpElements);
+      if (gradient.type == ElementType::kInt64) {
+        add_exact_squares(gradient.at<int64_t>(start), size, words);
+        return;
+      }
+      double squares = 0;
+      for_each_pack_of_lane(size, [&](int64_t first, int count) {
+        const Pack pack = gradient.load(start + first, count);
+        for_each_in_pack([&](int index) { squares += double{pack[index]} * pack[index]; });
+      });
+      squares = sum_over_lanes(squares);
+      if (lane_index() == 0) {
+        WideSum::split(static_cast<float>(squares),
+                       [&](int word, int64_t amount) { add_atomically(words + word, amount); });
+      }
+    });
+  }
+}
+
+void clip_scale(Queue& queue, const KernelCall& call) {
+  const auto* squares = call.inputs[0].as<WideSum>();
+  const auto* faults = call.inputs[1].as<int64_t>();
+  const int64_t weights = call.inputs[1].elements();
+  const float* loss_scale = call.inputs.size() > 2 ? call.inputs[2].as<float>() : nullptr;
+  const double max_norm = call.number("max_norm");
+  auto* norm = call.outputs[0].as<float>();
+  auto* scale = call.outputs[1].as<float>();
+  launch_threads(queue, 1, [=] __device__(int64_t /*index*/) {
+    bool has_fault = false;
+    for (int64_t weight = 0; weight < weights; ++weight) {
+      has_fault |= faults[weight] != 0;
+    }
+    const Clipping clipping =
+        clip(squares->value(), has_fault, loss_scale != nullptr ? *loss_scale : 1, max_norm);
+    *norm = clipping.norm;
+    *scale = clipping.scale;
+  });
+}
+
+__device__ __forceinline__ Pack load_gradients(const Array& gradient, int64_t first, int count) {
+  if (gradient.type != ElementType::kInt64) {
+    return gradient.load(first, count);
+  }
+  Pack pack = converted<float>(load_pack(gradient.at<int64_t>(first), count));
+  for_each_in_pack([&](int index) { pack[index] *= static_cast<float>(1 / kFixedPointOne); });
+  return pack;
+}
+
+void adamw(Queue& queue, const KernelCall& call) {
+  const AdamRule rule(call);
+  auto* settings = queue.passing<AdamStep>();
+  launch_threads(queue, 1, [=] __device__(int64_t /*index*/) { *settings = rule.step(); });
+  const Array gradient(call.inputs[0]);
+  const int64_t size = call.inputs[0].elements();
+  auto* weights = call.outputs[0].as<float>();
+  auto* first_moments = call.outputs[1].as<float>();
+  auto* second_moments = call.outputs[2].as<float>();
+  launch_threads(queue, divide_up(size, kPackSize), [=] __device__(int64_t pack) {
+    const AdamStep step = *settings;
+    if (std::isnan(step.gradient_scale)) {
+      return;
+    }
+    const int64_t start = pack * kPackSize;
+    const int count = pack_count(start, size);
+    const Pack gradients = load_gradients(gradient, start, count);
+    Pack weight = load_pack(weights + start, count);
+    Pack first = load_pack(first_moments + start, count);
+    Pack second = load_pack(second_moments + start, count);
+    for_each_in_pack([&](int i) { step.apply(gradients[i], weight[i], first[i], second[i]); });
+    store_pack(weight, count, weights + start);
+    store_pack(first, count, first_moments + start);
+    store_pack(second, count, second_moments + start);
+  });
+}
+
+}  // namespace
+
+KernelTable optimizer_kernels() {
+  return {{"accumulate_sum", accumulate_sum},
+          {"accumulate_squares", accumulate_squares},
+          {"clip_scale", clip_scale},
+          {"adamw", adamw}};
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,83 @@
+// What the head's kernels share on every device.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/numerics.h"
+#include "runtime/device/everywhere.h"
+#include "runtime/device/kernel_call.h"
+#include "runtime/device/operand.h"
+
+namespace lockstep {
+
+// Of one token's logits in one grain.
+struct HeadStatistics {
+  float maximum;
+  float total;        // Of exp(logit - maximum).
+  float label_logit;  // Zero in every grain but the label's.
+};
+static_assert(sizeof(HeadStatistics) == kHeadStatistics * sizeof(float));
+
+LOCKSTEP_EVERYWHERE inline void find_log_prob(const HeadStatistics* parts, int64_t grains,
+                                              float& log_prob, float& normalizer) {
+  double maximum = parts[0].maximum;
+  for (int64_t grain = 1; grain < grains; ++grain) {
+    maximum = parts[grain].maximum > maximum ? parts[grain].maximum : maximum;
+  }
+  double total = 0;
+  double label_logit = 0;
+  for (int64_t grain = 0; grain < grains; ++grain) {
+    total += parts[grain].total * std::exp(parts[grain].maximum - maximum);
+    label_logit += parts[grain].label_logit;
+  }
+  const double log_total = maximum + std::log(total);
+  log_prob = static_cast<float>(label_logit - log_total);
+  normalizer = static_cast<float>(log_total);
+}
+
+struct Head {
+  explicit Head(const KernelCall& call)
+      : hidden(call.inputs[0]),
+        weight(call.inputs[1]),
+        labels(call.inputs[2]),
+        width(hidden.width()),
+        grains(call.integer("grains")),
+        grain_size(weight.shape[0] / grains),
+        first_entry(call.shard_index * weight.shape[0]),
+        real_entries(call.integer("vocabulary") - first_entry) {}
+
+  // Where the grain's entries end in this shard, without the padding.
+  int64_t grain_end(int64_t grain) const {
+    return std::min((grain + 1) * grain_size, real_entries);
+  }
+  Operand entries_from(int64_t index) const { return weight_rows(weight).from(index, 0); }
+
+  const TensorView& hidden;
+  const TensorView& weight;
+  const TensorView& labels;
+  int64_t width;
+  int64_t grains;
+  int64_t grain_size;
+  int64_t first_entry;
+  int64_t real_entries;
+};
+
+struct TokenSpan {
+  int64_t row;
+  int64_t first;
+  int64_t count;
+};
+
+// Each chunk makes one contribution to the weight's gradient.
+template <typename Visit>
+void for_each_head_chunk(const TensorView& hidden, Visit visit) {
+  for (int64_t row = 0; row < hidden.rows(); ++row) {
+    const int64_t tokens = hidden.live_tokens(row);
+    for (int64_t first = 0; first < tokens; first += kHeadChunkTokens) {
+      visit(TokenSpan{row, first, std::min(kHeadChunkTokens, tokens - first)});
+    }
+  }
+}
+
+}  // namespace lockstep

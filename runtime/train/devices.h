@@ -1,0 +1,35 @@
+// Which kind of device a job gets, and this process's ranks on it.
+#pragma once
+
+#include "runtime/train/engine.h"
+
+namespace lockstep {
+
+struct Rank {
+  int index = 0;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Transport> transport;
+  std::unique_ptr<Engine> engine;
+};
+
+bool uses_gpu(const Job& job);
+
+// Of the job's kind of device, which this machine need not have.
+std::unique_ptr<KernelSet> kernels_for(const Job& job);
+absl::Status check_head_size(const Job& job, int64_t head_size);
+// Adds what the job's kind of device takes for itself.
+std::vector<MemoryUse> with_scratch(const Job& job, std::vector<MemoryUse> stages);
+
+// These two make ranks without engines. `neighbours` are the ranks on this host. They refuse a
+// program that needs more memory than there is.
+absl::StatusOr<std::vector<Rank>> make_cpu_ranks(const Program& program,
+                                                 const std::vector<int>& neighbours);
+absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
+                                                 const std::vector<int>& neighbours);
+
+// A rank for each pair.
+std::vector<Rank> join_ranks(std::vector<std::unique_ptr<Device>> devices,
+                             std::vector<std::unique_ptr<Transport>> transports);
+std::vector<Device*> pointers_to(const std::vector<std::unique_ptr<Device>>& devices);
+
+}  // namespace lockstep

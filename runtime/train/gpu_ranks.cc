@@ -1,0 +1,105 @@
+// Ranks with a GPU each talk through NCCL. It cannot put two on one GPU, so if a process has more
+// ranks than GPUs, they share those and copy from each other's memory.
+#include <future>
+
+#include "runtime/cuda/back_end.h"
+#include "runtime/job/values.h"
+#include "runtime/train/devices.h"
+#include "runtime/transport/processes.h"
+#include "runtime/transport/thread_transport.h"
+
+namespace lockstep {
+namespace {
+
+absl::Status check_fits(const Program& program, int gpu, const cuda::GpuFacts& facts,
+                        const std::vector<int>& ranks) {
+  int64_t bytes = 0;
+  for (const int rank : ranks) {
+    bytes += program.memory[program.layout.stage_of(rank)].total;
+  }
+  if (bytes <= facts.free_bytes) {
+    return absl::OkStatus();
+  }
+  return refusal(program.job.settings.job_name, ": GPU ", gpu, " (", facts.name, ") has ",
+                 format_bytes(facts.free_bytes), " free, and its ", ranks.size(), " rank(s) need ",
+                 format_bytes(bytes), ".\n  Rank ", ranks.front(), " takes ",
+                 program.memory[program.layout.stage_of(ranks.front())].describe(),
+                 ".\n  Use more GPUs with sharding or a higher degree, or set recompute.");
+}
+
+// A launcher may show each process one GPU, or all of the host's.
+absl::Status check_is_own(const Job& job, const cuda::GpuFacts& facts) {
+  Processes& processes = Processes::current();
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids, processes.share(facts.id));
+  const auto first = std::ranges::find(ids, facts.id) - ids.begin();
+  if (first == processes.index()) {
+    return absl::OkStatus();
+  }
+  return refusal(job.settings.cite("device"), ": this process would share a GPU with process ",
+                 first,
+                 ".\n  Start one process for each GPU, or run without a launcher, where ranks may "
+                 "share one.");
+}
+
+// The GPU of each of this process's ranks.
+absl::StatusOr<std::vector<int>> choose_gpus(const Program& program, cuda::BackEnd& back_end,
+                                             int count, const std::vector<int>& neighbours) {
+  const Processes& processes = Processes::current();
+  std::vector<int> gpus;
+  std::map<int, std::vector<int>> ranks_of_gpu;
+  for (size_t local = 0; local < neighbours.size(); ++local) {
+    if (processes.count() == 1 || neighbours[local] == processes.index()) {
+      ranks_of_gpu[gpus.emplace_back(local % count)].push_back(neighbours[local]);
+    }
+  }
+  for (const auto& [gpu, ranks] : ranks_of_gpu) {
+    ASSIGN_OR_RETURN(const cuda::GpuFacts facts, back_end.describe(gpu));
+    RETURN_IF_ERROR(check_is_own(program.job, facts));
+    RETURN_IF_ERROR(check_fits(program, gpu, facts, ranks));
+  }
+  return gpus;
+}
+
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> make_devices(const Job& job,
+                                                                  cuda::BackEnd& back_end,
+                                                                  const std::vector<int>& gpus) {
+  std::vector<std::future<absl::StatusOr<std::unique_ptr<Device>>>> starting;
+  starting.reserve(gpus.size());
+  for (const int gpu : gpus) {
+    starting.push_back(std::async(std::launch::async, [&, gpu] {
+      return back_end.make_device({gpu, job.precision(), job.is_exact(), job.use_cublas});
+    }));
+  }
+  std::vector<std::unique_ptr<Device>> devices;
+  for (auto& device : starting) {
+    ASSIGN_OR_RETURN(devices.emplace_back(), device.get());
+  }
+  return devices;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
+                                                 const std::vector<int>& neighbours) {
+  const Job& job = program.job;
+  const absl::StatusOr<cuda::BackEnd*> back_end = cuda::load_back_end();
+  const absl::StatusOr<int> count = back_end.ok() ? (*back_end)->count_gpus() : back_end.status();
+  if (!count.ok()) {
+    return refusal(job.settings.cite("device"), " cannot run here: ", count.status().message(),
+                   ".\n  Set device to cpu, or run it on a machine with a GPU and CUDA.");
+  }
+  ASSIGN_OR_RETURN(const std::vector<int> gpus,
+                   choose_gpus(program, **back_end, *count, neighbours));
+  ASSIGN_OR_RETURN(auto devices, make_devices(job, **back_end, gpus));
+  const Processes& processes = Processes::current();
+  const bool is_launched = processes.count() > 1;
+  auto transports = is_launched || (devices.size() > 1 && std::ssize(devices) <= *count)
+                        ? (*back_end)->make_transports(pointers_to(devices),
+                                                       {processes.index(), job.is_exact(),
+                                                        std::chrono::seconds(job.ddp_timeout),
+                                                        is_launched ? &Processes::abort : nullptr})
+                        : make_thread_transports(pointers_to(devices));
+  return join_ranks(std::move(devices), std::move(transports));
+}
+
+}  // namespace lockstep

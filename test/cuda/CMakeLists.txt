@@ -1,0 +1,56 @@
+function(skip_cuda_test name reason)
+  add_test(NAME cuda/${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped, as ${reason}.")
+  set_tests_properties(cuda/${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+endfunction()
+
+if(NOT LOCKSTEP_HAS_CUDA)
+  skip_cuda_test(everything "the CUDA Toolkit or NCCL was not found")
+  return()
+endif()
+
+add_test(NAME cuda/no_register_spills
+         COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_BINARY_DIR}/runtime/cuda
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/check_registers.cmake)
+
+add_executable(cuda_test device_test.cc gpu_runners.cc)
+target_link_libraries(cuda_test PRIVATE lockstep_kernel_suite lockstep_cpu lockstep_gpu
+                      GTest::gmock_main)
+set_target_properties(cuda_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+add_test(NAME cuda/kernels_on_a_real_gpu COMMAND cuda_test)
+set_tests_properties(cuda/kernels_on_a_real_gpu PROPERTIES SKIP_RETURN_CODE 77)
+
+# The manual trainer without the compiler, for scripts/gpu-check.
+if(LOCKSTEP_BUILD_COMPILER)
+  add_executable(train_manually train_manually.cc)
+  target_link_libraries(train_manually PRIVATE lockstep_console lockstep_manual)
+  set_target_properties(train_manually PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+endif()
+
+find_package(Boost CONFIG QUIET COMPONENTS context)
+if(LOCKSTEP_SANITIZERS OR NOT Boost_FOUND)
+  skip_cuda_test(emulated "the emulator needs Boost.Context, which the sanitizers cannot follow")
+  return()
+endif()
+
+# The back end's module once more, on stand-ins. LOCKSTEP_CUDA_MODULE makes any command load it.
+add_library(emulated_cuda MODULE
+  emulator/cublas_lt.cc emulator/kernels.cc emulator/machine.cc emulator/nccl.cc
+  emulator/runtime_api.cc emulator/tensor_cores.cc emulator/threads.cc)
+target_include_directories(emulated_cuda BEFORE PRIVATE shim)
+target_compile_options(emulated_cuda PRIVATE -O2 -march=native -fno-strict-aliasing
+                       -fvisibility-inlines-hidden -Wno-unknown-pragmas -Wno-pass-failed)
+target_link_libraries(emulated_cuda PRIVATE lockstep_cuda_host Boost::context)
+target_link_options(emulated_cuda PRIVATE LINKER:--no-undefined)
+set_target_properties(emulated_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+add_dependencies(cuda_test emulated_cuda)
+
+add_test(NAME cuda/kernels_emulated COMMAND cuda_test)
+set_tests_properties(cuda/kernels_emulated PROPERTIES
+                     ENVIRONMENT LOCKSTEP_CUDA_MODULE=$<TARGET_FILE:emulated_cuda>)
+
+if(LOCKSTEP_BUILD_COMPILER)
+  lockstep_test(cuda_training SOURCES training_test.cc LIBRARIES lockstep_job_fixture)
+  target_compile_definitions(cuda_training_test PRIVATE
+                             LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>")
+  add_dependencies(cuda_training_test emulated_cuda)
+endif()

@@ -1,0 +1,12 @@
+// The real kernels, as C++. The shim folder comes first on the include path.
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "runtime/cuda/kernels/attention.cu"
+#include "runtime/cuda/kernels/elementwise.cu"
+#include "runtime/cuda/kernels/head.cu"
+#include "runtime/cuda/kernels/lookup.cu"
+#include "runtime/cuda/kernels/movement.cu"
+#include "runtime/cuda/kernels/norm.cu"
+#include "runtime/cuda/kernels/optimizer.cu"
+#include "runtime/cuda/kernels/product.cu"
+#include "runtime/cuda/kernels/rotary.cu"
+// NOLINTEND(bugprone-suspicious-include)

@@ -1,0 +1,101 @@
+// The kernel suite on the CUDA back end: through cuBLASLt where that is pinned, and through our own
+// products on up to two more GPUs. Emulated GPUs differ in the order of their threads.
+#include "test/cuda/gpu_runners.h"
+
+#include <iostream>
+#include <map>
+
+#include "common/check.h"
+#include "common/numerics.h"
+#include "runtime/cuda/back_end.h"
+#include "test/support/status_matchers.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr int kSkipped = 77;
+constexpr std::byte kGuard{0xff};
+
+class GpuEnvironment : public ::testing::Environment {
+  void SetUp() override {
+    const auto back_end = cuda::load_back_end();
+    const absl::StatusOr<int> count = back_end.ok() ? (*back_end)->count_gpus() : back_end.status();
+    if (!count.ok()) {
+      std::cout << "Skipped, as " << count.status().message() << "." << std::endl;
+      std::_Exit(kSkipped);
+    }
+  }
+};
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): this is how GoogleTest takes one.
+const auto* const kEnvironment = ::testing::AddGlobalTestEnvironment(new GpuEnvironment);
+
+cuda::BackEnd& back_end() { return *cuda::load_back_end().value(); }
+
+}  // namespace
+
+bool is_emulated() { return back_end().describe(0).value().name == "emulated"; }
+
+Gpu& gpu_with(int index, ElementType precision, bool is_exact, bool uses_cublas) {
+  // Never destroyed, as CUDA may be gone by then.
+  static auto& gpus = *new std::map<std::tuple<int, ElementType, bool, bool>, Gpu>;
+  Gpu& gpu = gpus[{index, uses_cublas ? precision : ElementType::kFloat32, is_exact, uses_cublas}];
+  if (!gpu.device) {
+    gpu.device = back_end()
+                     .make_device({index % back_end().count_gpus().value(), precision, is_exact,
+                                   uses_cublas})
+                     .value();
+    const size_t bytes = size_t{is_emulated() ? 32U : 640U} << 20;
+    gpu.arena = {gpu.device->allocate_arena(bytes).value(), bytes};
+  }
+  return gpu;
+}
+
+// Every tensor lies between NaNs, and only the outputs and the workspace may change.
+Tensors run_on(Gpu& gpu, KernelCall call, const Tensors& inputs, Tensors outputs) {
+  std::vector<std::byte> image;
+  const auto place = [&](size_t bytes) {
+    const size_t offset = round_up(image.size(), kBufferAlignment) + kBufferAlignment;
+    image.resize(offset + bytes + kBufferAlignment, kGuard);
+    return offset;
+  };
+  const auto add = [&](const HostTensor& tensor) {
+    const size_t offset = place(tensor.bytes.size());
+    std::ranges::copy(tensor.bytes, image.begin() + offset);
+    TensorView view = tensor.view();
+    view.data = gpu.arena.data() + offset;
+    return view;
+  };
+  std::ranges::transform(inputs, std::back_inserter(call.inputs), add);
+  std::ranges::transform(outputs, std::back_inserter(call.outputs), add);
+  const size_t workspace = place(kWorkspaceBytes);
+  LOCKSTEP_CHECK(image.size() <= gpu.arena.size());
+  call.workspace = gpu.arena.subspan(workspace, kWorkspaceBytes);
+
+  std::vector<std::byte> after(workspace);
+  EXPECT_EQ(gpu.device->upload(Stream::kCompute, image, gpu.arena.data()), absl::OkStatus());
+  EXPECT_EQ(gpu.device->launch(Stream::kCompute, call), absl::OkStatus());
+  EXPECT_EQ(gpu.device->download(Stream::kCompute, gpu.arena.data(), after), absl::OkStatus());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const ptrdiff_t offset = call.outputs[index].data - gpu.arena.data();
+    std::copy_n(after.begin() + offset, outputs[index].bytes.size(), outputs[index].bytes.begin());
+    std::ranges::copy(outputs[index].bytes, image.begin() + offset);
+  }
+  EXPECT_TRUE(std::equal(after.begin(), after.end(), image.begin()))
+      << call.kernel << " wrote outside its outputs";
+  return outputs;
+}
+
+bool has_tensor_cores() { return true; }
+
+std::vector<Runner> all_runners(ElementType precision) {
+  std::vector<Runner> runners;
+  for (const int index : {0, 1, 2}) {
+    Gpu& gpu = gpu_with(index, precision, true, index == 0);
+    runners.push_back({absl::StrCat("GPU ", index, ", ", gpu.device->description()),
+                       std::bind_front(run_on, std::ref(gpu))});
+  }
+  return runners;
+}
+
+}  // namespace lockstep::testing

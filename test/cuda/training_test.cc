@@ -1,0 +1,187 @@
+// Whole jobs through the real CUDA device, kernels and NCCL transport, on emulated GPUs.
+#include "test/compiler/plan_fixture.h"
+
+namespace lockstep::testing {
+namespace {
+
+using Words = std::vector<std::string>;
+
+Json every_axis(const char* sharding = "stage2") {
+  return with(pipeline(2), {{"devices", 8},
+                            {"tensor_parallel_degree", 2},
+                            {"sequence_parallel", true},
+                            {"sharding", sharding}});
+}
+
+class EmulatedGpuTest : public JobTest {
+ protected:
+  // `settings` are the emulator's, as NAME=value.
+  CommandResult start(const Json& keys, const Words& settings = {}) {
+    Words words = {"LOCKSTEP_CUDA_MODULE=" LOCKSTEP_EMULATOR,
+                   "LOCKSTEP_EMULATED_REPORT=report.json"};
+    for (const std::string& setting : settings) {
+      words.push_back("LOCKSTEP_EMULATED_" + setting);
+    }
+    words.insert(words.end(), {LOCKSTEP_BIN_DIR "/lockstep", "train", file_, "--output_dir=out",
+                               "--overwrite_output_dir"});
+    const Json all = with(keys_, keys);
+    for (const auto& [key, value] : all.items()) {
+      words.push_back("--" + key + "=" +
+                      (value.is_string() ? value.get<std::string>() : value.dump()));
+    }
+    return command("/usr/bin/env", words);
+  }
+
+  Outcome on_gpus(const Json& keys, const Words& settings = {}) {
+    const CommandResult result = start(keys, settings);
+    EXPECT_EQ(result.status, 0) << keys << "\n" << result.error;
+    return Outcome::read(folder_ / "out");
+  }
+
+  void expect_near_cpu(const Outcome& outcome, double tolerance) {
+    const Outcome cpu = run(file_, {{"max_steps", outcome.metrics.size()}, {"max_seq_len", 80}});
+    for (size_t step = 0; step < cpu.metrics.size(); ++step) {
+      for (const char* key : {"loss", "grad_norm", "logps/chosen"}) {
+        const double expected = cpu.metrics[step].at(key);
+        EXPECT_NEAR(outcome.metrics[step].at(key), expected, tolerance * std::abs(expected)) << key;
+      }
+    }
+  }
+
+  Json summary(const char* key) {
+    return read_json_document(folder_ / "out/summary.json")->object[key];
+  }
+  int64_t count(const char* name) {
+    return read_json_document(folder_ / "report.json")->object.value(name, 0);
+  }
+
+  const std::string file_ = small_job({{"hidden_size", 64},
+                                       {"num_key_value_heads", 2},
+                                       {"intermediate_size", 90},
+                                       {"tie_word_embeddings", true}});
+  Json keys_ = {{"max_seq_len", 80}, {"ddp_timeout", 120}, {"scale_loss", 256}, {"max_steps", 2}};
+};
+
+TEST_F(EmulatedGpuTest, EveryAxisGivesTheBitsOfOneGpuAndTheCurveOfTheCpu) {
+  keys_["max_steps"] = 3;
+  const Outcome one = on_gpus(Json::object());
+  EXPECT_EQ(summary("device"), "cuda (emulated, cuBLASLt pinned for 2 of 2 forms)");
+  EXPECT_GT(count("cublas products"), 100);
+  expect_near_cpu(one, 1e-4);
+  for (const char* streams : {"STREAMS=compute", "STREAMS=communication", "STREAMS=random"}) {
+    EXPECT_TRUE(same_bits(one, on_gpus(every_axis(), {streams}))) << streams;
+    EXPECT_EQ(summary("transport"), "nccl");
+    EXPECT_GT(count("integer sums"), 0);
+    EXPECT_EQ(count("float sums"), 0);
+  }
+}
+
+TEST_F(EmulatedGpuTest, Bfloat16AgreesAcrossLayoutsAndEngines) {
+  keys_["bf16"] = true;
+  const Outcome one = on_gpus(Json::object());
+  expect_near_cpu(one, 0.03);
+  EXPECT_TRUE(same_bits(one, on_gpus(every_axis(), {"STREAMS=random"})));
+  EXPECT_TRUE(same_bits(one, on_gpus(with(every_axis("stage1"), {{"engine", "manual"}}))));
+}
+
+TEST_F(EmulatedGpuTest, Float16AgreesWithSharedKeysAndOnOneGpuThatRanksShare) {
+  keys_["fp16"] = true;
+  const Outcome one = on_gpus({{"per_device_train_batch_size", 2}});
+  expect_near_cpu(one, 0.01);
+  EXPECT_TRUE(same_bits(one, on_gpus({{"tensor_parallel_degree", 4}, {"recompute", true}})));
+  EXPECT_TRUE(same_bits(one, on_gpus(every_axis("stage3"), {"GPUS=1"})));
+  EXPECT_EQ(summary("transport"), "threads");
+}
+
+TEST_F(EmulatedGpuTest, EveryScheduleAndAFoolishPlanAgree) {
+  keys_.update({{"num_hidden_layers", 6}, {"max_steps", 1}, {"max_seq_len", 40}});
+  const Outcome one = on_gpus(Json::object());
+  for (const char* schedule : {"FThenB", "VPP", "ZBH1", "ZBV"}) {
+    EXPECT_TRUE(same_bits(one, on_gpus(pipeline(3, schedule), {"STREAMS=random"}))) << schedule;
+  }
+  const Json foolish =
+      tensor_plan({{".*up_proj", {"ColWiseParallel", "PrepareLayerOutput(Shard(1))"}},
+                   {".*q_proj", "RowWiseParallel"},
+                   {"model.embed_tokens", "ColWiseParallel"}});
+  EXPECT_TRUE(same_bits(one, on_gpus(foolish)));
+}
+
+TEST_F(EmulatedGpuTest, TheProbeFallsBackWithoutChangingABit) {
+  const Outcome pinned = on_gpus(Json::object());
+  EXPECT_TRUE(same_bits(pinned, on_gpus(Json::object(), {"CUBLAS=fickle"})));
+  EXPECT_EQ(summary("device"), "cuda (emulated, cuBLASLt pinned for 0 of 2 forms)");
+  EXPECT_TRUE(same_bits(pinned, on_gpus({{"use_cublas", false}})));
+  EXPECT_EQ(count("cublas products"), 0);
+}
+
+TEST_F(EmulatedGpuTest, FastNumericsUseTheLibrariesOwnSums) {
+  keys_["numerics"] = "fast";
+  expect_near_cpu(on_gpus({{"tensor_parallel_degree", 2}, {"devices", 4}}), 1e-4);
+  EXPECT_GT(count("float sums"), 0);
+  const Json narrow = with(every_axis("stage1"), {{"bf16", true}, {"amp_master_grad", false}});
+  const Outcome first = on_gpus(narrow);
+  expect_near_cpu(first, 0.03);
+  EXPECT_TRUE(same_bits(first, on_gpus(narrow, {"STREAMS=communication"})));
+  expect_near_cpu(on_gpus(with(every_axis("stage1"), {{"fp16", true}, {"engine", "manual"}})),
+                  0.01);
+}
+
+TEST_F(EmulatedGpuTest, AnOverflowSkipsTheSameStep) {
+  keys_.update({{"fp16", true}, {"scale_loss", 1e9}, {"max_steps", 1}});
+  const Outcome one = on_gpus(Json::object());
+  EXPECT_TRUE(one.metrics[0].at("grad_norm").is_null());
+  EXPECT_TRUE(same_bits(one, on_gpus({{"devices", 2}})));
+}
+
+TEST_F(EmulatedGpuTest, AStepAllocatesNothingAndWaitsOnlyForItsMetrics) {
+  keys_.update(with(pipeline(2), {{"tensor_parallel_degree", 2}, {"max_seq_len", 24}}));
+  const auto counts = [&](int steps, int rows) {
+    on_gpus({{"max_steps", steps}, {"global_batch_size", rows}});
+    return std::pair(count("allocations") + count("connections"), count("waits"));
+  };
+  const auto [allocations, waits] = counts(1, 1);
+  EXPECT_EQ(counts(1, 5), std::pair(allocations, waits));
+  EXPECT_EQ(counts(3, 1).first, allocations);
+}
+
+TEST_F(EmulatedGpuTest, AStuckOrDeadPeerEndsTheRunAndIsNamed) {
+  keys_.update({{"tensor_parallel_degree", 2}, {"max_seq_len", 24}});
+  const CommandResult stuck = start({{"ddp_timeout", 3}}, {"FAULT=hang"});
+  EXPECT_EQ(stuck.status, 1);
+  EXPECT_THAT(stuck.error, has_all("rank ", "no peer has answered for 3 s", "of micro_batch (all_",
+                                   "among ranks 0, 1"));
+  const CommandResult dead = start(Json::object(), {"FAULT=error"});
+  EXPECT_EQ(dead.status, 1);
+  EXPECT_THAT(dead.error, has_all("rank 0: NCCL failed: remote process exited", "of micro_batch"));
+}
+
+TEST_F(EmulatedGpuTest, WhatAGpuCannotRunIsRefusedBeforeItStarts) {
+  const auto refuse = [&](const Json& keys, const Words& settings = {}) {
+    const CommandResult result = start(with(keys, {{"device", "cuda"}}), settings);
+    EXPECT_EQ(result.status, 2);
+    EXPECT_FALSE(std::filesystem::exists(folder_ / "out"));
+    return result.error;
+  };
+  EXPECT_THAT(refuse(Json::object(), {"GPUS=0"}), has_all("device cuda cannot run", "no GPU"));
+  EXPECT_THAT(refuse({{"vocab_size", 4000000}}), has_all("GPU 0 (emulated) has 2.00 GiB free"));
+  for (const char* engine : {"auto", "manual"}) {
+    EXPECT_THAT(refuse({{"hidden_size", 640}, {"engine", engine}}), has_all("up to 128", "160"));
+  }
+}
+
+TEST_F(EmulatedGpuTest, OnePlanRunsOnEitherDeviceAndCountsTheScratchMemory) {
+  ASSERT_EQ(command("lockstep", {"compile", file_, "-o", "job.plan", "--device", "cuda",
+                                 "--max_steps", "1", "--max_seq_len", "24"})
+                .status,
+            0);
+  ASSERT_EQ(command("./job.plan", {"--device", "cpu", "--output_dir", "out"}).status, 0);
+  const int64_t on_cpu = summary("planned_peak_bytes")[0];
+  ASSERT_EQ(command("/usr/bin/env", {"LOCKSTEP_CUDA_MODULE=" LOCKSTEP_EMULATOR, "./job.plan",
+                                     "--output_dir", "out"})
+                .status,
+            0);
+  EXPECT_EQ(summary("planned_peak_bytes")[0], on_cpu + kGpuScratchBytes);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
