@@ -198,7 +198,7 @@ TEST_F(DivisionTest, OnlyTheScheduleGrowsWithRanksOrMicroBatches) {
 
 TEST_F(DivisionTest, APlanThatSplitsAnUngrainedSumGetsARemark) {
   compiled(tensor_plan({{"model.layers.0.mlp.up_proj", "RowWiseParallel"}}));
-  EXPECT_THAT(log_.str(), has_all("model.layers.0.mlp.up_proj: ls.linear", "131072 bytes",
+  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.", "would change the result", "131072 bytes",
                                   "RowWiseParallel on model.layers.0.mlp.up_proj"));
 }
 
@@ -220,8 +220,8 @@ TEST_F(DivisionTest, ASplitThatMovesTakesOneAllToAll) {
 
 TEST_F(DivisionTest, ARemarkThatEveryLayerDrawsIsShownOnce) {
   compiled(tensor_plan({{"model.layers.*.mlp.up_proj", "RowWiseParallel"}}));
-  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.up_proj", "more."));
-  EXPECT_THAT(log_.str(), ::testing::Not(has_all("on model.layers.1.")));
+  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.", "more."));
+  EXPECT_EQ(log_.str().find("would change"), log_.str().rfind("would change"));
 }
 
 TEST_F(DivisionTest, AnEndAloneLeavesTheModelsSequenceParallelism) {

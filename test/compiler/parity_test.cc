@@ -68,7 +68,7 @@ TEST_F(ParityTest, ReportsOneFlippedBitAtItsStepAndTensor) {
       std::string(status.message()),
       has_all("manual and compiled",
               absl::StrCat("At step 4, the first tensor that differs is the gradient of ", kName)));
-  EXPECT_THAT(std::string(status.message()), ::testing::Not(::testing::HasSubstr("one-device")));
+  EXPECT_THAT(std::string(status.message()), has_all("manual and one-device agree"));
 }
 
 TEST_F(ParityTest, SaysSoWhenTheManualTrainerLacksTheJob) {
