@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::pa
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& path) {
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& path, const std::string& /*model_type*/) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
     return load_folder(path);

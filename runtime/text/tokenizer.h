@@ -23,8 +23,10 @@ struct SpecialTokens {
 
 class Tokenizer {
  public:
-  // Loads a model folder, or a tokenizer file with the settings that lie beside it.
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> load(const std::filesystem::path& path);
+  // Loads a model folder, or a tokenizer file with the settings that lie beside it. `model_type`,
+  // from config.json, says whose conventions a bare SentencePiece model follows.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> load(const std::filesystem::path& path,
+                                                         const std::string& model_type = "");
 
   virtual ~Tokenizer() = default;
 

@@ -1,0 +1,96 @@
+// Rows of token ids for any task. They are read on demand, so memory does not grow with the data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "runtime/data/packing.h"
+
+namespace lockstep {
+
+// None of the three is empty. The replies include their closing EOS.
+struct PreferencePair {
+  std::vector<int32_t> prompt;
+  std::vector<int32_t> chosen;
+  std::vector<int32_t> rejected;
+
+  // Neither reply's last token is an input, and the prompt's last token starts both replies.
+  int64_t positions() const {
+    return static_cast<int64_t>(prompt.size() + chosen.size() + rejected.size()) - 1;
+  }
+};
+
+inline constexpr int32_t kNoLabel = -100;
+
+// Position i reads ids[i] and predicts labels[i + 1]. At least one position has a label.
+struct Example {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> labels;  // As many as ids.
+
+  int64_t positions() const { return std::ssize(ids) - 1; }
+};
+
+// DPO has pairs, and the other tasks have examples.
+struct Row {
+  std::vector<PreferencePair> pairs;
+  std::vector<Example> examples;
+};
+
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  virtual absl::StatusOr<Row> row(int64_t index) const = 0;
+
+  // Of the rows and their order, whatever the files are called and however they were saved.
+  virtual uint64_t fingerprint() const = 0;
+  // One line for the user: the rows, and whatever was cut or dropped.
+  virtual std::string report() const = 0;
+};
+
+struct DataOptions {
+  // Finds the tokenizer's folder or file. Called only if there is text.
+  std::function<absl::StatusOr<std::filesystem::path>()> find_tokenizer;
+  std::string model_type;     // From config.json, for Tokenizer::load.
+  std::string chat_template;  // A name that parse_chat_template() knows.
+  int64_t vocabulary_size = 0;
+  int64_t row_length = 0;    // At least 2.
+  int64_t prompt_limit = 0;  // At least 1. May be as large as the row, or larger.
+  Packing packing = Packing::kNone;
+  // Gets a line about once a second while a long file is prepared. May be empty.
+  std::function<void(const std::string&)> show_progress;
+};
+
+// These two give at least one row.
+absl::StatusOr<std::unique_ptr<Dataset>> load_preference_dataset(const std::filesystem::path& file,
+                                                                 const DataOptions& options);
+absl::StatusOr<std::unique_ptr<Dataset>> load_instruction_dataset(const std::filesystem::path& file,
+                                                                  const DataOptions& options);
+
+// A folder of `.bin` + `.idx` pairs or of text files, the prefix or either file of one pair, plain
+// text, or rows of `text`.
+struct CorpusSource {
+  std::filesystem::path path;
+  double weight = 0;  // Its share of a blend. Zero for the only source.
+};
+
+// Any of them may have no rows.
+struct CorpusSplits {
+  std::unique_ptr<Dataset> train;
+  std::unique_ptr<Dataset> evaluation;
+  std::unique_ptr<Dataset> test;
+};
+
+// `split` has the shares of train, evaluation and test: none is negative, and not all are zero.
+absl::StatusOr<CorpusSplits> load_corpus(const std::vector<CorpusSource>& sources,
+                                         const std::array<double, 3>& split,
+                                         const DataOptions& options);
+
+}  // namespace lockstep
