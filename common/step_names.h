@@ -8,6 +8,8 @@ inline constexpr char kMicroBatch[] = "micro_batch";
 inline constexpr char kUpdate[] = "update";
 // Lists what a stage runs before the update.
 inline constexpr char kSchedule[] = "schedule";
+// In a plan: the part of kMicroBatch that the metrics need.
+inline constexpr char kEvaluate[] = "evaluate";
 
 // Inputs of a micro-batch: int64 counts over the whole step, of what contributes to gradients.
 inline constexpr char kStepRows[] = "step_rows";
@@ -26,6 +28,12 @@ inline constexpr char kFaults[] = "faults";  // A word for each gradient, in the
 
 // The metric that every objective reports.
 inline constexpr char kLoss[] = "loss";
+// The share of labels that are the likeliest token, for objectives that have it.
+inline constexpr char kAccuracy[] = "accuracy";
+
+// The parameters "w#0", "w#1" and so on are the parts of a checkpoint's tensor "w", from its first
+// row.
+inline constexpr char kPartMark[] = "#";
 
 // Mesh axes.
 inline constexpr char kDataAxis[] = "data";

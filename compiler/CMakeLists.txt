@@ -1,4 +1,4 @@
-lockstep_library(compiler SOURCES compile.cc export.cc parity.cc pipeline.cc
+lockstep_library(compiler SOURCES compile.cc export.cc forward_only.cc parity.cc pipeline.cc
                  PUBLIC lockstep_plan
                  PRIVATE lockstep_manual lockstep_models lockstep_passes)
 

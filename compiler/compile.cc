@@ -5,10 +5,12 @@
 #include "absl/strings/ascii.h"
 
 #include "compiler/export.h"
+#include "compiler/forward_only.h"
 #include "compiler/pipeline.h"
 #include "frontend/recompute.h"
 #include "models/manual/manual_program.h"
 #include "models/objectives/dpo.h"
+#include "models/objectives/next_token.h"
 #include "models/registry.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/plan_parts.h"
@@ -88,7 +90,7 @@ absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options
   RETURN_IF_ERROR(set_recompute(*model, job));
 
   Graph graph(layout);
-  add_dpo_objective(graph, *model, job, layout);
+  (job.task == "dpo" ? add_dpo_objective : add_next_token_objective)(graph, *model, job, layout);
   RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
   plan::Plan plan;
   export_weights(graph, plan);
@@ -96,6 +98,7 @@ absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options
   print_remarks(*remarks, options.remarks);
 
   export_stages(graph, plan);
+  std::ranges::for_each(*plan.mutable_stages(), add_evaluation);
   store_program({job, layout, config.object, facts.vocabulary, facts.redundant_tensors}, plan);
   if (const absl::Status verdict = verify_for_job(plan, job); !verdict.ok()) {
     return failure("the compiler made a plan that it cannot use: ", verdict.message());

@@ -21,6 +21,7 @@ absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, con
   settings.set("output_dir", (output_folder(job) / label).string());
   settings.set("tensor_digests", true);
   settings.set("logging_steps", 1);
+  settings.set("resume_from_checkpoint", false);
   for (const auto& [key, value] : changes.items()) {
     if (value.is_null()) {
       settings.by_key.erase(key);

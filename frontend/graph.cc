@@ -175,8 +175,9 @@ void Graph::minimize(Tensor terms, Tensor weight) {
 void Graph::report(const std::string& name, Tensor terms, const std::string& mean_over) {
   const mlir::Location location = named_location(&ir_->context, name);
   const mlir::RankedTensorType type = ls::wide_sum_type(&ir_->context);
-  const ls::GlobalOp sum =
-      ls::add_global(ir_->symbols, location, "sum." + name, ls::Role::Sum, type);
+  ls::GlobalOp sum = ls::add_global(ir_->symbols, location, "sum." + name, ls::Role::Sum, type);
+  // Evaluation reads it without an update.
+  sum.setSource(name);
   const mlir::Value earlier = ls::load(ir_->micro_batch, sum);
   ls::store(ir_->micro_batch,
             ls::create<ls::AccumulateSumOp>(ir_->micro_batch, type, {value_of(terms), earlier}),

@@ -1,5 +1,7 @@
 #include "frontend/layers.h"
 
+#include "common/step_names.h"
+
 namespace lockstep {
 
 Linear::Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs,
@@ -8,6 +10,41 @@ Linear::Linear(Module& parent, const std::string& name, int64_t inputs, int64_t 
       weight_(*this, "weight", {.shape = {outputs, inputs}, .deviation = deviation}) {}
 
 Tensor Linear::forward(Tensor input) const { return linear(input, input.graph().weight(weight_)); }
+
+FusedLinear::FusedLinear(Module& parent, const std::string& name, int64_t inputs,
+                         const std::vector<int64_t>& outputs, double deviation, bool has_bias)
+    : Module(parent, name) {
+  for (const int64_t size : outputs) {
+    const std::string part = absl::StrCat(step_names::kPartMark, weights_.size());
+    weights_.emplace_back(*this, "weight" + part,
+                          ParameterOptions{.shape = {size, inputs}, .deviation = deviation});
+    if (has_bias) {
+      biases_.emplace_back(*this, "bias" + part,
+                           ParameterOptions{.shape = {size}, .decays = false});
+    }
+  }
+}
+
+std::vector<Tensor> FusedLinear::operator()(Tensor input) const {
+  return call_for_several(input, [&](Tensor placed) {
+    Graph& graph = placed.graph();
+    std::vector<Tensor> parts;
+    for (const Parameter& weight : weights_) {
+      const Tensor product = linear(placed, graph.weight(weight));
+      parts.push_back(biases_.empty() ? product
+                                      : add_bias(product, graph.weight(biases_[parts.size()])));
+    }
+    return parts;
+  });
+}
+
+std::optional<SplittableWeight> FusedLinear::splittable_weight() {
+  SplittableWeight splittable = {.column_dimension = 0, .row_dimension = 1};
+  const auto address = [](Parameter& parameter) { return &parameter; };
+  std::ranges::transform(weights_, std::back_inserter(splittable.weights), address);
+  std::ranges::transform(biases_, std::back_inserter(splittable.biases), address);
+  return splittable;
+}
 
 Embedding::Embedding(Module& parent, const std::string& name, int64_t vocabulary, int64_t width,
                      double deviation)

@@ -13,10 +13,26 @@ class Linear : public Layer<Linear> {
          double deviation);
 
   Tensor forward(Tensor input) const;
-  std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 0, 1}}; }
+  std::optional<SplittableWeight> splittable_weight() override { return {{{&weight_}, 0, 1}}; }
 
  private:
   Parameter weight_;
+};
+
+// Several linear layers on one input, whose weights a checkpoint stacks into one tensor. Each part
+// is split on its own.
+class FusedLinear : public Module {
+ public:
+  FusedLinear(Module& parent, const std::string& name, int64_t inputs,
+              const std::vector<int64_t>& outputs, double deviation, bool has_bias);
+
+  std::vector<Tensor> operator()(Tensor input) const;
+  bool is_called() const override { return true; }
+  std::optional<SplittableWeight> splittable_weight() override;
+
+ private:
+  std::vector<Parameter> weights_;
+  std::vector<Parameter> biases_;
 };
 
 class Embedding : public Layer<Embedding> {
@@ -25,7 +41,7 @@ class Embedding : public Layer<Embedding> {
             double deviation);
 
   Tensor forward(Tensor ids) const;
-  std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 1, 0}}; }
+  std::optional<SplittableWeight> splittable_weight() override { return {{{&weight_}, 1, 0}}; }
   Parameter& weight() { return weight_; }
 
  private:
@@ -39,7 +55,7 @@ class LanguageHead : public Layer<LanguageHead> {
   LanguageHead(Module& parent, const std::string& name, Embedding& embedding, bool is_tied);
 
   Tensor forward(Tensor hidden, Tensor labels) const;
-  std::optional<SplittableWeight> splittable_weight() override { return {{&weight_, 0, 1}}; }
+  std::optional<SplittableWeight> splittable_weight() override { return {{{&weight_}, 0, 1}}; }
 
  private:
   Parameter untied_;

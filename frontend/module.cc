@@ -24,6 +24,12 @@ Module::Module(Module& parent, const std::string& name) : path_(path_in(parent, 
 }
 
 Tensor Module::call(Tensor input, const std::function<Tensor(Tensor)>& forward) const {
+  return call_for_several(input, [&](Tensor placed) { return std::vector{forward(placed)}; })
+      .front();
+}
+
+std::vector<Tensor> Module::call_for_several(
+    Tensor input, const std::function<std::vector<Tensor>(Tensor)>& forward) const {
   Graph& graph = input.graph();
   const Graph::Scope scope(graph, path_);
   if (annotations.begins_chunk) {
@@ -31,15 +37,20 @@ Tensor Module::call(Tensor input, const std::function<Tensor(Tensor)>& forward) 
   }
   const bool outer = graph.recomputes_attention;
   graph.recomputes_attention |= annotations.recomputes_attention;
+  std::vector<Tensor> outputs;
   const auto body = [&] {
-    return annotate(forward(annotate(input, annotations.input)), annotations.output);
+    outputs = forward(annotate(input, annotations.input));
+    for (Tensor& output : outputs) {
+      output = annotate(output, annotations.output);
+    }
+    return outputs.front();
   };
-  const Tensor output = annotations.is_recomputed ? graph.recomputed(body) : body();
+  annotations.is_recomputed ? graph.recomputed(body) : body();
   graph.recomputes_attention = outer;
   if (annotations.ends_chunk) {
     graph.begin_next_chunk();
   }
-  return output;
+  return outputs;
 }
 
 }  // namespace lockstep

@@ -42,9 +42,10 @@ class Parameter {
 
 // What ColWiseParallel and RowWiseParallel split in a module.
 struct SplittableWeight {
-  Parameter* weight;
+  std::vector<Parameter*> weights;  // One, or the parts of a fused weight.
   size_t column_dimension;
   size_t row_dimension;
+  std::vector<Parameter*> biases;  // They are split with the columns.
 };
 
 // What recomputation may treat as a whole.
@@ -89,6 +90,9 @@ class Module {
 
  protected:
   Tensor call(Tensor input, const std::function<Tensor(Tensor)>& forward) const;
+  // Annotations on the output apply to each result.
+  std::vector<Tensor> call_for_several(
+      Tensor input, const std::function<std::vector<Tensor>(Tensor)>& forward) const;
 
  private:
   std::string path_;

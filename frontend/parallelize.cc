@@ -52,12 +52,22 @@ struct Annotator {
   }
 
   void split_weight(size_t dimension) const {
-    Parameter& weight = *module.splittable_weight()->weight;
-    if (!weight.split()) {
-      weight.set_split({dimension, cause});
-    } else if (weight.split()->dimension != dimension) {
-      remarks.push_back(absl::StrCat(cause, " is not applied, as ", weight.split()->cause,
-                                     " already splits ", weight.name(), " the other way"));
+    const SplittableWeight splittable = *module.splittable_weight();
+    const Parameter& first = *splittable.weights.front();
+    if (first.split()) {
+      if (first.split()->dimension != dimension) {
+        remarks.push_back(absl::StrCat(cause, " is not applied, as ", first.split()->cause,
+                                       " already splits ", first.name(), " the other way"));
+      }
+      return;
+    }
+    for (Parameter* weight : splittable.weights) {
+      weight->set_split({dimension, cause});
+    }
+    for (Parameter* bias : splittable.biases) {
+      if (dimension == splittable.column_dimension) {
+        bias->set_split({0, cause});
+      }
     }
   }
 };

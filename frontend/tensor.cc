@@ -48,10 +48,15 @@ Tensor operator-(Tensor left, Tensor right) { return binary<ls::SubtractOp>(left
 Tensor operator*(Tensor left, Tensor right) { return binary<ls::MultiplyOp>(left, right); }
 Tensor operator>(Tensor left, Tensor right) { return binary<ls::GreaterOp>(left, right); }
 
-Tensor operator*(Tensor left, double right) {
-  mlir::ImplicitLocOpBuilder& builder = builder_of(left);
-  const mlir::FloatAttr value = builder.getF32FloatAttr(static_cast<float>(right));
-  return left * tensor_of(left.graph(), ls::ConstantOp::create(builder, type_of(left), value));
+Tensor operator/(Tensor left, Tensor right) { return binary<ls::DivideOp>(left, right); }
+Tensor operator+(Tensor left, double right) { return left + constant_like(right, left); }
+Tensor operator*(Tensor left, double right) { return left * constant_like(right, left); }
+Tensor operator-(Tensor input) { return input * -1; }
+
+Tensor constant_like(double value, Tensor model) {
+  mlir::ImplicitLocOpBuilder& builder = builder_of(model);
+  const mlir::FloatAttr attribute = builder.getF32FloatAttr(static_cast<float>(value));
+  return tensor_of(model.graph(), ls::ConstantOp::create(builder, type_of(model), attribute));
 }
 
 Tensor broadcast_like(Tensor scalar, Tensor model) {
@@ -60,6 +65,12 @@ Tensor broadcast_like(Tensor scalar, Tensor model) {
 
 Tensor silu(Tensor input) { return emit<ls::SiluOp>(type_of(input), input); }
 Tensor log_sigmoid(Tensor input) { return emit<ls::LogSigmoidOp>(type_of(input), input); }
+Tensor exp(Tensor input) { return emit<ls::ExpOp>(type_of(input), input); }
+Tensor log_complement(Tensor input) { return emit<ls::LogComplementOp>(type_of(input), input); }
+
+Tensor add_bias(Tensor input, Tensor bias) {
+  return emit<ls::AddBiasOp>(type_of(input), {input, bias});
+}
 
 Tensor linear(Tensor input, Tensor weight) {
   return emit<ls::LinearOp>(per_token(input, size_of(weight, 0)), {input, weight});
@@ -85,6 +96,12 @@ Tensor rotary(Tensor input, Tensor angles) {
                             {{"inverse", builder_of(input).getBoolAttr(false)}});
 }
 
+Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size) {
+  return emit<ls::RotaryOp>(type_of(input), {input, angles},
+                            {{"inverse", builder_of(input).getBoolAttr(false)},
+                             {"interleaved_head", builder_of(input).getI64IntegerAttr(head_size)}});
+}
+
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size) {
   LOCKSTEP_CHECK(head_size > 0);
   const auto attend = [&] {
@@ -101,8 +118,22 @@ Tensor select_tokens(Tensor input, Tensor places) {
 
 Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels) {
   return emit<ls::HeadOp>(
-      {per_token(labels), per_token(labels)}, {hidden, weight, labels},
+      {per_token(labels), per_token(labels), per_token(labels)}, {hidden, weight, labels},
       {{"vocabulary", builder_of(hidden).getI64IntegerAttr(size_of(weight, 0))}});
+}
+
+Tensor label_hits(Tensor log_probs) {
+  mlir::Value value = value_of(log_probs);
+  while (auto annotation = value.getDefiningOp<dist::ConstrainOp>()) {
+    value = annotation.getInput();
+  }
+  auto head = value.getDefiningOp<ls::HeadOp>();
+  LOCKSTEP_CHECK(head);
+  return tensor_of(log_probs.graph(), head.getHits());
+}
+
+Tensor segment_spread(Tensor values, Tensor ranges, Tensor model) {
+  return emit<ls::SegmentSumGradOp>(type_of(model), {values, ranges});
 }
 
 Tensor segment_sum(Tensor input, Tensor ranges) {

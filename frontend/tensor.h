@@ -26,22 +26,33 @@ class Tensor {
 Tensor operator+(Tensor left, Tensor right);
 Tensor operator-(Tensor left, Tensor right);
 Tensor operator*(Tensor left, Tensor right);
+Tensor operator/(Tensor left, Tensor right);
+Tensor operator+(Tensor left, double right);
 Tensor operator*(Tensor left, double right);
+Tensor operator-(Tensor input);
 // 1 where it holds, else 0.
 Tensor operator>(Tensor left, Tensor right);
 Tensor broadcast_like(Tensor scalar, Tensor model);
+Tensor constant_like(double value, Tensor model);
 
 Tensor silu(Tensor input);
 Tensor log_sigmoid(Tensor input);
+Tensor exp(Tensor input);
+// ln(1 - exp(input))
+Tensor log_complement(Tensor input);
 
 // `weight` is [outputs, inputs].
 Tensor linear(Tensor input, Tensor weight);
+Tensor add_bias(Tensor input, Tensor bias);
 Tensor embedding(Tensor ids, Tensor table);
 Tensor rms_norm(Tensor input, Tensor weight, double epsilon);
 
 // A head has two features for each frequency.
 Tensor rotary_angles(Tensor positions, const std::vector<float>& frequencies);
 Tensor rotary(Tensor input, Tensor angles);
+// Turns neighbours, at the start of each head, and leaves the features that the angles do not
+// reach.
+Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size);
 
 // The heads lie side by side in the features. A key is seen from its own position up to its limit.
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size);
@@ -51,8 +62,12 @@ Tensor select_tokens(Tensor input, Tensor places);
 
 // log softmax(linear(hidden, weight)) at each label, without storing the logits.
 Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels);
+// For a result of that: 1 where the label is the likeliest token, else 0. It has no gradient.
+Tensor label_hits(Tensor log_probs);
 
 // Sums [rows, values] over [rows, segments, 2] disjoint ranges.
 Tensor segment_sum(Tensor input, Tensor ranges);
+// The reverse: each value over its range, in a tensor like `model`.
+Tensor segment_spread(Tensor values, Tensor ranges, Tensor model);
 
 }  // namespace lockstep

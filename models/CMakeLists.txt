@@ -1,7 +1,10 @@
 # The manual trainer shares Llama's config, and so that is a library without the frontend.
 lockstep_library(llama_config SOURCES config_reader.cc llama/config.cc PUBLIC lockstep_job)
 
-lockstep_library(models SOURCES llama/model.cc llama/parallel_plan.cc objectives/dpo.cc registry.cc
+lockstep_library(models
+                 SOURCES chatglm2/config.cc chatglm2/model.cc chatglm2/parallel_plan.cc
+                         llama/model.cc llama/parallel_plan.cc objectives/dpo.cc
+                         objectives/next_token.cc objectives/pair_losses.cc registry.cc
                  PUBLIC lockstep_frontend
                  PRIVATE lockstep_llama_config lockstep_train)
 

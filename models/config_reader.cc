@@ -1,5 +1,7 @@
 #include "models/config_reader.h"
 
+#include <cmath>
+
 #include "runtime/job/values.h"
 
 namespace lockstep {
@@ -50,6 +52,32 @@ void ConfigReader::refuse(const std::string& key, const std::string& problem,
   status_.Update(refusal(document_.place(key.substr(0, key.find('/'))), ": ", key, " ",
                          value.is_null() ? "is missing" : excerpt(value) + " " + problem, ".\n  ",
                          fix, "."));
+}
+
+int64_t ConfigReader::layer_count(const std::string& key) {
+  constexpr int64_t kMostLayers = 1024;
+  const int64_t layers = size(key);
+  if (layers > kMostLayers) {
+    refuse(key, "is too many", absl::StrCat("Use at most ", kMostLayers));
+  }
+  return layers;
+}
+
+void ConfigReader::require_groups(const std::string& key, int64_t groups, int64_t heads) {
+  if (heads % groups != 0) {
+    refuse(key, absl::StrCat("does not divide the ", heads, " attention heads"),
+           "Choose a divisor");
+  }
+}
+
+std::vector<float> plain_rotary_frequencies(double base, int64_t features) {
+  std::vector<float> frequencies(features / 2);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    // Rounded where transformers rounds: a late position magnifies a frequency's last bit.
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(features);
+    frequencies[pair] = 1 / static_cast<float>(std::pow(base, double{exponent}));
+  }
+  return frequencies;
 }
 
 }  // namespace lockstep

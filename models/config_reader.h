@@ -18,10 +18,14 @@ class ConfigReader {
   // A key without a fallback must be there. After an error these return harmless values.
   int64_t size(const std::string& key, std::optional<int64_t> fallback = std::nullopt);
   double positive_number(const std::string& key, std::optional<double> fallback = std::nullopt);
+  int64_t layer_count(const std::string& key);
   bool flag(const std::string& key, bool fallback);
 
   // For a setting that would change the result and that we lack.
   void require_absent_or(const std::string& key, const Json& supported);
+
+  // `key` gave the number of KV heads.
+  void require_groups(const std::string& key, int64_t groups, int64_t heads);
 
   void refuse(const std::string& key, const std::string& problem, const std::string& fix);
 
@@ -31,5 +35,8 @@ class ConfigReader {
   const JsonDocument& document_;
   absl::Status status_;
 };
+
+// Radians for each position, one for each pair of the `features` that turn.
+std::vector<float> plain_rotary_frequencies(double base, int64_t features);
 
 }  // namespace lockstep

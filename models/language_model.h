@@ -14,6 +14,12 @@ struct TokenBatch {
   Tensor label_ids;
 };
 
+// What attention needs to know about the row.
+struct AttentionContext {
+  Tensor angles;
+  Tensor key_limits;
+};
+
 struct ModelFacts {
   HeadCounts heads;
   int64_t vocabulary = 0;

@@ -10,6 +10,7 @@
 #include "runtime/plan/plan_file.h"
 #include "runtime/plan/plan_program.h"
 #include "runtime/tools/console.h"
+#include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/comparison.h"
 #include "runtime/transport/processes.h"
 
@@ -67,7 +68,8 @@ absl::StatusOr<Job> job_from(const Arguments& arguments) {
 absl::Status train_command(const Arguments& given) {
   Arguments arguments = given;
   ASSIGN_OR_RETURN(const fs::path dump_folder, take_option(arguments, "--dump-dir"));
-  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+  ASSIGN_OR_RETURN(Job job, job_from(arguments));
+  keep_batch_of_checkpoint(job);
   ASSIGN_OR_RETURN(const Program program, make_program(job, {std::cerr, dump_folder}));
   return train(program, console_options());
 }

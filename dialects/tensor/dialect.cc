@@ -119,10 +119,17 @@ mlir::LogicalResult RotaryAnglesOp::verify() {
   return mlir::success();
 }
 
+int64_t RotaryOp::getHeadSize() {
+  return std::max<int64_t>(getInterleavedHead().value_or(width_of(getAngles())), 1);
+}
+
 mlir::LogicalResult RotaryOp::verify() {
-  if (width_of(getInput()) % width_of(getAngles()) != 0) {
+  if (width_of(getInput()) % getHeadSize() != 0) {
     return emitOpError() << "has " << width_of(getInput())
-                         << " features, which are not whole heads of " << width_of(getAngles());
+                         << " features, which are not whole heads of " << getHeadSize();
+  }
+  if (width_of(getAngles()) > getHeadSize()) {
+    return emitOpError("has more angles than a head has features");
   }
   return mlir::success();
 }

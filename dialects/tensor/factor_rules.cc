@@ -45,6 +45,12 @@ FactorRule LinearWeightGradOp::getFactorRule() {
   return FactorRule(*this, "rTn,rTk,nk->nk").sum("r", Sum::kInteger);
 }
 
+FactorRule AddBiasOp::getFactorRule() { return {*this, "rtn,n->rtn"}; }
+
+FactorRule BiasGradOp::getFactorRule() {
+  return FactorRule(*this, "rtn,n->n").sum("rt", Sum::kInteger);
+}
+
 FactorRule EmbeddingOp::getFactorRule() {
   return FactorRule(*this, "rt,vh->rth").sum("v", Sum::kDisjoint).indexed('v');
 }
@@ -63,8 +69,8 @@ FactorRule RmsNormWeightGradOp::getFactorRule() {
 FactorRule RotaryAnglesOp::getFactorRule() { return {*this, "rt->rt_"}; }
 
 FactorRule RotaryOp::getFactorRule() {
-  const int64_t head_size = std::max<int64_t>(dist::shape_of(getAngles()).back(), 1);
-  return FactorRule(*this, "rth,rt_->rth").size('h', dist::shape_of(getInput()).back() / head_size);
+  return FactorRule(*this, "rth,rt_->rth")
+      .size('h', dist::shape_of(getInput()).back() / getHeadSize());
 }
 
 FactorRule AttentionOp::getFactorRule() { return attention_rule(*this, "->rT(hg),rT(hg)"); }
@@ -85,14 +91,18 @@ FactorRule SegmentSumOp::getFactorRule() { return {*this, "r_,rt_->rt"}; }
 FactorRule SegmentSumGradOp::getFactorRule() { return {*this, "rT,rT_->r_"}; }
 
 FactorRule HeadOp::getFactorRule() {
-  return FactorRule(*this, "rtH,vH,rt->rt,rt").sum("v", Sum::kTree).grains('v', getGrains());
+  return FactorRule(*this, getHits() ? "rtH,vH,rt->rt,rt,rt" : "rtH,vH,rt->rt,rt")
+      .sum("v", Sum::kTree)
+      .grains('v', getGrains());
 }
 
 FactorRule HeadStatisticsOp::getFactorRule() {
   return FactorRule(*this, "rtH,vH,rt->rt(v)").grains('v', getGrains()).indexed('v');
 }
 
-FactorRule HeadLogProbsOp::getFactorRule() { return {*this, "rt_->rt,rt"}; }
+FactorRule HeadLogProbsOp::getFactorRule() {
+  return {*this, getHits() ? "rt_->rt,rt,rt" : "rt_->rt,rt"};
+}
 
 FactorRule HeadGradOp::getFactorRule() {
   return FactorRule(*this, "rTH,vH,rT,rT,rT,vH->rTH,vH")

@@ -15,6 +15,16 @@ void add_through(Backward& backward, Value input, mlir::ValueRange operands,
   });
 }
 
+Value negated(mlir::ImplicitLocOpBuilder& builder, Value value) {
+  const Value minus_one = ConstantOp::create(builder, value.getType(), builder.getF32FloatAttr(-1));
+  return ls::create<MultiplyOp>(builder, value.getType(), {value, minus_one});
+}
+
+template <typename Op>
+Value apply(mlir::ImplicitLocOpBuilder& builder, mlir::ValueRange operands) {
+  return ls::create<Op>(builder, operands.front().getType(), operands);
+}
+
 template <typename Op>
 void accumulate_through(Backward& backward, Value weight, Value first, Value second,
                         llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
@@ -32,10 +42,28 @@ void AddOp::differentiate(Value gradient, Backward& backward) {
 
 void SubtractOp::differentiate(Value gradient, Backward& backward) {
   backward.add(getLeft(), [&] { return gradient; });
-  backward.add(getRight(), [&]() -> Value {
+  backward.add(getRight(), [&] { return negated(backward.builder(), gradient); });
+}
+
+void DivideOp::differentiate(Value gradient, Backward& backward) {
+  add_through<DivideOp>(backward, getLeft(), {gradient, getRight()});
+  backward.add(getRight(), [&] {
     mlir::ImplicitLocOpBuilder& builder = backward.builder();
-    const Value minus_one = ConstantOp::create(builder, getType(), builder.getF32FloatAttr(-1));
-    return ls::create<MultiplyOp>(builder, getType(), {gradient, minus_one});
+    const Value scaled = apply<MultiplyOp>(builder, {gradient, getResult()});
+    return negated(builder, apply<DivideOp>(builder, {scaled, getRight()}));
+  });
+}
+
+void ExpOp::differentiate(Value gradient, Backward& backward) {
+  add_through<MultiplyOp>(backward, getInput(), {gradient, getResult()});
+}
+
+// The slope is -exp(x) / (1 - exp(x)).
+void LogComplementOp::differentiate(Value gradient, Backward& backward) {
+  backward.add(getInput(), [&] {
+    mlir::ImplicitLocOpBuilder& builder = backward.builder();
+    const Value odds = apply<ExpOp>(builder, apply<SubtractOp>(builder, {getInput(), getResult()}));
+    return negated(builder, apply<MultiplyOp>(builder, {gradient, odds}));
   });
 }
 
@@ -66,6 +94,13 @@ void LinearOp::differentiate(Value gradient, Backward& backward) {
   accumulate_through<LinearWeightGradOp>(backward, getWeight(), gradient, getInput());
 }
 
+void AddBiasOp::differentiate(Value gradient, Backward& backward) {
+  backward.add(getInput(), [&] { return gradient; });
+  backward.accumulate(getBias(), [&](Value sum) -> mlir::Operation* {
+    return ls::create<BiasGradOp>(backward.builder(), sum.getType(), {gradient, sum});
+  });
+}
+
 void EmbeddingOp::differentiate(Value gradient, Backward& backward) {
   accumulate_through<EmbeddingGradOp>(backward, getTable(), getIds(), gradient);
 }
@@ -78,8 +113,9 @@ void RmsNormOp::differentiate(Value gradient, Backward& backward) {
 }
 
 void RotaryOp::differentiate(Value gradient, Backward& backward) {
-  add_through<RotaryOp>(backward, getInput(), {gradient, getAngles()},
-                        {{getInverseAttrName(), backward.builder().getBoolAttr(!getInverse())}});
+  mlir::NamedAttrList attributes((*this)->getAttrDictionary());
+  attributes.set(getInverseAttrName(), backward.builder().getBoolAttr(!getInverse()));
+  add_through<RotaryOp>(backward, getInput(), {gradient, getAngles()}, attributes);
   backward.add(getAngles(), [&] {
     backward.fail("rotary angles cannot be trained");
     return getAngles();
@@ -108,6 +144,10 @@ void SelectTokensOp::differentiate(Value gradient, Backward& backward) {
 
 void SegmentSumOp::differentiate(Value gradient, Backward& backward) {
   add_through<SegmentSumGradOp>(backward, getInput(), {gradient, getRanges()});
+}
+
+void SegmentSumGradOp::differentiate(Value gradient, Backward& backward) {
+  add_through<SegmentSumOp>(backward, getGradient(), {gradient, getRanges()});
 }
 
 void HeadOp::differentiate(Value gradient, Backward& backward) {

@@ -131,6 +131,11 @@ def Ls_SubtractOp
     : Ls_ElementwiseOp<"subtract", "left - right", Binary, [SameTypes, Differentiable]>;
 def Ls_MultiplyOp
     : Ls_ElementwiseOp<"multiply", "left × right", Binary, [SameTypes, Differentiable]>;
+def Ls_DivideOp
+    : Ls_ElementwiseOp<"divide", "left / right", Binary, [SameTypes, Differentiable], 0>;
+def Ls_ExpOp : Ls_ElementwiseOp<"exp", "e to the power of input", Unary, [Differentiable], 0>;
+def Ls_LogComplementOp
+    : Ls_ElementwiseOp<"log_complement", "ln(1 - exp(input))", Unary, [Differentiable], 0>;
 def Ls_GreaterOp : Ls_ElementwiseOp<"greater", "1 where left > right, else 0. Its slope is zero.",
                                     Binary, [SameTypes, Differentiable]>;
 def Ls_LogSigmoidOp : Ls_ElementwiseOp<"log_sigmoid", "ln σ(input)", Unary, [Differentiable], 0>;
@@ -168,6 +173,16 @@ def Ls_LinearInputGradOp : Ls_ComputeOp<"linear_input_grad", [SameVariadicOperan
 def Ls_LinearWeightGradOp : Ls_WeightGradientOp<
     "linear_weight_grad", (ins Ls_Activation:$gradient, Ls_Activation:$input), "kStepRows"> {
   let summary = "Adds gradientᵀ × input, a row at a time";
+}
+
+def Ls_AddBiasOp : Ls_ComputeOp<"add_bias", [Differentiable]> {
+  let summary = "Adds `bias` to each token";
+  let arguments = (ins Ls_Activation:$input, Ls_Floats:$bias);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_BiasGradOp : Ls_WeightGradientOp<"bias_grad", (ins Ls_Activation:$gradient), "kStepTokens"> {
+  let summary = "Adds each token's gradient to the bias's";
 }
 
 def Ls_EmbeddingOp : Ls_ComputeOp<"embedding", [Differentiable]> {
@@ -209,7 +224,13 @@ def Ls_RotaryAnglesOp : Ls_ComputeOp<"rotary_angles", [Float32ResultOpInterface]
 
 def Ls_RotaryOp : Ls_ComputeOp<"rotary", [Differentiable]> {
   let summary = "Turns elements j and j + d/2 of each head, which is as wide as `angles`";
-  let arguments = (ins Ls_Activation:$input, Ls_Activation:$angles, BoolAttr:$inverse);
+  let description = [{
+    With `interleaved_head`, heads are that wide, and it turns elements 2j and 2j + 1 for as long as
+    the angles last.
+  }];
+  let arguments = (ins Ls_Activation:$input, Ls_Activation:$angles, BoolAttr:$inverse,
+                       OptionalAttr<Ls_Count>:$interleaved_head);
+  let extraClassDeclaration = "int64_t getHeadSize();";
   let results = (outs Ls_Activation:$result);
   let hasVerifier = 1;
 }
@@ -262,7 +283,7 @@ def Ls_SegmentSumOp : Ls_ComputeOp<"segment_sum", [Differentiable]> {
   let results = (outs Ls_Floats:$result);
 }
 
-def Ls_SegmentSumGradOp : Ls_ComputeOp<"segment_sum_grad"> {
+def Ls_SegmentSumGradOp : Ls_ComputeOp<"segment_sum_grad", [Differentiable]> {
   let summary = "Spreads each gradient over its range, among zeros";
   let arguments = (ins Ls_Floats:$gradient, Ls_Indices:$ranges);
   let results = (outs Ls_Floats:$result);
@@ -275,9 +296,12 @@ defvar HeadOperands = (ins Ls_Activation:$hidden, Ls_Floats:$weight, Ls_Indices:
 
 def Ls_HeadOp : Ls_ComputeOp<"head", [Differentiable]> {
   let summary = "log softmax(hidden × weightᵀ) at each label, and the log of the softmax's sum";
-  let description = "`ls-cut-grains` splits it into the next two ops.";
+  let description = [{
+    `hits` is 1 where no logit is larger than the label's, else 0. `ls-cut-grains` splits it into the
+    next two ops.
+  }];
   let arguments = HeadOperands;
-  let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers);
+  let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers, Optional<Ls_Floats>:$hits);
 }
 
 def Ls_HeadStatisticsOp : Ls_ComputeOp<"head_statistics"> {
@@ -289,7 +313,7 @@ def Ls_HeadStatisticsOp : Ls_ComputeOp<"head_statistics"> {
 def Ls_HeadLogProbsOp : Ls_ComputeOp<"head_log_probs"> {
   let summary = "The results of `head`, from the statistics of all grains";
   let arguments = (ins Ls_Activation:$statistics);
-  let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers);
+  let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers, Optional<Ls_Floats>:$hits);
 }
 
 def Ls_HeadGradOp : Ls_WeightGradientOp<

@@ -36,12 +36,7 @@ std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
   reader.require_absent_or(scaling + "/partial_rotary_factor", 1);
   const double theta =
       reader.positive_number(scaling + "/rope_theta", reader.positive_number("rope_theta", 10000));
-  std::vector<float> frequencies(head_size / 2);
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    // Rounded where transformers rounds: a late position magnifies a frequency's last bit.
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_size);
-    frequencies[pair] = 1 / static_cast<float>(std::pow(theta, double{exponent}));
-  }
+  std::vector<float> frequencies = plain_rotary_frequencies(theta, head_size);
   const std::string type_key =
       scaling + (reader.find(scaling + "/rope_type").is_null() ? "/type" : "/rope_type");
   const Json type = reader.find(type_key);
@@ -61,11 +56,7 @@ std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
 void read_heads(ConfigReader& reader, Config& config) {
   config.heads.query = reader.size("num_attention_heads");
   config.heads.key_value = reader.size("num_key_value_heads", config.heads.query);
-  if (config.heads.query % config.heads.key_value != 0) {
-    reader.refuse("num_key_value_heads",
-                  absl::StrCat("does not divide the ", config.heads.query, " attention heads"),
-                  "Choose a divisor");
-  }
+  reader.require_groups("num_key_value_heads", config.heads.key_value, config.heads.query);
   const bool is_given = !reader.find("head_dim").is_null();
   config.head_size = is_given ? reader.size("head_dim") : config.hidden_size / config.heads.query;
   if (config.head_size % 2 != 0 || config.head_size < 2 || config.head_size > kMaxHeadSize) {
@@ -87,7 +78,6 @@ std::vector<std::string> Config::redundant_tensors() const {
 }
 
 absl::StatusOr<Config> read_config(const JsonDocument& document) {
-  constexpr int64_t kMostLayers = 1024;
   ConfigReader reader(document);
   reader.require_absent_or("model_type", "llama");
   reader.require_absent_or("hidden_act", "silu");
@@ -99,16 +89,13 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
   reader.require_absent_or("rope_scaling_type", nullptr);
   reader.require_absent_or("rope_interleaved", false);
   reader.require_absent_or("quantization_config", nullptr);
-  Config config = {.layers = reader.size("num_hidden_layers"),
+  Config config = {.layers = reader.layer_count("num_hidden_layers"),
                    .hidden_size = reader.size("hidden_size"),
                    .intermediate_size = reader.size("intermediate_size"),
                    .vocabulary = reader.size("vocab_size"),
                    .norm_epsilon = reader.positive_number("rms_norm_eps", 1e-6),
                    .initializer_range = reader.positive_number("initializer_range", 0.02),
                    .is_head_tied = reader.flag("tie_word_embeddings", false)};
-  if (config.layers > kMostLayers) {
-    reader.refuse("num_hidden_layers", "is too many", absl::StrCat("Use at most ", kMostLayers));
-  }
   read_heads(reader, config);
   config.rotary_frequencies = read_frequencies(reader, config.head_size);
   RETURN_IF_ERROR(reader.status());

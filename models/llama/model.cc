@@ -12,7 +12,7 @@ Attention::Attention(Module& parent, const std::string& name, const Config& conf
       o_proj_(*this, "o_proj", config.query_width(), config.hidden_size, config.initializer_range),
       head_size_(config.head_size) {}
 
-Tensor Attention::forward(Tensor x, const Context& context) const {
+Tensor Attention::forward(Tensor x, const AttentionContext& context) const {
   const Tensor query = rotary(q_proj_(x), context.angles);
   const Tensor key = rotary(k_proj_(x), context.angles);
   const Tensor value = v_proj_(x);
@@ -42,7 +42,7 @@ DecoderLayer::DecoderLayer(Module& parent, const std::string& name, const Config
                                 config.norm_epsilon),
       mlp_(*this, "mlp", config) {}
 
-Tensor DecoderLayer::forward(Tensor x, const Context& context) const {
+Tensor DecoderLayer::forward(Tensor x, const AttentionContext& context) const {
   x = x + self_attn_(input_layernorm_(x), context);
   return x + mlp_(post_attention_layernorm_(x));
 }
@@ -56,7 +56,8 @@ Decoder::Decoder(Module& parent, const std::string& name, const Config& config)
       rotary_frequencies_(config.rotary_frequencies) {}
 
 Tensor Decoder::forward(Tensor ids, const TokenBatch& batch) const {
-  const Context context = {rotary_angles(batch.positions, rotary_frequencies_), batch.key_limits};
+  const AttentionContext context = {rotary_angles(batch.positions, rotary_frequencies_),
+                                    batch.key_limits};
   Tensor x = embed_tokens_(ids);
   for (const DecoderLayer& layer : layers_) {
     x = layer(x, context);

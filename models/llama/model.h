@@ -7,16 +7,10 @@
 
 namespace lockstep::llama {
 
-// What attention needs to know about the row.
-struct Context {
-  Tensor angles;
-  Tensor key_limits;
-};
-
 class Attention : public Layer<Attention> {
  public:
   Attention(Module& parent, const std::string& name, const Config& config);
-  Tensor forward(Tensor x, const Context& context) const;
+  Tensor forward(Tensor x, const AttentionContext& context) const;
   ModuleKind kind() const override { return ModuleKind::kAttention; }
 
  private:
@@ -36,7 +30,7 @@ class Mlp : public Layer<Mlp> {
 class DecoderLayer : public Layer<DecoderLayer> {
  public:
   DecoderLayer(Module& parent, const std::string& name, const Config& config);
-  Tensor forward(Tensor x, const Context& context) const;
+  Tensor forward(Tensor x, const AttentionContext& context) const;
   ModuleKind kind() const override { return ModuleKind::kLayer; }
 
  private:

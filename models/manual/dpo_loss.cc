@@ -17,7 +17,7 @@ TensorView DpoLoss::take_policy() {
   }
   const TensorView margin = times(compute("subtract", {ratios.chosen, ratios.rejected}), job_.beta);
 
-  // In the order of kMetricNames.
+  // In the order of metric_names().
   const TensorView metrics[] = {pair_losses(margin, policy.chosen),
                                 times(ratios.chosen, job_.beta),
                                 times(ratios.rejected, job_.beta),

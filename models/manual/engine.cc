@@ -2,6 +2,7 @@
 
 #include "models/manual/dpo_loss.h"
 #include "models/manual/llama_passes.h"
+#include "models/manual/next_token_loss.h"
 #include "models/manual/optimizer.h"
 
 namespace lockstep::manual {
@@ -28,11 +29,21 @@ class ManualEngine final : public Engine {
     const int64_t lead = std::ssize(memory_.slots) - 1;
     uploaded_ = -1;
     for (int64_t index = 0; index < count + lead; ++index) {
-      RETURN_IF_ERROR(index < count ? forward(micro_batch, index) : absl::OkStatus());
+      RETURN_IF_ERROR(index < count ? forward(micro_batch, index, true) : absl::OkStatus());
       RETURN_IF_ERROR(index >= lead ? backward(micro_batch, index - lead) : absl::OkStatus());
     }
     launch_.finish_send(Stream::kSendPrevious);
     return launch_.status();
+  }
+
+  absl::StatusOr<std::vector<MetricSum>> evaluate(MicroBatchSource micro_batch) override {
+    uploaded_ = -1;
+    for (int64_t index = 0; index < setup_->layout.accumulation; ++index) {
+      RETURN_IF_ERROR(forward(micro_batch, index, false));
+      launch_.finish_send(Stream::kSendNext);
+    }
+    RETURN_IF_ERROR(launch_.status());
+    return memory_.outputs.take_parts(device_);
   }
 
   absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) override {
@@ -66,7 +77,7 @@ class ManualEngine final : public Engine {
     return absl::OkStatus();
   }
 
-  absl::Status forward(MicroBatchSource micro_batch, int64_t index) {
+  absl::Status forward(MicroBatchSource micro_batch, int64_t index, bool trains) {
     const Slot& slot = memory_.slots[index % memory_.slots.size()];
     RETURN_IF_ERROR(take_inputs(micro_batch, index));
     if (!groups_.is_first_stage()) {
@@ -82,7 +93,11 @@ class ManualEngine final : public Engine {
     passes_.forward(&Weight::value, slot);
     // The last stage's backward pass comes next, so it needs no slot for the head.
     if (groups_.is_last_stage()) {
-      passes_.head_backward(loss.take_policy());
+      const TensorView gradient =
+          job_.task == "dpo" ? loss.take_policy() : next_token_loss(job_, memory_, launch_);
+      if (trains) {
+        passes_.head_backward(gradient);
+      }
     } else {
       launch_.start_send(Stream::kSendNext, neighbour(1), streams(slot.stream.back(), slot));
     }

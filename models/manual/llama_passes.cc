@@ -126,7 +126,7 @@ void LlamaPasses::head_forward(Copy copy, const TensorView& input) {
   if (is_split) {
     launch_.all_gather(groups_.tensor, {top.own_statistics}, {top.statistics}, 2);
   }
-  launch_("head_log_probs", {top.statistics}, {top.log_probs, top.normalizers});
+  launch_("head_log_probs", {top.statistics}, {top.log_probs, top.normalizers, top.hits});
 }
 
 void LlamaPasses::backward(const Slot& slot) {

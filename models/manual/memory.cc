@@ -171,7 +171,7 @@ void Memory::lay_out_inputs_and_outputs() {
   for (const char* name : {names::kChosenRanges, names::kRejectedRanges}) {
     inputs.add(name, take(kIndex, {batch_.rows, batch_.most_pairs, 2}, names::kPairCounts));
   }
-  for (const char* name : {names::kPairWeight, names::kPairsPerChosenToken,
+  for (const char* name : {names::kPairWeight, names::kPairsPerChosenToken, names::kLabelWeight,
                            step_names::kLearningRate, step_names::kLossScale}) {
     inputs.add(name, take(kFloat, {}));
   }
@@ -181,11 +181,14 @@ void Memory::lay_out_inputs_and_outputs() {
   }
   inputs.add(step_names::kUpdateNumber, take(kIndex, {}));
 
-  metric_sums = take(kWord, {std::ssize(kMetricNames) * kWideSumWords});
-  for (const char* name : kMetricNames) {
-    const int64_t first = std::ssize(outputs.metrics) * kWideSumWords;
+  const std::vector<std::string> metrics = metric_names(setup_.job);
+  metric_sums = take(kWord, {std::ssize(metrics) * kWideSumWords});
+  for (const std::string& name : metrics) {
+    const TensorView sum =
+        part_of(metric_sums, std::ssize(outputs.metrics) * kWideSumWords, {kWideSumWords});
     outputs.metrics.push_back(
-        {name, names::kPairCounts, part_of(metric_sums, first, {kWideSumWords})});
+        {name, setup_.job.task == "dpo" ? names::kPairCounts : names::kLabelCounts, sum});
+    outputs.parts.push_back({name, sum, groups_.tensor.index == 0});
   }
   gradient_squares = take(kWord, {kWideSumWords});
   outputs.gradient_norm = take(kFloat, {});
@@ -258,6 +261,7 @@ void Memory::lay_out_head() {
       .statistics = per_token(kFloat, statistics, names::kLabelCounts),
       .log_probs = scalars(),
       .normalizers = scalars(),
+      .hits = scalars(),
       .log_prob_gradients = {scalars(), scalars()},
       .gradients = {features(), features()}};
   top.partial_gradient = partial_for(top.gradients[0], groups_.tensor);

@@ -5,7 +5,7 @@
 
 #include "models/manual/launcher.h"
 #include "models/manual/weight_list.h"
-#include "runtime/train/preference_batch.h"
+#include "runtime/train/batch.h"
 #include "runtime/train/step_buffers.h"
 
 namespace lockstep::manual {
@@ -54,13 +54,9 @@ struct Temporaries {
 };
 
 struct HeadActivations {
-  TensorView selected, normed, own_statistics, statistics, log_probs, normalizers;
+  TensorView selected, normed, own_statistics, statistics, log_probs, normalizers, hits;
   TensorView log_prob_gradients[2], gradients[2], partial_gradient;
 };
-
-inline constexpr const char* kMetricNames[] = {
-    "loss",         "rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies",
-    "logps/chosen", "logps/rejected"};
 
 class Memory {
  public:

@@ -9,6 +9,9 @@ std::string missing_support(const Job& job, const JsonDocument& model_config) {
   if (model_config.object.value("model_type", Json()) != "llama") {
     return "it has only Llama";
   }
+  if (job.task == "dpo" && job.loss_type != "sigmoid") {
+    return "its only DPO loss is sigmoid";
+  }
   if (!job.parallelize.is_null()) {
     return "it has only Megatron's split, and the job brings its own in `parallelize`";
   }

@@ -1,18 +1,13 @@
 #include "models/objectives/dpo.h"
 
 #include "common/step_names.h"
-#include "runtime/train/preference_batch.h"
+#include "models/objectives/pair_losses.h"
+#include "models/objectives/token_inputs.h"
 
 namespace lockstep {
 namespace {
 
 namespace names = batch_names;
-
-// A value for each pair's two replies.
-struct Replies {
-  Tensor chosen;
-  Tensor rejected;
-};
 
 struct Inputs {
   TokenBatch tokens;
@@ -20,40 +15,30 @@ struct Inputs {
 };
 
 Inputs declare_inputs(Graph& graph, const BatchShape& shape) {
-  for (const char* counts : {names::kTokenCounts, names::kLabelCounts, names::kPairCounts}) {
-    graph.declare_counts(counts);
-  }
-  const auto row = [&](const char* name, const char* counts) {
-    return graph.row_input(name, {shape.row_length}, counts);
-  };
+  const TokenBatch tokens = declare_token_inputs(graph, shape);
+  graph.declare_counts(names::kPairCounts);
   const auto ranges = [&](const char* name) {
     return graph.row_input(name, {shape.most_pairs, 2}, names::kPairCounts);
   };
-  return {
-      {row(names::kTokenIds, names::kTokenCounts), row(names::kPositions, names::kTokenCounts),
-       row(names::kKeyLimits, names::kTokenCounts), row(names::kLabelPlaces, names::kLabelCounts),
-       row(names::kLabelIds, names::kLabelCounts)},
-      {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)}};
+  return {tokens, {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)}};
 }
 
-Replies log_probs(const LanguageModel& model, const Inputs& inputs) {
+struct LogProbs {
+  Tensor chosen_sum;
+  Replies scores;  // What the loss compares: sums, or means per token.
+};
+
+LogProbs log_probs(const LanguageModel& model, const Inputs& inputs, const Job& job) {
   const Tensor per_label = model.label_log_probs(inputs.tokens);
-  return {segment_sum(per_label, inputs.ranges.chosen),
-          segment_sum(per_label, inputs.ranges.rejected)};
-}
-
-Tensor pair_losses(Graph& graph, const Job& job, Tensor margin, Tensor chosen_log_probs) {
-  const double smoothing = job.label_smoothing;
-  Tensor loss = log_sigmoid(margin) * (-(1 - smoothing) * job.pref_loss_ratio);
-  if (smoothing != 0) {
-    loss = loss + log_sigmoid(margin * -1) * (-smoothing * job.pref_loss_ratio);
+  const Replies sums = {segment_sum(per_label, inputs.ranges.chosen),
+                        segment_sum(per_label, inputs.ranges.rejected)};
+  if (job.loss_type != "ipo" && job.loss_type != "simpo" && job.loss_type != "or") {
+    return {sums.chosen, sums};
   }
-  if (job.sft_loss_ratio != 0) {
-    // Scaled so that the mean over pairs is the mean over chosen tokens.
-    const Tensor scale = graph.scalar_input(names::kPairsPerChosenToken);
-    loss = loss + chosen_log_probs * scale * -job.sft_loss_ratio;
-  }
-  return loss;
+  const Tensor ones = constant_like(1, per_label);
+  return {sums.chosen,
+          {sums.chosen / segment_sum(ones, inputs.ranges.chosen),
+           sums.rejected / segment_sum(ones, inputs.ranges.rejected)}};
 }
 
 }  // namespace
@@ -66,14 +51,19 @@ void add_dpo_objective(Graph& graph, const LanguageModel& model, const Job& job,
   // The reference goes first, so that its activations are gone before the policy's pile up.
   std::optional<Replies> reference;
   if (!job.reference_free) {
-    graph.with_frozen_weights([&] { reference = log_probs(model, inputs); });
+    graph.with_frozen_weights([&] { reference = log_probs(model, inputs, job).scores; });
   }
-  const Replies policy = log_probs(model, inputs);
+  const auto [chosen_sum, policy] = log_probs(model, inputs, job);
   const Replies ratios =
       reference ? Replies{policy.chosen - reference->chosen, policy.rejected - reference->rejected}
                 : policy;
   const Tensor margin = (ratios.chosen - ratios.rejected) * job.beta;
-  const Tensor losses = pair_losses(graph, job, margin, policy.chosen);
+  Tensor losses = pair_losses(job, ratios, margin);
+  if (job.sft_loss_ratio != 0) {
+    // Scaled so that the mean over pairs is the mean over chosen tokens.
+    const Tensor scale = graph.scalar_input(names::kPairsPerChosenToken);
+    losses = losses + chosen_sum * scale * -job.sft_loss_ratio;
+  }
 
   const auto report = [&](const char* name, Tensor terms) {
     graph.report(name, terms, names::kPairCounts);

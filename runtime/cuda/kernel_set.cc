@@ -15,7 +15,7 @@ constexpr std::string_view kKernels[] = {
     "log_sigmoid", "log_sigmoid_grad", "multiply", "place_shard", "rms_norm", "rms_norm_input_grad",
     "rms_norm_weight_grad", "rotary", "rotary_angles", "segment_sum", "segment_sum_grad",
     "select_tokens", "select_tokens_grad", "silu", "silu_grad", "slice", "subtract", "sum_shards",
-    "swiglu", "swiglu_grad", "zeros",
+    "swiglu", "swiglu_grad", "zeros", "add_bias", "bias_grad", "divide", "exp", "log_complement",
     // clang-format on
 };
 

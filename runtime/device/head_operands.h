@@ -19,8 +19,9 @@ struct HeadStatistics {
 };
 static_assert(sizeof(HeadStatistics) == kHeadStatistics * sizeof(float));
 
-LOCKSTEP_EVERYWHERE inline void find_log_prob(const HeadStatistics* parts, int64_t grains,
-                                              float& log_prob, float& normalizer) {
+// Returns 1 if no logit is larger than the label's, else 0.
+LOCKSTEP_EVERYWHERE inline float find_log_prob(const HeadStatistics* parts, int64_t grains,
+                                               float& log_prob, float& normalizer) {
   double maximum = parts[0].maximum;
   for (int64_t grain = 1; grain < grains; ++grain) {
     maximum = parts[grain].maximum > maximum ? parts[grain].maximum : maximum;
@@ -34,6 +35,7 @@ LOCKSTEP_EVERYWHERE inline void find_log_prob(const HeadStatistics* parts, int64
   const double log_total = maximum + std::log(total);
   log_prob = static_cast<float>(label_logit - log_total);
   normalizer = static_cast<float>(log_total);
+  return label_logit >= maximum ? 1 : 0;
 }
 
 struct Head {

@@ -12,4 +12,8 @@ const std::vector<double>& KernelCall::numbers(const char* name) const {
   return found->values;
 }
 
+bool KernelCall::has(const char* name) const {
+  return std::ranges::find(attributes, name, &KernelAttribute::name) != attributes.end();
+}
+
 }  // namespace lockstep

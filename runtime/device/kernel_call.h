@@ -37,6 +37,7 @@ struct KernelCall {
   int64_t shard_index = 0;
   int64_t shard_count = 1;
 
+  bool has(const char* name) const;
   // The attribute must be there.
   const std::vector<double>& numbers(const char* name) const;
   double number(const char* name) const { return numbers(name).at(0); }

@@ -17,17 +17,16 @@ absl::Status cannot_write(const std::filesystem::path& path) {
                  ".\n  Check that its folder exists, is writable and has free space.");
 }
 
-// Makes a rename survive a power cut. Some file systems cannot, which is no reason to stop.
-void flush_folder_of(const std::filesystem::path& path) {
-  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}  // namespace
+
+// Some file systems cannot do it for a folder, and the data is no less whole for that.
+void flush_to_disk(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor >= 0) {
     fsync(descriptor);
     close(descriptor);
   }
 }
-
-}  // namespace
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
@@ -107,11 +106,20 @@ absl::StatusOr<std::unique_ptr<PendingFile>> PendingFile::create(
   return std::unique_ptr<PendingFile>(new PendingFile(path, std::move(temporary), descriptor));
 }
 
+absl::StatusOr<std::unique_ptr<PendingFile>> PendingFile::join(
+    const std::filesystem::path& temporary) {
+  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CLOEXEC);
+  if (descriptor < 0) {
+    return cannot_write(temporary);
+  }
+  return std::unique_ptr<PendingFile>(new PendingFile(temporary, temporary, descriptor));
+}
+
 PendingFile::~PendingFile() {
   if (descriptor_ >= 0) {
     close(descriptor_);
   }
-  if (!committed_) {
+  if (!committed_ && temporary_ != path_) {
     unlink(temporary_.c_str());
   }
 }
@@ -135,11 +143,11 @@ absl::Status PendingFile::write_at(int64_t offset, const void* source, int64_t c
 
 absl::Status PendingFile::commit() {
   if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0 ||
-      rename(temporary_.c_str(), path_.c_str()) != 0) {
+      (temporary_ != path_ && rename(temporary_.c_str(), path_.c_str()) != 0)) {
     return cannot_write(path_);
   }
   committed_ = true;
-  flush_folder_of(path_);
+  flush_to_disk(path_.has_parent_path() ? path_.parent_path() : ".");
   return absl::OkStatus();
 }
 

@@ -46,10 +46,15 @@ class PendingFile {
   // The folder must exist.
   static absl::StatusOr<std::unique_ptr<PendingFile>> create(const std::filesystem::path& path);
 
+  // Lets another process write to the file that `temporary` names. Its commit() only flushes.
+  static absl::StatusOr<std::unique_ptr<PendingFile>> join(const std::filesystem::path& temporary);
+
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   // Removes the temporary file unless commit() succeeded.
   ~PendingFile();
+
+  const std::filesystem::path& temporary() const { return temporary_; }
 
   absl::Status resize(int64_t size) const;
   absl::Status write_at(int64_t offset, const void* source, int64_t count) const;
@@ -66,6 +71,9 @@ class PendingFile {
   int descriptor_;
   bool committed_ = false;
 };
+
+// Makes what was written to a file, or the names in a folder, last through a power cut.
+void flush_to_disk(const std::filesystem::path& path);
 
 // A name beside `path` that no other thread or process picks, even on a shared file system.
 std::filesystem::path temporary_name(const std::filesystem::path& path);

@@ -56,6 +56,10 @@ class WeightWriter {
   static absl::StatusOr<std::unique_ptr<WeightWriter>> create(
       const std::filesystem::path& path, const Shapes& shapes,
       ElementType type = ElementType::kFloat32);
+  // For another process, which adds its blocks to the temporary() of the first one's writer.
+  static absl::StatusOr<std::unique_ptr<WeightWriter>> join(const std::filesystem::path& temporary,
+                                                            const Shapes& shapes, ElementType type);
+  const std::filesystem::path& temporary() const;
   // Removes the unfinished file unless commit() succeeded.
   ~WeightWriter();
 

@@ -25,10 +25,14 @@ std::string frame_header(const SortedJson& header) {
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
 }
 
-}  // namespace
+struct FileLayout {
+  std::string start;
+  std::map<std::string, WeightReader::Tensor> tensors;
+  int64_t bytes;
+};
 
-absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
-    const std::filesystem::path& path, const Shapes& shapes, ElementType type) {
+FileLayout lay_out(const std::filesystem::path& path, const WeightWriter::Shapes& shapes,
+                   ElementType type) {
   SortedJson header;
   // transformers refuses a file that does not name its framework.
   header["__metadata__"]["format"] = "pt";
@@ -44,8 +48,25 @@ absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
   for (auto& [name, tensor] : tensors) {
     tensor.offset += std::ssize(start);
   }
+  return {start, std::move(tensors), std::ssize(start) + end};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::join(
+    const std::filesystem::path& temporary, const Shapes& shapes, ElementType type) {
+  ASSIGN_OR_RETURN(std::unique_ptr<PendingFile> file, PendingFile::join(temporary));
+  return std::unique_ptr<WeightWriter>(
+      new WeightWriter(std::move(file), lay_out(temporary, shapes, type).tensors, type));
+}
+
+const std::filesystem::path& WeightWriter::temporary() const { return file_->temporary(); }
+
+absl::StatusOr<std::unique_ptr<WeightWriter>> WeightWriter::create(
+    const std::filesystem::path& path, const Shapes& shapes, ElementType type) {
+  auto [start, tensors, bytes] = lay_out(path, shapes, type);
   ASSIGN_OR_RETURN(std::unique_ptr<PendingFile> file, PendingFile::create(path));
-  RETURN_IF_ERROR(file->resize(std::ssize(start) + end));
+  RETURN_IF_ERROR(file->resize(bytes));
   RETURN_IF_ERROR(file->write_at(0, start.data(), std::ssize(start)));
   return std::unique_ptr<WeightWriter>(new WeightWriter(std::move(file), std::move(tensors), type));
 }

@@ -1,5 +1,10 @@
 #include "runtime/job/job.h"
 
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+
+#include "common/step_names.h"
 #include "runtime/job/keys.h"
 
 namespace lockstep {
@@ -7,14 +12,82 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status infer_task(Job& job) {
+// The defaults that depend on the task, and on its loss.
+void apply_task(Job& job) {
   const Settings& settings = job.settings;
-  if (job.task.empty() && job.train_dataset_path.empty() && !job.dataset_name_or_path.empty()) {
-    return refusal(settings.cite("dataset_name_or_path"),
-                   " makes this an SFT job, and this version trains only by DPO.\n"
-                   "  If the file holds preference pairs, set task to dpo.");
+  if (job.task.empty()) {
+    const char* other = job.input_dir.empty() ? "sft" : "pretrain";
+    const bool has_other = !job.input_dir.empty() || !job.dataset_name_or_path.empty();
+    job.task = has_other && job.train_dataset_path.empty() ? other : "dpo";
   }
-  job.task = "dpo";
+  if (job.task == "pretrain") {
+    job.continue_training &= settings.has("continue_training");
+    job.min_learning_rate = settings.has("min_learning_rate") ? job.min_learning_rate : 1e-5;
+  }
+  if (!settings.has("zero_padding")) {
+    job.zero_padding = job.task == "dpo" || job.greedy_zero_padding;
+  }
+  if (job.loss_type == "orpo") {
+    job.loss_type = "or";
+    job.sft_loss_ratio = settings.has("sft_loss_ratio") ? job.sft_loss_ratio : 1;
+  }
+  job.reference_free |= job.task != "dpo" || job.loss_type == "simpo" || job.loss_type == "or";
+}
+
+// A strategy turns evaluation on, as in PaddleNLP, unless do_eval itself says no.
+void apply_evaluation(Job& job) {
+  const Settings& settings = job.settings;
+  if (!settings.has("do_eval")) {
+    job.do_eval = job.evaluation_strategy == "steps" || job.evaluation_strategy == "epoch";
+  }
+  if (job.evaluation_strategy == "steps" && job.eval_steps == 0) {
+    job.eval_steps = job.logging_steps;
+  }
+  if (job.evaluation_strategy.empty()) {
+    job.evaluation_strategy = job.eval_steps > 0 ? "steps" : "no";
+  }
+  job.load_best_model_at_end &= job.do_eval || !settings.has("do_eval");
+  if (job.metric_for_best_model.starts_with("eval_")) {
+    job.metric_for_best_model.erase(0, std::strlen("eval_"));
+  }
+  if (!settings.has("greater_is_better")) {
+    job.greater_is_better =
+        job.metric_for_best_model != "loss" && job.metric_for_best_model != "ppl";
+  }
+}
+
+absl::Status check_evaluation(const Job& job) {
+  const Settings& settings = job.settings;
+  std::vector<std::string> metrics = metric_names(job);
+  if (job.task != "dpo") {
+    metrics.emplace_back("ppl");
+  }
+  if (job.do_eval && std::ranges::count(metrics, job.metric_for_best_model) == 0) {
+    return refusal(settings.cite("metric_for_best_model"), " is not a metric of ", job.task,
+                   ".\n  Use one of: ", absl::StrJoin(metrics, ", "), ".");
+  }
+  if (job.load_best_model_at_end && !job.do_eval) {
+    return refusal(settings.cite("load_best_model_at_end"),
+                   " needs evaluations to choose by.\n  Set do_eval, or set it to false.");
+  }
+  if (!job.do_train && !job.do_eval && !job.do_predict) {
+    return refusal(settings.cite("do_train"),
+                   " leaves nothing to do.\n  Set it, do_eval or do_predict to true.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status check_task(const Job& job) {
+  const Settings& settings = job.settings;
+  if (settings.has("loss_type") && settings.by_key.at("loss_type").value == "orpo" &&
+      job.sft_loss_ratio != 1) {
+    return refusal(settings.cite("sft_loss_ratio"), " contradicts loss_type orpo, which means 1.\n",
+                   "  Remove the key, or set loss_type to \"or\".");
+  }
+  if (job.task != "dpo" && job.label_smoothing != 0) {
+    return refusal(settings.cite("label_smoothing"), " is for DPO, and this job is ", job.task,
+                   ".\n  Remove the key, or set task to dpo.");
+  }
   if (job.model_name_or_path.empty()) {
     return refusal(settings.cite("model_name_or_path"),
                    " is missing.\n  Set it to a Hugging Face folder or hub name.");
@@ -25,11 +98,6 @@ absl::Status infer_task(Job& job) {
 // Keys whose meaning depends on another key, so that the table cannot judge them alone.
 absl::Status check_combinations(const Job& job) {
   const Settings& settings = job.settings;
-  if (settings.has("save_steps") && !settings.has("save_strategy")) {
-    return refusal(settings.cite("save_steps"),
-                   " asks for checkpoints, which this version lacks.\n"
-                   "  Set save_strategy to \"no\". The final model is always saved.");
-  }
   if (job.bf16 && job.fp16) {
     return refusal(settings.cite("fp16"), " and ", settings.cite("bf16"),
                    " ask for two precisions.\n  Set one of them to false.");
@@ -76,7 +144,10 @@ absl::StatusOr<Job> make_job(Settings settings) {
   if (job.max_prompt_len == 0) {
     job.max_prompt_len = job.max_seq_len / 2;
   }
-  RETURN_IF_ERROR(infer_task(job));
+  apply_task(job);
+  apply_evaluation(job);
+  RETURN_IF_ERROR(check_task(job));
+  RETURN_IF_ERROR(check_evaluation(job));
   RETURN_IF_ERROR(check_combinations(job));
   return job;
 }
@@ -106,21 +177,12 @@ std::string describe_search(const Job& job) {
                       ").");
 }
 
-absl::StatusOr<fs::path> find_training_file(const Job& job) {
-  const bool by_name = job.train_dataset_path.empty() && !job.dataset_name_or_path.empty();
-  const std::string& path = by_name ? job.dataset_name_or_path : job.train_dataset_path;
-  const std::string cited =
-      job.settings.cite(by_name ? "dataset_name_or_path" : "train_dataset_path");
-  if (path.empty()) {
-    return refusal(cited, " is missing.\n  Set it to a file of preference pairs.");
+std::vector<std::string> metric_names(const Job& job) {
+  if (job.task != "dpo") {
+    return {step_names::kLoss, step_names::kAccuracy};
   }
-  const std::optional<fs::path> found = find_input(job, path);
-  if (!found) {
-    return refusal(cited, " does not exist. ", describe_search(job),
-                   "\n  Correct the path, or put the file there.");
-  }
-  std::error_code ignored;
-  return by_name && fs::is_directory(*found, ignored) ? *found / "train.json" : *found;
+  return {step_names::kLoss,    "rewards/chosen", "rewards/rejected", "rewards/margins",
+          "rewards/accuracies", "logps/chosen",   "logps/rejected"};
 }
 
 }  // namespace lockstep

@@ -11,6 +11,11 @@
 
 namespace lockstep {
 
+struct FlagOrPath {
+  bool flag = true;
+  std::string path;
+};
+
 struct ByteCount {
   int64_t bytes = 0;
 };
@@ -70,6 +75,10 @@ struct Job {
 
   std::string train_dataset_path;
   std::string dataset_name_or_path;
+  std::string dev_dataset_path;
+  std::string test_dataset_path;
+  std::string input_dir;
+  std::string split = "949,50,1";
   std::string chat_template;
   int64_t max_seq_len = 2048;
   int64_t max_prompt_len = 0;
@@ -78,6 +87,9 @@ struct Job {
   bool dataloader_shuffle = true;
   bool dataloader_drop_last = false;
 
+  std::string loss_type = "sigmoid";
+  double simpo_gamma = 0.5;
+  double dpop_lambda = 50;
   double beta = 0.1;
   double label_smoothing = 0;
   double pref_loss_ratio = 1;
@@ -104,6 +116,21 @@ struct Job {
   bool disable_tqdm = false;
   bool tensor_digests = false;
 
+  bool do_train = true;
+  bool do_eval = false;
+  bool do_predict = false;
+  std::string evaluation_strategy;
+  int64_t eval_steps = 0;
+  int64_t eval_iters = -1;
+  int64_t test_iters = -1;
+  bool load_best_model_at_end = false;
+  std::string metric_for_best_model = "loss";
+  bool greater_is_better = false;
+  std::string save_strategy = "steps";
+  int64_t save_steps = 500;
+  int64_t save_total_limit = -1;
+  FlagOrPath resume_from_checkpoint;
+
   bool is_exact() const { return numerics == "exact"; }
   // Of activations, and of the weights that they meet.
   ElementType precision() const;
@@ -112,6 +139,9 @@ struct Job {
 
 // Checks every value, and refuses what this version cannot do.
 absl::StatusOr<Job> make_job(Settings settings);
+
+// What its steps report, with the loss first.
+std::vector<std::string> metric_names(const Job& job);
 
 // A job file, and the `--key value` arguments that followed it.
 absl::StatusOr<Job> read_job(const std::filesystem::path& file,
@@ -122,7 +152,5 @@ std::optional<std::filesystem::path> find_input(const Job& job, const std::strin
 
 // "It is not in A or in B."
 std::string describe_search(const Job& job);
-
-absl::StatusOr<std::filesystem::path> find_training_file(const Job& job);
 
 }  // namespace lockstep

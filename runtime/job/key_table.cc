@@ -19,7 +19,8 @@ constexpr NumberRange kDecay = {0, 0.99999999};
 // clang-format off
 std::vector<SupportedKey> execution_keys() {
   return {
-    {"task", &Job::task, kCompile, "The objective.", {}, {"dpo"}},
+    {"task", &Job::task, kCompile, "The objective; by default from the data keys.", {},
+     {"dpo", "sft", "pretrain"}},
     {"engine", &Job::engine, kCompile, "The compiled step, or the hand-parallel trainer.", {},
      {"auto", "manual"}},
     {"device", &Job::device, kRun, "By default a GPU if there is one.", {},
@@ -84,7 +85,8 @@ std::vector<SupportedKey> model_and_data_keys() {
   return {
     {"model_name_or_path", &Job::model_name_or_path, kRun, "A Hugging Face folder or hub name."},
     {"tokenizer_name_or_path", &Job::tokenizer_name_or_path, kRun, "If it is not the model's."},
-    {"continue_training", &Job::continue_training, kRun, "False starts from random weights."},
+    {"continue_training", &Job::continue_training, kRun, 
+     "False, the default for pretraining, starts from random weights."},
     {"seed", &Job::seed, kRun, "Of random weights and of shuffling.", {0, 0x1p53}},
     {"initializer_range", &Job::initializer_range, kCompile,
      "Deviation of random weights; by default the model's.", {1e-30}},
@@ -94,14 +96,20 @@ std::vector<SupportedKey> model_and_data_keys() {
     {"num_attention_heads", &Job::num_attention_heads, kCompile, kShape, kPositive},
     {"num_key_value_heads", &Job::num_key_value_heads, kCompile, kShape, kPositive},
     {"vocab_size", &Job::vocab_size, kCompile, kShape, kPositive},
-    {"train_dataset_path", &Job::train_dataset_path, kRun, "The file of preference pairs."},
+    {"train_dataset_path", &Job::train_dataset_path, kRun, "The training data, for any task."},
     {"dataset_name_or_path", &Job::dataset_name_or_path, kRun,
-     "The same, or a folder with `train.json`."},
-    {"chat_template", &Job::chat_template, kRun, "Wraps each turn.", {}, {"", "chatml", "llama3"}},
+     "The same, or a folder with `train.json`, `dev.json` and `test.json`."},
+    {"dev_dataset_path", &Job::dev_dataset_path, kRun, "The data of `do_eval`."},
+    {"test_dataset_path", &Job::test_dataset_path, kRun, "The data of `do_predict`."},
+    {"input_dir", &Job::input_dir, kRun, "A corpus, or `weight prefix weight prefix`."},
+    {"split", &Job::split, kRun, "A corpus's shares for training, evaluation and test."},
+    {"chat_template", &Job::chat_template, kRun, "Wraps each turn.", {},
+     {"", "chatml", "llama3", "chatglm2"}},
     {"max_seq_len", &Job::max_seq_len, kCompile, "Positions in a row.", {2, 1 << 22}},
     {"max_prompt_len", &Job::max_prompt_len, kRun,
-     "What a long pair's prompt is cut down to; by default half a row.", kPositive},
-    {"zero_padding", &Job::zero_padding, kCompile, "Packs several pairs into a row."},
+     "What a long example's prompt is cut down to; by default half a row.", kPositive},
+    {"zero_padding", &Job::zero_padding, kCompile, 
+     "Packs several examples into a row. It is on by default only for DPO."},
     {"greedy_zero_padding", &Job::greedy_zero_padding, kRun, "Packs windows of 500 more tightly."},
     {"dataloader_shuffle", &Job::dataloader_shuffle, kRun, "False takes rows in file order."},
     {"dataloader_drop_last", &Job::dataloader_drop_last, kRun,
@@ -118,6 +126,11 @@ std::vector<SupportedKey> training_keys() {
     {"scale_loss", &Job::scale_loss, kRun, "The first loss scale of `fp16`.", {0x1p-24, 0x1p100}},
     {"amp_master_grad", &Job::amp_master_grad, kCompile,
      "False sums gradients in 16 bits, under fast numerics only."},
+    {"loss_type", &Job::loss_type, kCompile, "DPO's loss.", {},
+     {"sigmoid", "hinge", "ipo", "simpo", "or", "orpo", "dpop", "sppo_hard", "nca_pair",
+      "kto_pair"}},
+    {"simpo_gamma", &Job::simpo_gamma, kCompile, "The margin of `simpo`."},
+    {"dpop_lambda", &Job::dpop_lambda, kCompile, "The penalty of `dpop`."},
     {"beta", &Job::beta, kCompile, "DPO's temperature."},
     {"label_smoothing", &Job::label_smoothing, kCompile, "The chance of a wrong order.",
      kFraction},
@@ -125,7 +138,8 @@ std::vector<SupportedKey> training_keys() {
     {"sft_loss_ratio", &Job::sft_loss_ratio, kCompile, "Weight of the chosen tokens' mean loss."},
     {"reference_free", &Job::reference_free, kCompile, "Trains without the reference model."},
     {"learning_rate", &Job::learning_rate, kRun, "The peak rate."},
-    {"min_learning_rate", &Job::min_learning_rate, kRun, "Where the decay ends."},
+    {"min_learning_rate", &Job::min_learning_rate, kRun, 
+     "Where the decay ends; 1e-5 by default for pretraining."},
     {"lr_scheduler_type", &Job::lr_scheduler_type, kRun, "The decay after the warm-up.", {},
      {"linear", "cosine", "constant"}},
     {"warmup_steps", &Job::warmup_steps, kRun, "Steps of rise from 0."},
@@ -135,10 +149,35 @@ std::vector<SupportedKey> training_keys() {
     {"adam_beta2", &Job::adam_beta2, kCompile, "Decay of the second moment.", kDecay},
     {"adam_epsilon", &Job::adam_epsilon, kCompile, "Added to the second moment's root.",
      {1e-30, 1}},
-    {"weight_decay", &Job::weight_decay, kCompile, "Not applied to norms."},
+    {"weight_decay", &Job::weight_decay, kCompile, "Not applied to norms and biases."},
     {"max_grad_norm", &Job::max_grad_norm, kCompile, "Clips the gradient; 0 turns that off."},
     {"max_steps", &Job::max_steps, kRun, "-1 leaves it to the epochs.", {-1}},
     {"num_train_epochs", &Job::num_train_epochs, kRun, "May be a fraction.", {1e-9, 1e6}},
+  };
+}
+
+std::vector<SupportedKey> evaluation_and_checkpoint_keys() {
+  return {
+    {"do_train", &Job::do_train, kRun, "False only evaluates."},
+    {"do_eval", &Job::do_eval, kRun, "Evaluates by the strategy, and after the last step."},
+    {"do_predict", &Job::do_predict, kRun, "Evaluates the final model on the test data."},
+    {"evaluation_strategy", &Job::evaluation_strategy, kRun,
+     "By default `steps`, if `eval_steps` is given.", {}, {"no", "steps", "epoch"}},
+    {"eval_steps", &Job::eval_steps, kRun, "Steps between evaluations.", kPositive},
+    {"eval_iters", &Job::eval_iters, kRun, "The most batches of an evaluation; -1 is all.", {-1}},
+    {"test_iters", &Job::test_iters, kRun, "The same for `do_predict`.", {-1}},
+    {"load_best_model_at_end", &Job::load_best_model_at_end, kRun,
+     "Keeps the best evaluation's checkpoint, and saves that as the final model."},
+    {"metric_for_best_model", &Job::metric_for_best_model, kRun, "What makes one the best."},
+    {"greater_is_better", &Job::greater_is_better, kRun,
+     "By default true, but for `loss` and `ppl`."},
+    {"save_strategy", &Job::save_strategy, kRun, "When to write checkpoints.", {},
+     {"no", "steps", "epoch"}},
+    {"save_steps", &Job::save_steps, kRun, "Steps between checkpoints.", kPositive},
+    {"save_total_limit", &Job::save_total_limit, kRun,
+     "How many to keep, beside the best; -1 is all.", {-1}},
+    {"resume_from_checkpoint", &Job::resume_from_checkpoint, kRun,
+     "A checkpoint's folder, or false to start anew. By default the newest whole one."},
   };
 }
 
@@ -157,10 +196,7 @@ constexpr const char* kInertKeys[] = {
   // Details that we fix ourselves, or of features that are off.
   "recompute_use_reentrant", "pp_recompute_interval", "fp16_opt_level", "amp_custom_black_list",
   "amp_custom_white_list", "*_seg_method", "refined_recompute", "offload_optim", "*16_full_eval",
-  "simpo_gamma", "dpop_lambda",
-  "dev_dataset_path", "eval_steps", "eval_iters", "eval_accumulation_steps",
-  "per_device_eval_batch_size", "metric_for_best_model", "greater_is_better", "save_steps",
-  "save_total_limit", "split", "lora_rank", "lora_alpha",
+  "eval_accumulation_steps", "per_device_eval_batch_size", "lora_rank", "lora_alpha",
 };
 // clang-format on
 
@@ -169,7 +205,8 @@ constexpr const char* kInertKeys[] = {
 std::span<const SupportedKey> supported_keys() {
   static const std::vector<SupportedKey> keys = [] {
     std::vector<SupportedKey> all;
-    for (const auto group : {execution_keys, layout_keys, model_and_data_keys, training_keys}) {
+    for (const auto group : {execution_keys, layout_keys, model_and_data_keys, training_keys,
+                             evaluation_and_checkpoint_keys}) {
       std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;
@@ -182,16 +219,7 @@ std::span<const LackingKey> lacking_keys() {
       {"layout", "the planner", {""}},
       {"sep_parallel_degree", "segment parallelism", {1, -1}},
       {"context_parallel_degree", "context parallelism", {1, -1}},
-      {"loss_type", "another DPO loss", {"sigmoid"}},
-      {"input_dir", "pretraining", {""}},
-      {"do_train", "a run without training", {true}},
-      {"do_eval", "evaluation", {false}},
-      {"do_predict", "prediction", {false}},
-      {"evaluation_strategy", "evaluation", {"no"}},
       {"eval_with_do_generation", "generation", {false}},
-      {"load_best_model_at_end", "evaluation", {false}},
-      {"save_strategy", "checkpoints", {"no"}},
-      {"resume_from_checkpoint", "checkpoints", {false, ""}},
       {"optim", "another optimizer", {"adamw"}},
       {"lora", "LoRA", {false}},
       {"prefix_tuning", "prefix tuning", {false}},
@@ -209,6 +237,7 @@ std::span<const std::pair<const char*, const char*>> key_aliases() {
       {"max_length", "max_seq_len"},
       {"max_seq_length", "max_seq_len"},
       {"src_length", "max_prompt_len"},
+      {"eval_strategy", "evaluation_strategy"},
       {"sharding_degree", "sharding_parallel_degree"}};
   return kAliases;
 }

@@ -19,8 +19,9 @@ struct NumberRange {
 };
 
 struct SupportedKey {
-  using Field = std::variant<bool Job::*, int64_t Job::*, double Job::*, std::string Job::*,
-                             ByteCount Job::*, Json Job::*, std::vector<int64_t> Job::*>;
+  using Field =
+      std::variant<bool Job::*, int64_t Job::*, double Job::*, std::string Job::*, ByteCount Job::*,
+                   FlagOrPath Job::*, Json Job::*, std::vector<int64_t> Job::*>;
 
   const char* name;
   Field field;

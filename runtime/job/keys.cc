@@ -79,6 +79,12 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, ByteCount
   return field.bytes > 0 ? Expectation() : "a size, such as \"40GiB\" or a count of bytes";
 }
 
+Expectation read_value(const SupportedKey& /*key*/, const Json& value, FlagOrPath& field) {
+  const std::optional<bool> flag = as_boolean(value);
+  field = {flag.value_or(true), !flag && value.is_string() ? value.get<std::string>() : ""};
+  return flag || value.is_string() ? Expectation() : "true, false or a path";
+}
+
 Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& field) {
   field = value;
   if (value.is_string()) {
@@ -192,6 +198,8 @@ Json value_in(const Job& job, const std::string& key) {
   const auto read = [&]<typename Field>(Field Job::* member) -> Json {
     if constexpr (std::is_same_v<Field, ByteCount>) {
       return (job.*member).bytes;
+    } else if constexpr (std::is_same_v<Field, FlagOrPath>) {
+      return {(job.*member).flag, (job.*member).path};
     } else {
       return job.*member;
     }

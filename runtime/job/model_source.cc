@@ -1,18 +1,23 @@
 #include "runtime/job/model_source.h"
 
+#include "runtime/job/known_models.h"
+
 namespace lockstep {
 namespace {
 
 absl::Status override_shape(const Job& job, JsonDocument& config) {
-  const std::pair<const char*, int64_t> shape[] = {{"num_hidden_layers", job.num_hidden_layers},
-                                                   {"hidden_size", job.hidden_size},
-                                                   {"intermediate_size", job.intermediate_size},
-                                                   {"num_attention_heads", job.num_attention_heads},
-                                                   {"num_key_value_heads", job.num_key_value_heads},
-                                                   {"vocab_size", job.vocab_size}};
+  // The job's key, ChatGLM2's name for it, and its value.
+  const std::tuple<const char*, const char*, int64_t> shape[] = {
+      {"num_hidden_layers", "num_layers", job.num_hidden_layers},
+      {"hidden_size", "hidden_size", job.hidden_size},
+      {"intermediate_size", "ffn_hidden_size", job.intermediate_size},
+      {"num_attention_heads", "num_attention_heads", job.num_attention_heads},
+      {"num_key_value_heads", "multi_query_group_num", job.num_key_value_heads},
+      {"vocab_size", "padded_vocab_size", job.vocab_size}};
   std::string overrides;
-  for (const auto& [key, size] : shape) {
-    if (size == 0 || config.object.value(key, Json()) == size) {
+  for (const auto& [key, chatglm_name, size] : shape) {
+    const char* name = member(config.object, "model_type") == "chatglm" ? chatglm_name : key;
+    if (size == 0 || config.object.value(name, Json()) == size) {
       continue;
     }
     if (job.continue_training) {
@@ -20,8 +25,8 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
                      " changes the model's shape, so its weights would not fit.\n"
                      "  Remove the key, or set continue_training to false.");
     }
-    config.object[key] = size;
-    config.lines.erase(key);
+    config.object[name] = size;
+    config.lines.erase(name);
     absl::StrAppend(&overrides, overrides.empty() ? "" : ", ", job.settings.cite(key));
   }
   if (!overrides.empty()) {
@@ -31,6 +36,15 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
     config.object["initializer_range"] = job.initializer_range;
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<JsonDocument> read_given_config(const Job& job) {
+  const std::string known = known_model_config(job.model_name_or_path);
+  if (!known.empty() && !find_input(job, job.model_name_or_path)) {
+    return parse_json_document(known, job.model_name_or_path + " (built in)");
+  }
+  ASSIGN_OR_RETURN(const std::filesystem::path folder, find_model(job, ModelPart::kConfig));
+  return read_json_document(folder / "config.json");
 }
 
 }  // namespace
@@ -56,8 +70,7 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
 }
 
 absl::StatusOr<JsonDocument> read_model_config(const Job& job) {
-  ASSIGN_OR_RETURN(const std::filesystem::path folder, find_model(job, ModelPart::kConfig));
-  ASSIGN_OR_RETURN(JsonDocument config, read_json_document(folder / "config.json"));
+  ASSIGN_OR_RETURN(JsonDocument config, read_given_config(job));
   RETURN_IF_ERROR(override_shape(job, config));
   return config;
 }

@@ -12,4 +12,9 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
 // The model's config.json, with the job's overrides of its shape.
 absl::StatusOr<JsonDocument> read_model_config(const Job& job);
 
+// Such a key of config.json says how the weights were saved, and may differ for one model.
+inline bool is_about_saving(const std::string& key) {
+  return key.ends_with("dtype") || key == "transformers_version" || key.starts_with('_');
+}
+
 }  // namespace lockstep

@@ -93,6 +93,8 @@ void Binder::bind(const plan::Global& global) {
     state.push_back(state_of(global, *role, view, rank_));
   } else if (global.role() == plan::Global::INPUT) {
     inputs.add(global.source(), view);
+  } else if (is_metric_sum(global)) {
+    outputs.parts.push_back({global.source(), view, ranks_of(global.replicas(), rank_).index == 0});
   } else if (!global.mean_over().empty()) {
     outputs.metrics.push_back({global.source(), global.mean_over(), view});
   } else if (global.source() == step_names::kGradientNorm) {

@@ -66,8 +66,25 @@ class Executor final : public Engine {
   const std::vector<StateTensor>& state() const override { return binder_.state; }
 
   absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
+    return run(stage_.schedule(), micro_batch);
+  }
+
+  absl::StatusOr<std::vector<MetricSum>> evaluate(MicroBatchSource micro_batch) override {
+    RETURN_IF_ERROR(run(stage_.evaluation(), micro_batch));
+    return binder_.outputs.take_parts(device_);
+  }
+
+  absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) override {
+    RETURN_IF_ERROR(binder_.inputs.upload_schedule(device_, learning_rate, number));
+    RETURN_IF_ERROR(run(binder_.update()));
+    return binder_.outputs.download(device_);
+  }
+
+ private:
+  absl::Status run(const google::protobuf::RepeatedPtrField<plan::Task>& tasks,
+                   MicroBatchSource micro_batch) {
     int64_t uploaded = -1;
-    for (const plan::Task& task : stage_.schedule()) {
+    for (const plan::Task& task : tasks) {
       const BoundFunction& function = binder_.place(task);
       for (int64_t index = task.micro_batch(); index < task.micro_batch() + task.count(); ++index) {
         if (function.has_kernels && std::exchange(uploaded, index) != index) {
@@ -79,13 +96,6 @@ class Executor final : public Engine {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) override {
-    RETURN_IF_ERROR(binder_.inputs.upload_schedule(device_, learning_rate, number));
-    RETURN_IF_ERROR(run(binder_.update()));
-    return binder_.outputs.download(device_);
-  }
-
- private:
   absl::Status run(const BoundFunction& function) {
     const auto end = function.instructions.end();
     for (auto at = function.instructions.begin(); at != end; ++at) {

@@ -27,6 +27,10 @@ inline bool starts_work(const plan::Instruction& instruction) {
   return is_collective(instruction) || is_transfer(instruction);
 }
 
+inline bool is_metric_sum(const plan::Global& global) {
+  return global.role() == plan::Global::SUM && !global.source().empty();
+}
+
 ElementType element_type_of(const plan::Buffer& buffer);
 int64_t bytes_of(const plan::Buffer& buffer);
 // Of a collective's or transfer's tensors on one rank, on the side where they are larger.

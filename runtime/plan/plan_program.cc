@@ -24,10 +24,8 @@ absl::Status check_same_model(const Job& job, const Json& compiled_for) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   for (const Json* side : {&config.object, &compiled_for}) {
     for (const auto& [key, value] : side->items()) {
-      // These say how the weights were saved, and differ after any run of ours.
-      const bool is_about_file =
-          key.ends_with("dtype") || key == "transformers_version" || key.starts_with('_');
-      if (!is_about_file && config.object.value(key, Json()) != compiled_for.value(key, Json())) {
+      if (!is_about_saving(key) &&
+          config.object.value(key, Json()) != compiled_for.value(key, Json())) {
         return refusal(config.place(key), ": ", key, " is ",
                        excerpt(config.object.value(key, Json())),
                        ", but the plan was compiled for ", excerpt(compiled_for.value(key, Json())),
@@ -43,7 +41,7 @@ absl::Status check_same_model(const Job& job, const Json& compiled_for) {
 void store_program(const Program& program, plan::Plan& plan) {
   Settings settings = program.job.settings;
   for (auto& [key, setting] : settings.by_key) {
-    if (!key.ends_with("_path") || !setting.value.is_string()) {
+    if ((!key.ends_with("_path") && key != "input_dir") || !setting.value.is_string()) {
       continue;
     }
     if (const auto found = find_input(program.job, setting.value.get<std::string>())) {
@@ -85,6 +83,8 @@ absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::s
   ASSIGN_OR_RETURN(Settings settings, Settings::from_json(stored.object));
   ASSIGN_OR_RETURN(const auto overrides, parse_overrides(arguments));
   ASSIGN_OR_RETURN(const Job given, make_job(settings));
+  // Another data key must not turn it into another task.
+  settings.set("task", given.task);
   RETURN_IF_ERROR(verifier::check_layout(plan));
   ASSIGN_OR_RETURN(const Job resolved, resolved_job(layout_of(plan), settings));
   for (const auto& [key, setting] : overrides) {
@@ -107,6 +107,10 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   RETURN_IF_ERROR(check_same_model(job, config.object));
   RETURN_IF_ERROR(verify_for_job(plan, job));
   RETURN_IF_ERROR(check_suits_device(plan, job));
+  if ((job.do_eval || job.do_predict) && plan.stages(0).evaluation().empty()) {
+    return refusal(job.settings.cite(job.do_predict ? "do_predict" : "do_eval"),
+                   ": this plan has no evaluation.\n  Compile the job again.");
+  }
   Program program = {
       .job = std::move(job),
       .layout = layout_of(plan),

@@ -1,5 +1,6 @@
 #include "runtime/tools/console.h"
 
+#include <csignal>
 #include <iostream>
 
 #include <unistd.h>
@@ -48,6 +49,9 @@ void print_notes(const Job& job) {
   };
   note_if(job.sharding.empty() && job.sharding_parallel_degree > 1, "sharding_parallel_degree",
           " gives plain data parallelism, as sharding is not set.");
+  note_if(job.label_smoothing != 0 && job.loss_type != "sigmoid" && job.loss_type != "simpo",
+          "label_smoothing", " has no part in this loss_type.");
+  note_if(job.task != "dpo", "loss_type", " has no effect, as the task is not DPO.");
   note_if(!job.recompute && job.recompute_granularity != "full", "recompute_granularity",
           " has no effect, as recompute is not set.");
   note_if(job.is_exact() && !job.amp_master_grad, "amp_master_grad",
@@ -60,7 +64,8 @@ void print_notes(const Job& job) {
 
 TrainingOptions console_options() {
   // mpirun gives its processes a terminal even when its own output goes to a file.
-  return {std::cout, isatty(STDOUT_FILENO) != 0 && Processes::current().count() == 1, {}};
+  return {
+      std::cout, isatty(STDOUT_FILENO) != 0 && Processes::current().count() == 1, {}, true, true};
 }
 
 int run_main(int count, char** values, absl::Status (*command)(const Arguments&)) noexcept {

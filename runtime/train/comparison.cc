@@ -35,16 +35,15 @@ bool should_have_logged(const FinishedRun& run, int64_t step) {
 }
 
 Difference compare_metrics(const FinishedRun& first, const FinishedRun& second, int64_t step) {
-  if (!should_have_logged(first, step) || !should_have_logged(second, step)) {
-    return "";
-  }
-  if (first.metrics.contains(step) != second.metrics.contains(step)) {
-    return absl::StrCat("only ", (first.metrics.contains(step) ? first : second).label, " has it");
-  }
   const Json one = find_line(first.metrics, step);
   const Json other = find_line(second.metrics, step);
+  if (should_have_logged(first, step) && should_have_logged(second, step) &&
+      one.contains(step_names::kLoss) != other.contains(step_names::kLoss)) {
+    return absl::StrCat("only ", (one.contains(step_names::kLoss) ? first : second).label,
+                        " has it");
+  }
   for (const auto& [key, value] : one.items()) {
-    if (key != "step_seconds" && other.value(key, Json()) != value) {
+    if (key != "step_seconds" && other.value(key, value) != value) {
       return absl::StrCat(key, " is ", excerpt(value), " against ",
                           excerpt(other.value(key, Json())));
     }
@@ -175,7 +174,8 @@ absl::StatusOr<FinishedRun> FinishedRun::read(const std::string& label,
     if (line.value("tensors", Json()).is_object() && line.value("kind", Json()).is_string()) {
       run.digests[{line["step"], line["kind"]}] = line["tensors"];
     } else {
-      run.metrics[line["step"]] = line;
+      // A step's evaluation has a line of its own.
+      run.metrics.try_emplace(line["step"], Json::object()).first->second.update(line);
     }
     return absl::OkStatus();
   };

@@ -56,14 +56,21 @@ absl::StatusOr<Digests> digest_tensors(Cluster& cluster, StateRole role) {
   return totals;
 }
 
+absl::StatusOr<uint64_t> digest_of_all(Cluster& cluster, StateRole role) {
+  ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster, role));
+  uint64_t total = 0;
+  for (const auto& [name, digest] : digests) {
+    total += digest;
+  }
+  return total;
+}
+
 absl::StatusOr<std::string> digest_state(Cluster& cluster) {
   uint64_t total = 0;
   for (const StateRole role :
        {StateRole::kParameter, StateRole::kFirstMoment, StateRole::kSecondMoment}) {
-    ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster, role));
-    for (const auto& [name, digest] : digests) {
-      total += digest;
-    }
+    ASSIGN_OR_RETURN(const uint64_t digest, digest_of_all(cluster, role));
+    total += digest;
   }
   return format_digest(total);
 }

@@ -12,6 +12,8 @@ namespace lockstep {
 using Digests = std::map<std::string, uint64_t>;
 
 absl::StatusOr<Digests> digest_tensors(Cluster& cluster, StateRole role);
+// Their sum.
+absl::StatusOr<uint64_t> digest_of_all(Cluster& cluster, StateRole role);
 
 // Of all parameters and optimizer state.
 absl::StatusOr<std::string> digest_state(Cluster& cluster);

@@ -71,6 +71,9 @@ class Engine {
   // The forward and backward passes of a step.
   virtual absl::Status accumulate_gradients(MicroBatchSource micro_batch) = 0;
 
+  // The forward passes alone. The ranks' results add up to the metrics' sums.
+  virtual absl::StatusOr<std::vector<MetricSum>> evaluate(MicroBatchSource micro_batch) = 0;
+
   // Reduces, clips, applies and clears the gradients. `number` counts from 1.
   virtual absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) = 0;
 };

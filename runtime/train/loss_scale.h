@@ -8,9 +8,11 @@ namespace lockstep {
 
 class LossScale {
  public:
-  explicit LossScale(double start) : value_(static_cast<float>(start)) {}
+  explicit LossScale(double start, int64_t good_steps = 0)
+      : value_(static_cast<float>(start)), good_steps_(good_steps) {}
 
   float value() const { return value_; }
+  int64_t good_steps() const { return good_steps_; }
 
   void finish_step(bool overflowed) {
     good_steps_ = overflowed ? 0 : good_steps_ + 1;
@@ -28,7 +30,7 @@ class LossScale {
   static constexpr int64_t kStepsToDouble = 2000;
 
   float value_;
-  int64_t good_steps_ = 0;
+  int64_t good_steps_;
 };
 
 }  // namespace lockstep

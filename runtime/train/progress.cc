@@ -19,7 +19,7 @@ void Progress::finish_step(int64_t step, double loss, int64_t tokens, double sec
   if (!rewrites_line_ && !is_logged && step != steps_) {
     return;
   }
-  const int64_t left = std::llround(seconds_ / step * (steps_ - step));
+  const int64_t left = std::llround(seconds_ / (step - steps_before_) * (steps_ - step));
   out_ << (rewrites_line_ ? "\r\033[K" : "")
        << absl::StrFormat("step %d/%d  loss %.6f  %.0f tokens/s  %d:%02d:%02d left", step, steps_,
                           loss, tokens_ / seconds_, left / 3600, left / 60 % 60, left % 60)

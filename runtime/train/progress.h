@@ -10,8 +10,8 @@ namespace lockstep {
 // each logged step.
 class Progress {
  public:
-  Progress(std::ostream& out, int64_t steps, bool rewrites_line)
-      : out_(out), steps_(steps), rewrites_line_(rewrites_line) {}
+  Progress(std::ostream& out, int64_t steps_before, int64_t steps, bool rewrites_line)
+      : out_(out), steps_before_(steps_before), steps_(steps), rewrites_line_(rewrites_line) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -23,6 +23,7 @@ class Progress {
 
  private:
   std::ostream& out_;
+  const int64_t steps_before_;
   const int64_t steps_;
   const bool rewrites_line_;
   double seconds_ = 0;

@@ -2,6 +2,8 @@
 
 #include "runtime/io/file.h"
 #include "runtime/io/hub.h"
+#include "runtime/train/checkpoint_folder.h"
+#include "runtime/train/earlier_run.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -9,48 +11,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<const char*> output_names() {
-  std::vector<const char*> names = {run_files::kMetrics, run_files::kDigests,
-                                    run_files::kSummary, run_files::kConfig,
-                                    run_files::kWeights, "model.safetensors.index.json"};
-  names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
-  return names;
-}
-
-std::vector<fs::path> earlier_outputs(const fs::path& folder) {
-  std::vector<fs::path> found;
-  for (const char* name : output_names()) {
-    if (fs::exists(folder / name)) {
-      found.push_back(folder / name);
-    }
-  }
-  return found;
-}
-
-void set_earlier_run_aside(const Job& job, const fs::path& folder, std::ostream& log) {
-  const std::vector<fs::path> files = earlier_outputs(folder);
-  if (files.empty() || job.overwrite_output_dir) {
-    std::ranges::for_each(files, [](const fs::path& file) { fs::remove(file); });
-    return;
-  }
-  fs::path aside;
-  for (int number = 1; aside.empty() || !fs::create_directory(aside); ++number) {
-    aside = folder / absl::StrCat("previous-", number);
-  }
-  for (const fs::path& file : files) {
-    fs::rename(file, aside / file.filename());
-  }
-  log << "An earlier run's files are now in " << aside.string()
-      << ". overwrite_output_dir would delete them.\n";
-}
-
 std::string to_text(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 absl::Status on_first_process(absl::FunctionRef<absl::Status()> work) {
-  Processes& processes = Processes::current();
-  return processes.agree(processes.index() == 0 ? work() : absl::OkStatus());
+  return Processes::current().on_first(work);
 }
 
 absl::Status copy_tokenizer_files(const fs::path& source, const fs::path& folder) {
@@ -77,7 +43,7 @@ fs::path output_folder(const Job& job) {
                                 : fs::path(job.output_dir);
 }
 
-absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const std::vector<fs::path>& inputs,
+absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const Inputs& inputs,
                                             std::ostream& log) {
   RunFolder folder;
   folder.path_ = output_folder(job);
@@ -85,17 +51,19 @@ absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const std::vector<fs
   return folder;
 }
 
-absl::Status RunFolder::prepare(const Job& job, const std::vector<fs::path>& inputs,
-                                std::ostream& log) const {
+absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostream& log) const {
   std::error_code ignored;
-  for (const fs::path& input : inputs) {
-    if (fs::equivalent(fs::is_directory(input, ignored) ? input : fs::absolute(input).parent_path(),
+  for (const fs::path& input : inputs.models) {
+    if (job.do_train && !input.empty() &&
+        fs::equivalent(fs::is_directory(input, ignored) ? input : fs::absolute(input).parent_path(),
                        path_, ignored)) {
       return refusal(job.settings.cite("output_dir"), " holds the model or tokenizer that the run ",
                      "reads, which the result would replace.\n  Choose another folder.");
     }
   }
-  for (const fs::path& file : {job.settings.job_file, find_training_file(job).value_or("")}) {
+  std::vector<fs::path> files = inputs.files;
+  files.push_back(job.settings.job_file);
+  for (const fs::path& file : files) {
     const auto is_file = [&](const char* name) {
       return fs::equivalent(file, path_ / name, ignored);
     };
@@ -104,11 +72,20 @@ absl::Status RunFolder::prepare(const Job& job, const std::vector<fs::path>& inp
                      ", which the run reads and would also write.\n  Choose another folder.");
     }
   }
+  for (const int64_t step : list_checkpoints(path_)) {
+    if (job.do_train &&
+        fs::equivalent(inputs.models.front(), checkpoint_path(path_, step), ignored)) {
+      return refusal(job.settings.cite("model_name_or_path"),
+                     " is a checkpoint in output_dir, which ",
+                     "the run would move or delete.\n  Choose another output_dir.");
+    }
+  }
   std::string problem;
   try {
     fs::create_directories(path_);
-    set_earlier_run_aside(job, path_, log);
-    problem = std::string(write_file(path_ / run_files::kMetrics, "").message());
+    const bool goes_on = job.do_train && !inputs.checkpoint.empty() &&
+                         fs::equivalent(fs::absolute(inputs.checkpoint).parent_path(), path_);
+    problem = std::string(clear_earlier_run(job, path_, goes_on ? inputs.step : 0, log).message());
   } catch (const fs::filesystem_error& error) {
     problem = error.code().message();
   }
@@ -131,7 +108,7 @@ absl::Status RunFolder::write(const char* file, const Json& object) const {
   return on_first_process([&] { return write_file(path_ / file, to_text(object, 2)); });
 }
 
-absl::Status RunFolder::write_model_config(Json config, ElementType precision) const {
+std::string model_config_text(Json config, ElementType precision) {
   const char* half = precision == ElementType::kBfloat16 ? "bfloat16" : "float16";
   const char* type = precision == ElementType::kFloat32 ? "float32" : half;
   if (config.contains("dtype")) {
@@ -140,7 +117,23 @@ absl::Status RunFolder::write_model_config(Json config, ElementType precision) c
   if (config.contains("torch_dtype") || !config.contains("dtype")) {
     config["torch_dtype"] = type;
   }
-  return write(run_files::kConfig, config);
+  return to_text(config, 2);
+}
+
+absl::Status RunFolder::write_model_config(const Json& config, ElementType precision) const {
+  return on_first_process(
+      [&] { return write_file(path_ / run_files::kConfig, model_config_text(config, precision)); });
+}
+
+absl::Status RunFolder::keep_checkpoints(int64_t limit, int64_t kept_step) const {
+  return on_first_process([&] {
+    try {
+      delete_old_checkpoints(path_, limit, kept_step);
+    } catch (const fs::filesystem_error& error) {
+      return failure(error.path1().string(), ": cannot be deleted: ", error.code().message(), ".");
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::Status RunFolder::copy_tokenizer(const fs::path& source) const {

@@ -20,14 +20,22 @@ inline constexpr char kWeights[] = "model.safetensors";
 
 std::filesystem::path output_folder(const Job& job);
 
+// config.json, for weights of the type `precision`.
+std::string model_config_text(Json config, ElementType precision);
+
 // Under a launcher only the first process writes, and all learn whether it could.
 class RunFolder {
  public:
-  // Makes the folder. An earlier run's files move to `previous-N` in it, unless the job says to
-  // overwrite them. `inputs` are folders that the run reads, and so must not write.
-  static absl::StatusOr<RunFolder> create(const Job& job,
-                                          const std::vector<std::filesystem::path>& inputs,
-                                          std::ostream& log);
+  // What the run reads, and so must not write.
+  struct Inputs {
+    std::vector<std::filesystem::path> models;  // Folders, or a tokenizer's file.
+    std::vector<std::filesystem::path> files;
+    std::filesystem::path checkpoint;  // That it resumes from, if any, and its step.
+    int64_t step = 0;
+  };
+
+  // Makes the folder, and room in it: see earlier_run.h.
+  static absl::StatusOr<RunFolder> create(const Job& job, const Inputs& inputs, std::ostream& log);
 
   const std::filesystem::path& path() const { return path_; }
 
@@ -35,14 +43,14 @@ class RunFolder {
   absl::Status append(const char* file, const Json& line) const;
   absl::Status write(const char* file, const Json& object) const;
 
-  // Writes config.json for weights of the type `precision`.
-  absl::Status write_model_config(Json config, ElementType precision) const;
+  absl::Status write_model_config(const Json& config, ElementType precision) const;
   // Copies the tokenizer's files from a folder, or the one file that it is.
   absl::Status copy_tokenizer(const std::filesystem::path& source) const;
+  // See delete_old_checkpoints().
+  absl::Status keep_checkpoints(int64_t limit, int64_t kept_step) const;
 
  private:
-  absl::Status prepare(const Job& job, const std::vector<std::filesystem::path>& inputs,
-                       std::ostream& log) const;
+  absl::Status prepare(const Job& job, const Inputs& inputs, std::ostream& log) const;
 
   std::filesystem::path path_;
 };

@@ -2,28 +2,16 @@
 
 #include <cstring>
 
-#include "runtime/train/shard.h"
+#include "runtime/train/weights.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
 
-using PieceSink = absl::FunctionRef<absl::Status(const std::string& name, const ShardPiece&)>;
-
-absl::Status for_each_owned_piece(const Rank& rank, PieceSink sink) {
-  for (const StateTensor& tensor : rank.engine->state()) {
-    if (tensor.role == StateRole::kParameter && tensor.is_owner) {
-      RETURN_IF_ERROR(read_shard(
-          *rank.device, tensor, [&](const ShardPiece& piece) { return sink(tensor.name, piece); }));
-    }
-  }
-  return absl::OkStatus();
-}
-
 // A piece is three messages: its weight's name, its description and its floats. An empty name ends.
 absl::Status send_pieces(const Rank& rank) {
-  const absl::Status status =
-      for_each_owned_piece(rank, [](const std::string& name, const ShardPiece& piece) {
+  const absl::Status status = read_owned_shards(
+      rank, StateRole::kParameter, [](const std::string& name, const ShardPiece& piece) {
         Processes::send_to_first(name);
         Processes::send_to_first({reinterpret_cast<const char*>(&piece), sizeof(piece)});
         Processes::send_to_first({reinterpret_cast<const char*>(piece.data),
@@ -53,26 +41,26 @@ absl::Status save_weights(const Program& program, Cluster& cluster,
                           const std::filesystem::path& file) {
   Processes& processes = Processes::current();
   const bool is_writer = processes.index() == 0;
+  const StoredTensors tensors(program);
   std::unique_ptr<WeightWriter> writer;
   if (is_writer) {
-    const WeightWriter::Shapes shapes(program.weights.begin(), program.weights.end());
-    ASSIGN_OR_RETURN(writer, WeightWriter::create(file, shapes, program.job.precision()));
+    ASSIGN_OR_RETURN(writer, WeightWriter::create(file, tensors.shapes(), program.job.precision()));
   }
   RETURN_IF_ERROR(processes.agree(absl::OkStatus()));
   const auto write = [&](const std::string& name, const ShardPiece& piece) {
-    return writer->write(name, piece.block, piece.floats(), piece.stride);
+    return tensors.write(*writer, name, piece);
   };
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
     if (!is_writer) {
       return send_pieces(rank);
     }
-    absl::Status status = for_each_owned_piece(rank, write);
+    absl::Status status = read_owned_shards(rank, StateRole::kParameter, write);
     for (int process = 1; process < processes.count(); ++process) {
       status.Update(receive_pieces(process, write));
     }
     return status;
   }));
-  return processes.agree(is_writer ? writer->commit() : absl::OkStatus());
+  return processes.on_first([&] { return writer->commit(); });
 }
 
 }  // namespace lockstep

@@ -1,7 +1,5 @@
 #include "runtime/train/schedule.h"
 
-#include <numeric>
-
 #include "common/numerics.h"
 #include "runtime/train/random.h"
 
@@ -11,6 +9,21 @@ namespace {
 // Rounds up, but not for the error in a product such as 0.1 × 30.
 int64_t share_of(double fraction, int64_t count) {
   return static_cast<int64_t>(std::ceil(fraction * static_cast<double>(count) * (1 - 1e-12)));
+}
+
+// A permutation of [0, count) that needs no table: a Feistel network on enough bits, applied until
+// its result is in range.
+int64_t permuted(uint64_t index, uint64_t count, const RandomStream& random) {
+  constexpr uint64_t kRounds = 8;
+  const int half = std::max((static_cast<int>(std::bit_width(count - 1)) + 1) / 2, 2);
+  const uint64_t mask = (uint64_t{1} << half) - 1;
+  do {
+    for (uint64_t round = 0; round < kRounds; ++round) {
+      const uint64_t low = index & mask;
+      index = low << half | ((index >> half) ^ (random.bits(low * kRounds + round) & mask));
+    }
+  } while (index >= count);
+  return static_cast<int64_t>(index);
 }
 
 }  // namespace
@@ -35,15 +48,13 @@ double learning_rate_at(const Job& job, int64_t step, int64_t steps) {
   return job.min_learning_rate + (job.learning_rate - job.min_learning_rate) * remaining;
 }
 
-absl::StatusOr<RowSchedule> RowSchedule::create(const Job& job, int64_t batch,
-                                                const std::vector<PreferenceRow>& rows) {
+absl::StatusOr<RowSchedule> RowSchedule::create(const Job& job, int64_t batch, int64_t count) {
   RowSchedule schedule;
-  schedule.rows_ = &rows;
+  schedule.rows_ = count;
   schedule.batch_ = batch;
   if (job.dataloader_shuffle) {
     schedule.shuffle_seed_ = job.seed;
   }
-  const int64_t count = std::ssize(rows);
   schedule.steps_per_epoch_ = job.dataloader_drop_last ? count / batch : divide_up(count, batch);
   if (schedule.steps_per_epoch_ == 0) {
     return refusal(job.settings.cite("dataloader_drop_last"), " leaves no step: the data has ",
@@ -55,30 +66,15 @@ absl::StatusOr<RowSchedule> RowSchedule::create(const Job& job, int64_t batch,
   return schedule;
 }
 
-std::vector<const PreferenceRow*> RowSchedule::rows_of(int64_t step) {
-  if (step / steps_per_epoch_ != epoch_) {
-    start_epoch(step / steps_per_epoch_);
-  }
+std::vector<int64_t> RowSchedule::rows_of(int64_t step) const {
+  const RandomStream random(shuffle_seed_.value_or(0),
+                            absl::StrCat("epoch ", step / steps_per_epoch_));
   const int64_t first = step % steps_per_epoch_ * batch_;
-  std::vector<const PreferenceRow*> chosen(batch_);
-  for (int64_t index = 0; index < std::min(batch_, std::ssize(order_) - first); ++index) {
-    chosen[index] = &(*rows_)[order_[first + index]];
+  std::vector<int64_t> chosen(batch_, -1);
+  for (int64_t index = first; index < std::min(first + batch_, rows_); ++index) {
+    chosen[index - first] = shuffle_seed_ ? permuted(index, rows_, random) : index;
   }
   return chosen;
-}
-
-void RowSchedule::start_epoch(int64_t epoch) {
-  epoch_ = epoch;
-  order_.resize(rows_->size());
-  std::iota(order_.begin(), order_.end(), 0);
-  if (!shuffle_seed_) {
-    return;
-  }
-  // std::shuffle differs between standard libraries, and the order is part of the result.
-  const RandomStream random(*shuffle_seed_, absl::StrCat("epoch ", epoch));
-  for (size_t last = order_.size() - 1; last > 0; --last) {
-    std::swap(order_[last], order_[random.bits(last) % (last + 1)]);
-  }
 }
 
 }  // namespace lockstep

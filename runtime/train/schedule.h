@@ -1,7 +1,6 @@
 // Which rows and which learning rate each step has. Nothing here knows the layout.
 #pragma once
 
-#include "runtime/data/preference_data.h"
 #include "runtime/job/job.h"
 
 namespace lockstep {
@@ -11,25 +10,22 @@ double learning_rate_at(const Job& job, int64_t step, int64_t steps);
 
 class RowSchedule {
  public:
-  // `rows` must outlive the schedule.
-  static absl::StatusOr<RowSchedule> create(const Job& job, int64_t batch,
-                                            const std::vector<PreferenceRow>& rows);
+  static absl::StatusOr<RowSchedule> create(const Job& job, int64_t batch, int64_t count);
 
   int64_t steps() const { return steps_; }
 
-  // Always a whole batch: an epoch's last step is filled up with nulls.
-  std::vector<const PreferenceRow*> rows_of(int64_t step);
+  // Whether an epoch, or the run, is over after this many steps.
+  bool ends_epoch(int64_t steps) const { return steps % steps_per_epoch_ == 0 || steps == steps_; }
+
+  // For a step from 0. Always a whole batch: an epoch's last step is filled up with -1.
+  std::vector<int64_t> rows_of(int64_t step) const;
 
  private:
-  void start_epoch(int64_t epoch);
-
-  const std::vector<PreferenceRow>* rows_ = nullptr;
+  int64_t rows_ = 0;
   std::optional<uint64_t> shuffle_seed_;
   int64_t batch_ = 0;
   int64_t steps_per_epoch_ = 0;
   int64_t steps_ = 0;
-  int64_t epoch_ = -1;
-  std::vector<int64_t> order_;
 };
 
 }  // namespace lockstep

@@ -73,4 +73,19 @@ absl::StatusOr<UpdateResult> StepOutputs::download(Device& device) const {
   return result;
 }
 
+absl::StatusOr<std::vector<MetricSum>> StepOutputs::take_parts(Device& device) const {
+  std::vector<MetricSum> sums;
+  for (const Metric& metric : metrics) {
+    WideSum& sum = sums.emplace_back(MetricSum{metric.name, metric.mean_over, {}}).sum;
+    const auto part = std::ranges::find(parts, metric.name, &MetricPart::name);
+    if (part == parts.end()) {
+      return failure("the step lacks a sum for the metric ", metric.name, ".");
+    }
+    RETURN_IF_ERROR(part->counts ? download_into(device, part->sum, std::span(&sum, 1))
+                                 : absl::OkStatus());
+    RETURN_IF_ERROR(device.launch(Stream::kCompute, {"clear", {}, {part->sum}}));
+  }
+  return sums;
+}
+
 }  // namespace lockstep

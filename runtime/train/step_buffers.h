@@ -41,11 +41,21 @@ struct StepOutputs {
     TensorView sum;
   };
 
+  // What this rank has added to a metric since the last update.
+  struct MetricPart {
+    std::string name;
+    TensorView sum;
+    bool counts = true;  // False if another rank has the same terms.
+  };
+
   TensorView gradient_norm;
   TensorView faults;  // A word for each weight of the model, in order.
   std::vector<Metric> metrics;
+  std::vector<MetricPart> parts;
 
   absl::StatusOr<UpdateResult> download(Device& device) const;
+  // Reads the parts, in the order of the metrics, and clears them.
+  absl::StatusOr<std::vector<MetricSum>> take_parts(Device& device) const;
 };
 
 }  // namespace lockstep

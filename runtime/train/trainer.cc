@@ -1,108 +1,67 @@
 #include "runtime/train/trainer.h"
 
-#include <chrono>
-#include <ranges>
-
-#include <xxhash.h>
+#include "absl/strings/str_format.h"
 
 #include "common/step_names.h"
+#include "runtime/io/descriptor.h"
 #include "runtime/job/model_source.h"
 #include "runtime/job/values.h"
-#include "runtime/train/digest.h"
-#include "runtime/train/loss_scale.h"
-#include "runtime/train/preference_batch.h"
+#include "runtime/train/checkpoint.h"
+#include "runtime/train/checkpoint_folder.h"
+#include "runtime/train/evaluation.h"
+#include "runtime/train/identity.h"
 #include "runtime/train/progress.h"
-#include "runtime/train/run_folder.h"
 #include "runtime/train/saved_model.h"
 #include "runtime/train/schedule.h"
+#include "runtime/train/stepper.h"
+#include "runtime/train/stop_signal.h"
 #include "runtime/train/weights.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<PreferenceData> load_data(const Program& program) {
-  const Job& job = program.job;
-  ASSIGN_OR_RETURN(const std::filesystem::path file, find_training_file(job));
-  const Packing packed = job.greedy_zero_padding ? Packing::kGreedy : Packing::kInOrder;
-  return load_preference_data(
-      {.file = file,
-       .find_tokenizer = [&] { return find_model(job, ModelPart::kTokenizer); },
-       .chat_template = job.chat_template,
-       .vocabulary_size = program.vocabulary,
-       .row_length = job.max_seq_len,
-       .prompt_limit = job.max_prompt_len,
-       .packing = job.zero_padding ? packed : Packing::kNone});
-}
-
-absl::Status check_processes_agree(const Program& program, const PreferenceData& data) {
-  Processes& processes = Processes::current();
-  if (processes.count() == 1) {
-    return absl::OkStatus();
-  }
-  const auto text_of = [](const Json& json) {
-    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  };
-  std::map<std::string, std::string> entries = {{"config.json", text_of(program.model_config)}};
-  for (const auto& [key, setting] : program.job.settings.by_key) {
-    if (!key.ends_with("_path") && key != "output_dir" && key != "threads" &&
-        key != "cpu_kernels" && key != "memory_limit" && key != "use_cublas") {
-      entries["the key " + key] = text_of(setting.value);
-    }
-  }
-  uint64_t hash = 0;
-  for (const PreferenceRow& row : data.rows) {
-    for (const PreferencePair& pair : row) {
-      for (const auto* ids : {&pair.prompt, &pair.chosen, &pair.rejected}) {
-        hash = XXH3_64bits_withSeed(ids->data(), ids->size() * sizeof(int32_t), hash);
-      }
-    }
-  }
-  entries["its data"] = absl::StrCat(hash);
-  return processes.check_same(entries);
-}
-
-// Each micro-batch takes the next rows of the step, and each data rank its part of those.
-MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
-                          int64_t index) {
-  const Layout& layout = program.layout;
-  const int64_t first = (index * layout.data + layout.data_index_of(rank)) * layout.micro_batch;
-  return make_micro_batch(rows.subspan(first, layout.micro_batch), batch_shape(program.job, layout),
-                          counts);
-}
+namespace fs = std::filesystem;
 
 class Run {
  public:
-  Run(const Program& program, const TrainingOptions& options, Cluster& cluster,
-      const RunFolder& folder)
+  Run(const Program& program, const TrainingOptions& options, const JobData& data, Cluster& cluster,
+      const RunFolder& folder, LoadedCheckpoint start)
       : program_(program),
         job_(program.job),
         options_(options),
+        data_(data),
         cluster_(cluster),
         folder_(folder),
-        loss_scale_(job_.scale_loss) {}
+        stepper_(program, options, cluster, folder),
+        state_(std::move(start.state)),
+        best_(checkpoint_path(start.path.parent_path(), state_.best_step)) {}
 
-  absl::Status take_steps(RowSchedule& schedule) {
-    Progress progress(options_.log, schedule.steps(),
+  absl::Status take_steps(const RowSchedule& schedule) {
+    const StopSignal stop(options_.stops_on_signal);
+    Progress progress(options_.log, state_.step, schedule.steps(),
                       options_.log_is_terminal && !job_.disable_tqdm);
-    for (int64_t step = 1; step <= schedule.steps(); ++step) {
-      const double rate = learning_rate_at(job_, updates_, schedule.steps());
-      ASSIGN_OR_RETURN(const Json line, take_step(step, schedule.rows_of(step - 1), rate));
-      const bool is_logged = step % job_.logging_steps == 0;
-      if (is_logged) {
-        RETURN_IF_ERROR(folder_.append(run_files::kMetrics, line));
+    while (state_.step < schedule.steps()) {
+      RETURN_IF_ERROR(take_step(schedule, progress));
+      const auto is_due = [&](const std::string& strategy, int64_t interval) {
+        return strategy == "epoch" ? schedule.ends_epoch(state_.step)
+                                   : strategy == "steps" && state_.step % interval == 0;
+      };
+      const bool is_last = state_.step == schedule.steps();
+      if (is_last || is_due(job_.evaluation_strategy, job_.eval_steps)) {
+        RETURN_IF_ERROR(evaluate_now(progress));
       }
-      if (options_.logs_steps || options_.log_is_terminal) {
-        progress.finish_step(step, line[step_names::kLoss], line["tokens"], line["step_seconds"],
-                             is_logged);
+      ASSIGN_OR_RETURN(const bool must_stop, stop.is_raised());
+      if (is_due(job_.save_strategy, job_.save_steps) || (must_stop && !is_last) ||
+          (job_.load_best_model_at_end && state_.best_step == state_.step)) {
+        RETURN_IF_ERROR(save_now(progress));
       }
-      if (std::isnan(line["grad_norm"].get<double>())) {
-        progress.say(absl::StrCat("step ", step,
-                                  " overflowed and was skipped. The loss scale is now ",
-                                  loss_scale_.value(), "."));
+      if (must_stop && !is_last) {
+        return failure("Stopped by a signal after step ", state_.step, " of ", schedule.steps(),
+                       ".\n  Start the job again to go on, on this layout or any other.");
       }
     }
-    if (updates_ == 0) {
+    if (state_.updates == 0) {
       progress.say(
           "warning: every step overflowed, so the model is unchanged. Lower scale_loss, or use "
           "bf16.");
@@ -110,174 +69,206 @@ class Run {
     return absl::OkStatus();
   }
 
-  absl::Status write_summary(int64_t steps) {
+  absl::Status finish() {
+    Progress progress(options_.log, 0, 0, false);
+    RETURN_IF_ERROR(job_.do_train ? absl::OkStatus() : evaluate_now(progress));
+    const bool loads_best = job_.do_train && job_.load_best_model_at_end && state_.best_step > 0;
+    if (loads_best && state_.best_step != state_.step) {
+      const absl::Status loaded =
+          load_checkpoint(program_, cluster_, {best_}, state_, options_.log).status();
+      RETURN_IF_ERROR(loaded.ok() ? loaded : failure("the best checkpoint: ", loaded.message()));
+      progress.say(
+          absl::StrCat("The final model is the best one, of step ", state_.best_step, "."));
+    }
+    Json results = state_.last_evaluation;
+    if (loads_best) {
+      results.update(
+          {{"best_model_checkpoint", best_.string()}, {"best_metric", state_.best_metric}});
+    }
+    if (data_.test) {
+      ASSIGN_OR_RETURN(const Json test, measure(*data_.test, job_.test_iters, "test_", progress));
+      results.update(test);
+    }
+    if (job_.do_train) {
+      RETURN_IF_ERROR(save_weights(program_, cluster_, folder_.path() / run_files::kWeights));
+      RETURN_IF_ERROR(folder_.write_model_config(program_.model_config, job_.precision()));
+    }
+    // Last, so that a folder with a summary holds a whole run.
+    return write_summary(results);
+  }
+
+ private:
+  absl::Status take_step(const RowSchedule& schedule, Progress& progress) {
+    const double rate = learning_rate_at(job_, state_.updates, schedule.steps());
+    ASSIGN_OR_RETURN(const std::vector<Row> rows,
+                     read_rows(*data_.train, schedule.rows_of(state_.step)));
+    ASSIGN_OR_RETURN(const Json line, stepper_.take_step(rows, rate, state_));
+    const bool is_logged = state_.step % job_.logging_steps == 0;
+    RETURN_IF_ERROR(is_logged ? folder_.append(run_files::kMetrics, line) : absl::OkStatus());
+    if (options_.logs_steps || options_.log_is_terminal) {
+      progress.finish_step(state_.step, line[step_names::kLoss], line["tokens"],
+                           line["step_seconds"], is_logged);
+    }
+    if (std::isnan(line["grad_norm"].get<double>())) {
+      progress.say(absl::StrCat("step ", state_.step,
+                                " overflowed and was skipped. The loss scale is now ",
+                                state_.loss_scale.value(), "."));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Json> measure(const Dataset& dataset, int64_t most_batches, const char* prefix,
+                               Progress& progress) {
+    ASSIGN_OR_RETURN(Json values, evaluate(program_, cluster_, dataset, most_batches, prefix));
+    Json line = {{"step", state_.step}};
+    line.update(values);
+    RETURN_IF_ERROR(folder_.append(run_files::kMetrics, line));
+    std::string text = absl::StrCat("step ", state_.step);
+    for (const auto& [name, value] : values.items()) {
+      absl::StrAppendFormat(&text, "  %s %.6g", name, value.get<double>());
+    }
+    progress.say(text);
+    return values;
+  }
+
+  absl::Status evaluate_now(Progress& progress) {
+    if (!data_.evaluation) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(state_.last_evaluation,
+                     measure(*data_.evaluation, job_.eval_iters, "eval_", progress));
+    const double value = state_.last_evaluation.at("eval_" + job_.metric_for_best_model);
+    const bool is_better =
+        job_.greater_is_better ? value > state_.best_metric : value < state_.best_metric;
+    if (job_.load_best_model_at_end && std::isfinite(value) &&
+        (state_.best_step == 0 || is_better)) {
+      state_.best_step = state_.step;
+      state_.best_metric = value;
+      best_ = checkpoint_path(folder_.path(), state_.step);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status save_now(Progress& progress) {
+    const fs::path checkpoint = checkpoint_path(folder_.path(), state_.step);
+    // A resumed run relies on the lines up to its checkpoint.
+    flush_to_disk(folder_.path() / run_files::kMetrics);
+    RETURN_IF_ERROR(save_checkpoint(program_, cluster_, state_, checkpoint));
+    progress.say("Saved " + checkpoint.string());
+    return job_.save_total_limit > 0
+               ? folder_.keep_checkpoints(job_.save_total_limit, state_.best_step)
+               : absl::OkStatus();
+  }
+
+  absl::Status write_summary(const Json& results) {
     const Layout& layout = program_.layout;
     ASSIGN_OR_RETURN(const std::string digest, digest_state(cluster_));
     std::vector<int64_t> peaks(layout.ranks());
     for (int64_t rank = 0; rank < layout.ranks(); ++rank) {
       peaks[rank] = program_.memory[layout.stage_of(rank)].total;
     }
-    return folder_.write(
-        run_files::kSummary,
-        {{"layout", layout.to_keys()},
-         {"engine", job_.engine},
-         {"numerics", job_.numerics},
-         {"transport", cluster_.first().transport->name()},
-         {"device", cluster_.first().device->description()},
-         {"steps", steps},
-         {"skipped_steps", steps - updates_},
-         {"logging_steps", job_.logging_steps},
-         {"state_digest", digest},
-         {"planned_peak_bytes", peaks},
-         {"train_runtime", seconds_},
-         {"train_samples_per_second", static_cast<double>(totals_.pairs) / seconds_},
-         {"effective_tokens_per_second", static_cast<double>(totals_.tokens) / seconds_}});
-  }
-
- private:
-  // Returns the step's line of metrics.
-  absl::StatusOr<Json> take_step(int64_t step, RowList rows, double rate) {
-    const StepCounts counts = count_step(rows);
-    double seconds = 0;
-    RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
-      RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
-        MicroBatch batch = micro_batch_of(program_, rows, counts, rank.index, index);
-        const float scale = loss_scale_.value();
-        const auto bytes = std::as_bytes(std::span(&scale, 1));
-        batch[step_names::kLossScale].assign(bytes.begin(), bytes.end());
-        return batch;
-      }));
-      return options_.before_update ? options_.before_update(step, rank) : absl::OkStatus();
-    }));
-    ASSIGN_OR_RETURN(const Json gradients, digest_line(step, "gradient", StateRole::kGradient));
-    UpdateResult result;
-    RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) -> absl::Status {
-      ASSIGN_OR_RETURN(UpdateResult own,
-                       rank.engine->update(static_cast<float>(rate), updates_ + 1));
-      if (&rank == &cluster_.first()) {
-        result = std::move(own);
-      }
-      return absl::OkStatus();
-    }));
-    const bool is_skipped = !std::isfinite(result.gradient_norm);
-    updates_ += is_skipped ? 0 : 1;
-    ASSIGN_OR_RETURN(const Json weights, digest_line(step, "weight", StateRole::kParameter));
-    // Which contributions were dropped after an overflow depends on the layout.
-    for (const Json& digests : {is_skipped ? Json() : gradients, weights}) {
-      RETURN_IF_ERROR(digests.is_null() ? absl::OkStatus()
-                                        : folder_.append(run_files::kDigests, digests));
-    }
-    seconds_ += seconds;
-    totals_.tokens += counts.tokens;
-    totals_.pairs += counts.pairs;
-
-    Json line = {
-        {"step", step},          {step_names::kLoss, nullptr}, {"grad_norm", result.gradient_norm},
-        {"learning_rate", rate}, {"tokens", counts.tokens},    {"step_seconds", seconds}};
-    const std::map<std::string, int64_t> divisors = {{batch_names::kPairCounts, counts.pairs}};
-    for (const MetricSum& metric : result.metrics) {
-      line[metric.name] = metric.sum.value() / static_cast<double>(divisors.at(metric.mean_over));
-    }
-    if (job_.fp16) {
-      line["loss_scale"] = loss_scale_.value();
-    }
-    // No scale can mend a run that overflows at the lowest.
-    if (!job_.fp16 || loss_scale_.value() == LossScale::kLowest) {
-      RETURN_IF_ERROR(check_finite(step, line[step_names::kLoss], result));
-    }
-    loss_scale_.finish_step(is_skipped);
-    return line;
-  }
-
-  absl::Status timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work) {
-    const auto start = std::chrono::steady_clock::now();
-    RETURN_IF_ERROR(cluster_.in_concert([&](Rank& rank) {
-      RETURN_IF_ERROR(work(rank));
-      return rank.device->synchronize(Stream::kCompute);
-    }));
-    seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    return absl::OkStatus();
-  }
-
-  // Null unless the job asks for digests.
-  absl::StatusOr<Json> digest_line(int64_t step, const char* kind, StateRole role) {
-    if (!job_.tensor_digests) {
-      return Json();
-    }
-    ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster_, role));
-    Json by_name = Json::object();
-    // In the order of the backward pass, where a fault spreads from the first tensor that has it.
-    for (const auto& [name, shape] : std::views::reverse(program_.weights)) {
-      by_name[name] = format_digest(digests.at(name));
-    }
-    return Json{{"step", step}, {"kind", kind}, {"tensors", by_name}};
-  }
-
-  absl::Status check_finite(int64_t step, double loss, const UpdateResult& result) {
-    if (std::isfinite(loss) && std::isfinite(result.gradient_norm)) {
-      return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(program_, cluster_));
-    const auto fault = std::find_if(result.faults.rbegin(), result.faults.rend(),
-                                    [](int64_t word) { return word != 0; });
-    std::string cause =
-        std::isfinite(loss) ? "the gradient norm is not finite" : "the loss is not finite";
-    if (!weight.empty()) {
-      cause = absl::StrCat("the weight ", weight, " is not finite");
-    } else if (fault != result.faults.rend()) {
-      cause = absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
-                           program_.weights.at(result.faults.rend() - fault - 1).first,
-                           " is not finite or too large to add up exactly");
-    }
-    return failure(
-        "step ", step, ": ", cause,
-        ".\n  The run has stopped. Check the starting weights, or lower learning_rate or beta.");
+    Json summary = {{"layout", layout.to_keys()},
+                    {"task", job_.task},
+                    {"engine", job_.engine},
+                    {"numerics", job_.numerics},
+                    {"transport", cluster_.first().transport->name()},
+                    {"device", cluster_.first().device->description()},
+                    {"steps", state_.step},
+                    {"skipped_steps", state_.step - state_.updates},
+                    {"logging_steps", job_.logging_steps},
+                    {"state_digest", digest},
+                    {"planned_peak_bytes", peaks}};
+    summary.update(stepper_.speeds());
+    summary.update(results);
+    return folder_.write(run_files::kSummary, summary);
   }
 
   const Program& program_;
   const Job& job_;
   const TrainingOptions& options_;
+  const JobData& data_;
   Cluster& cluster_;
   const RunFolder& folder_;
-  LossScale loss_scale_;
-  int32_t updates_ = 0;  // The steps that were not skipped.
-  double seconds_ = 0;
-  StepCounts totals_;
+  Stepper stepper_;
+  RunState state_;
+  fs::path best_;
 };
 
-// A tokenizer that a row of token ids never needed may be missing, unless the job names it.
-absl::StatusOr<std::filesystem::path> find_tokenizer_to_copy(const Job& job) {
-  absl::StatusOr<std::filesystem::path> found = find_model(job, ModelPart::kTokenizer);
-  return found.ok() || !job.tokenizer_name_or_path.empty() ? found
-                                                           : find_model(job, ModelPart::kConfig);
+// Rows of token ids need no tokenizer, so it may be missing, unless the job gives a path to one.
+absl::StatusOr<fs::path> find_tokenizer_to_copy(const Job& job, std::ostream& log) {
+  const std::string& name = job.tokenizer_name_or_path;
+  absl::StatusOr<fs::path> found = find_model(job, ModelPart::kTokenizer);
+  if (found.ok() || (!name.empty() && !is_hub_name(name))) {
+    return found;
+  }
+  if (!name.empty()) {
+    log << "note: " << job.settings.cite("tokenizer_name_or_path")
+        << " was not found. The data needs none, and the model is saved without it.\n";
+  }
+  return fs::path();
+}
+
+// The ranks hold the starting weights before, and the state to go on from afterwards.
+absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const JobData& data,
+                                                 Cluster& cluster,
+                                                 const std::vector<fs::path>& checkpoints,
+                                                 int64_t steps, std::ostream& log) {
+  ASSIGN_OR_RETURN(const RunState fresh, starting_state(program, data, cluster));
+  if (checkpoints.empty()) {
+    return LoadedCheckpoint{{}, fresh};
+  }
+  ASSIGN_OR_RETURN(LoadedCheckpoint loaded,
+                   load_checkpoint(program, cluster, checkpoints, fresh, log));
+  RunState& state = loaded.state;
+  if (program.job.do_train && state.step > steps) {
+    return refusal(loaded.path.string(), ": is past the ", steps,
+                   " steps of this job.\n  Raise max_steps, ",
+                   "or start anew with another output_dir or with resume_from_checkpoint false.");
+  }
+  std::error_code ignored;
+  if (std::exchange(state.best_basis, fresh.best_basis) != fresh.best_basis ||
+      !fs::exists(checkpoint_path(loaded.path.parent_path(), state.best_step), ignored)) {
+    state.best_step = 0;
+  }
+  log << "Resuming from " << loaded.path.string() << ".\n";
+  return loaded;
 }
 
 }  // namespace
 
 absl::Status train(const Program& program, const TrainingOptions& options) {
   const Job& job = program.job;
-  ASSIGN_OR_RETURN(const PreferenceData data, load_data(program));
-  ASSIGN_OR_RETURN(RowSchedule schedule,
-                   RowSchedule::create(job, program.layout.global_batch(), data.rows));
-  RETURN_IF_ERROR(check_processes_agree(program, data));
+  ASSIGN_OR_RETURN(const auto checkpoints, find_checkpoints_to_resume(job));
+  ASSIGN_OR_RETURN(const JobData data, load_job_data(program, options.log));
+  RowSchedule schedule;
+  if (job.do_train) {
+    ASSIGN_OR_RETURN(schedule,
+                     RowSchedule::create(job, program.layout.global_batch(), data.train->size()));
+  }
+  RETURN_IF_ERROR(check_processes_agree(program, data, checkpoints));
   ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
   RETURN_IF_ERROR(initialize_weights(program, cluster));
-  ASSIGN_OR_RETURN(const std::filesystem::path model, find_model(job, ModelPart::kConfig));
-  ASSIGN_OR_RETURN(const std::filesystem::path tokenizer, find_tokenizer_to_copy(job));
-  ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, {model, tokenizer}, options.log));
-  RETURN_IF_ERROR(folder.copy_tokenizer(tokenizer));
+  ASSIGN_OR_RETURN(const fs::path tokenizer, find_tokenizer_to_copy(job, options.log));
+  ASSIGN_OR_RETURN(LoadedCheckpoint start, start_or_resume(program, data, cluster, checkpoints,
+                                                           schedule.steps(), options.log));
+  const RunFolder::Inputs inputs = {
+      {find_input(job, job.model_name_or_path).value_or(""), tokenizer},
+      data.files,
+      start.path,
+      start.state.step};
+  ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, inputs, options.log));
+  RETURN_IF_ERROR(job.do_train && !tokenizer.empty() ? folder.copy_tokenizer(tokenizer)
+                                                     : absl::OkStatus());
 
-  options.log << data.report << "\n"
-              << program.layout.describe() << ", on " << cluster.first().device->description()
+  options.log << data.report << program.layout.describe() << ", on "
+              << cluster.first().device->description()
               << (program.layout.pipeline > 1 ? ", up to " : ", ")
               << format_bytes(peak_bytes(program.memory)) << " a rank.\n";
-  Run run(program, options, cluster, folder);
-  RETURN_IF_ERROR(run.take_steps(schedule));
-  RETURN_IF_ERROR(save_weights(program, cluster, folder.path() / run_files::kWeights));
-  RETURN_IF_ERROR(folder.write_model_config(program.model_config, job.precision()));
-  // Last, so that a folder with a summary holds a whole run.
-  RETURN_IF_ERROR(run.write_summary(schedule.steps()));
-  options.log << "Saved the model and its metrics in " << folder.path().string() << "\n";
+  Run run(program, options, data, cluster, folder, std::move(start));
+  RETURN_IF_ERROR(job.do_train ? run.take_steps(schedule) : absl::OkStatus());
+  RETURN_IF_ERROR(run.finish());
+  options.log << "Saved the " << (job.do_train ? "model and its " : "") << "metrics in "
+              << folder.path().string() << "\n";
   return absl::OkStatus();
 }
 

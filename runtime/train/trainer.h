@@ -14,10 +14,12 @@ struct TrainingOptions {
   std::function<absl::Status(int64_t step, Rank&)> before_update;
   // False keeps the steps out of a log that is not a terminal.
   bool logs_steps = true;
+  // True lets SIGTERM and Ctrl-C save a checkpoint and end the run.
+  bool stops_on_signal = false;
 };
 
-// Reads the data and weights, trains, and writes the output folder. Every refusal comes before the
-// folder is touched.
+// Reads the data and weights, resumes if there is a checkpoint, trains, evaluates, and writes the
+// output folder. Every refusal comes before the folder is touched.
 absl::Status train(const Program& program, const TrainingOptions& options);
 
 }  // namespace lockstep

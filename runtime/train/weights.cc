@@ -15,45 +15,18 @@
 namespace lockstep {
 namespace {
 
-bool is_weight(const StateTensor& tensor) {
-  return tensor.role == StateRole::kParameter || tensor.role == StateRole::kFrozen ||
-         tensor.role == StateRole::kRounded;
-}
-
-absl::Status check_checkpoint(const Program& program, const std::filesystem::path& folder,
-                              const WeightReader& reader) {
-  const WeightWriter::Shapes shapes(program.weights.begin(), program.weights.end());
-  constexpr char kFix[] = ".\n  Use the config.json that belongs to these weights.";
-  for (const auto& [name, shape] : shapes) {
-    const auto found = reader.tensors().find(name);
-    if (found == reader.tensors().end()) {
-      return refusal(folder.string(), ": the weights lack the tensor ", name,
-                     ", which config.json calls for", kFix);
-    }
-    if (found->second.shape != shape) {
-      return refusal(found->second.file.string(), ": the tensor ", name, " has shape [",
-                     absl::StrJoin(found->second.shape, ", "), "], but config.json calls for [",
-                     absl::StrJoin(shape, ", "), "]", kFix);
-    }
-  }
-  for (const auto& [name, tensor] : reader.tensors()) {
-    const auto ends_name = [&](const std::string& ending) { return name.ends_with(ending); };
-    if (!shapes.contains(name) && std::ranges::none_of(program.redundant_tensors, ends_name)) {
-      return refusal(tensor.file.string(), ": the tensor ", excerpt(name),
-                     " has no place in the model that config.json describes", kFix);
-    }
-  }
-  return absl::OkStatus();
+bool is_weight(StateRole role) {
+  return role == StateRole::kParameter || role == StateRole::kFrozen || role == StateRole::kRounded;
 }
 
 // By the first, middle and last row of each weight, as reading all of it on every host would be
 // slow.
-absl::Status check_processes_agree(const Program& program, const WeightReader& reader) {
+absl::Status check_processes_agree(const StoredTensors& tensors, const WeightReader& reader) {
   if (Processes::current().count() == 1) {
     return absl::OkStatus();
   }
   uint64_t hash = 0;
-  for (const auto& [name, shape] : program.weights) {
+  for (const auto& [name, shape] : tensors.shapes()) {
     const int64_t rows = shape.size() == 1 ? 1 : shape.front();
     std::vector<float> values(shape.back());
     for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
@@ -62,24 +35,6 @@ absl::Status check_processes_agree(const Program& program, const WeightReader& r
     }
   }
   return Processes::current().check_same({{"its starting weights", absl::StrCat(hash)}});
-}
-
-using WeightSource = absl::FunctionRef<absl::Status(const StateTensor&, const ShardPiece&)>;
-
-// A parameter and its copies are filled together when they are the same shard.
-absl::Status fill_weights(Rank& rank, WeightSource source) {
-  std::map<std::tuple<std::string, Shape, Shape>, std::vector<const StateTensor*>> by_shard;
-  for (const StateTensor& tensor : rank.engine->state()) {
-    if (is_weight(tensor)) {
-      by_shard[{tensor.name, tensor.origin, tensor.view.shape}].push_back(&tensor);
-    }
-  }
-  for (const auto& [shard, tensors] : by_shard) {
-    RETURN_IF_ERROR(write_shard(*rank.device, tensors, [&](const ShardPiece& piece) {
-      return source(*tensors.front(), piece);
-    }));
-  }
-  return absl::OkStatus();
 }
 
 absl::Status draw_weights(uint64_t seed, const StateTensor& tensor, const ShardPiece& piece) {
@@ -102,20 +57,73 @@ absl::StatusOr<bool> is_finite(const Rank& rank, const StateTensor& tensor) {
 
 }  // namespace
 
+absl::Status check_tensors(const StoredTensors& tensors, const std::filesystem::path& folder,
+                           const WeightReader& reader, const std::vector<std::string>& redundant) {
+  const WeightWriter::Shapes& shapes = tensors.shapes();
+  constexpr char kFix[] = ".\n  Use the config.json that belongs to these weights.";
+  for (const auto& [name, shape] : shapes) {
+    const auto found = reader.tensors().find(name);
+    if (found == reader.tensors().end()) {
+      return refusal(folder.string(), ": the weights lack the tensor ", name,
+                     ", which config.json calls for", kFix);
+    }
+    if (found->second.shape != shape) {
+      return refusal(found->second.file.string(), ": the tensor ", name, " has shape [",
+                     absl::StrJoin(found->second.shape, ", "), "], but config.json calls for [",
+                     absl::StrJoin(shape, ", "), "]", kFix);
+    }
+  }
+  for (const auto& [name, tensor] : reader.tensors()) {
+    const auto ends_name = [&](const std::string& ending) { return name.ends_with(ending); };
+    if (!shapes.contains(name) && std::ranges::none_of(redundant, ends_name)) {
+      return refusal(tensor.file.string(), ": the tensor ", excerpt(name),
+                     " has no place in the model that config.json describes", kFix);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_filled,
+                          WeightSource source) {
+  std::map<std::tuple<std::string, Shape, Shape>, std::vector<const StateTensor*>> by_shard;
+  for (const StateTensor& tensor : rank.engine->state()) {
+    if (is_filled(tensor.role)) {
+      by_shard[{tensor.name, tensor.origin, tensor.view.shape}].push_back(&tensor);
+    }
+  }
+  for (const auto& [shard, tensors] : by_shard) {
+    RETURN_IF_ERROR(write_shard(*rank.device, tensors, [&](const ShardPiece& piece) {
+      return source(*tensors.front(), piece);
+    }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink) {
+  for (const StateTensor& tensor : rank.engine->state()) {
+    if (tensor.role == role && tensor.is_owner) {
+      RETURN_IF_ERROR(read_shard(
+          *rank.device, tensor, [&](const ShardPiece& piece) { return sink(tensor.name, piece); }));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status initialize_weights(const Program& program, Cluster& cluster) {
   if (!program.job.continue_training) {
     return cluster.on_every_rank([&](Rank& rank) {
-      return fill_weights(rank, std::bind_front(draw_weights, program.job.seed));
+      return fill_tensors(rank, is_weight, std::bind_front(draw_weights, program.job.seed));
     });
   }
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    find_model(program.job, ModelPart::kWeights));
   ASSIGN_OR_RETURN(const WeightReader reader, WeightReader::open(folder));
-  RETURN_IF_ERROR(check_checkpoint(program, folder, reader));
-  RETURN_IF_ERROR(check_processes_agree(program, reader));
+  const StoredTensors tensors(program);
+  RETURN_IF_ERROR(check_tensors(tensors, folder, reader, program.redundant_tensors));
+  RETURN_IF_ERROR(check_processes_agree(tensors, reader));
   return cluster.on_every_rank([&](Rank& rank) {
-    return fill_weights(rank, [&](const StateTensor& tensor, const ShardPiece& piece) {
-      return reader.read(tensor.name, piece.block, piece.floats(), piece.stride);
+    return fill_tensors(rank, is_weight, [&](const StateTensor& tensor, const ShardPiece& piece) {
+      return tensors.read(reader, tensor.name, piece);
     });
   });
 }
@@ -125,7 +133,8 @@ absl::StatusOr<std::string> find_non_finite_weight(const Program& program, Clust
   std::mutex found_mutex;
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
     for (const StateTensor& tensor : rank.engine->state()) {
-      ASSIGN_OR_RETURN(const bool is_sound, is_weight(tensor) ? is_finite(rank, tensor) : true);
+      ASSIGN_OR_RETURN(const bool is_sound,
+                       is_weight(tensor.role) ? is_finite(rank, tensor) : true);
       if (!is_sound) {
         const std::lock_guard lock(found_mutex);
         found.insert(tensor.name);

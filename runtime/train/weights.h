@@ -1,9 +1,26 @@
-// A model's weights on their way into the ranks, shard by shard.
+// A model's weights on their way into and out of the ranks, shard by shard.
 #pragma once
 
 #include "runtime/train/cluster.h"
+#include "runtime/train/stored_tensors.h"
 
 namespace lockstep {
+
+// Refuses a file that lacks a tensor, has another shape for one, or has one more whose name does
+// not end in one of `redundant`.
+absl::Status check_tensors(const StoredTensors& tensors, const std::filesystem::path& folder,
+                           const WeightReader& reader, const std::vector<std::string>& redundant);
+
+using WeightSource = absl::FunctionRef<absl::Status(const StateTensor&, const ShardPiece&)>;
+
+// A parameter and its copies are filled together when they are the same shard.
+absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_filled,
+                          WeightSource source);
+
+using PieceSink = absl::FunctionRef<absl::Status(const std::string& name, const ShardPiece&)>;
+
+// Over all ranks, this visits each element once.
+absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink);
 
 // From the job's checkpoint, which must fit the model exactly, or at random.
 absl::Status initialize_weights(const Program& program, Cluster& cluster);

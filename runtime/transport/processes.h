@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+
 #include "runtime/transport/transport.h"
 
 namespace lockstep {
@@ -31,6 +33,10 @@ class Processes {
   // Everyone's payload by index, or the first error that any of them gave.
   absl::StatusOr<std::vector<std::string>> share(const absl::StatusOr<std::string>& payload);
   absl::Status agree(const absl::Status& own);
+  // Runs it on process 0, and gives all the result.
+  absl::Status on_first(absl::FunctionRef<absl::Status()> work) {
+    return agree(index_ == 0 ? work() : absl::OkStatus());
+  }
   // Hosts read their own copies of the files, and would otherwise train on a mixture or hang.
   // Refuses the first entry, by its name, in which a process differs from process 0.
   absl::Status check_same(const std::map<std::string, std::string>& entries);

@@ -20,7 +20,10 @@ TEST_P(CurvesTest, FollowPyTorch) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cases, CurvesTest, ::testing::Values("llama_dpo", "llama_dpo_packed"));
+INSTANTIATE_TEST_SUITE_P(Cases, CurvesTest,
+                         ::testing::Values("llama_dpo", "llama_dpo_packed", "llama_ipo",
+                                           "llama_orpo", "llama_sft", "llama_pretrain",
+                                           "chatglm2_dpo", "chatglm2_sft", "chatglm2_sft_packed"));
 
 using MetricsTest = JobTest;
 

@@ -16,5 +16,5 @@ lockstep_test(transport SOURCES transport/collectives_test.cc
 
 lockstep_test(training
   SOURCES job/job_test.cc job/layout_test.cc train/loss_scale_test.cc
-          train/pipeline_schedule_test.cc train/preference_batch_test.cc train/schedule_test.cc
+          train/pipeline_schedule_test.cc train/batch_test.cc train/schedule_test.cc
   LIBRARIES lockstep_train)

@@ -48,13 +48,26 @@ void binary(Workers& workers, const KernelCall& call) {
   });
 }
 
-// The loss sees a handful of values a row, so these two can afford doubles.
-void log_sigmoid(Workers& workers, const KernelCall& call) {
+// The loss sees a handful of values a row, so its functions can afford doubles.
+template <double (*kFunction)(double)>
+void unary(Workers& workers, const KernelCall& call) {
   map(workers, call, [](const Piece& piece) {
     const float* input = piece.input(0);
-    std::transform(input, input + piece.count, piece.output(0), [](double x) {
-      return static_cast<float>(std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))));
-    });
+    std::transform(input, input + piece.count, piece.output(0),
+                   [](float x) { return static_cast<float>(kFunction(x)); });
+  });
+}
+
+double exponential(double x) { return std::exp(x); }
+double log_sigmoid(double x) { return std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))); }
+double log_complement(double x) { return std::log(-std::expm1(x)); }
+
+void add_bias(Workers& workers, const KernelCall& call) {
+  const TensorView& input = call.inputs[0];
+  workers.for_each_token(input, [&](Floats& floats, int64_t row, int64_t token) {
+    const float* values = floats.read_token(input, row, token);
+    std::transform(values, values + input.width(), floats.read_all(call.inputs[1]),
+                   floats.write_token(call.outputs[0], row, token), std::plus<>());
   });
 }
 
@@ -110,7 +123,11 @@ KernelTable elementwise_kernels() {
           {"subtract", binary<std::minus<float>>},
           {"multiply", binary<std::multiplies<float>>},
           {"greater", binary<std::greater<float>>},
-          {"log_sigmoid", log_sigmoid},
+          {"divide", binary<std::divides<float>>},
+          {"add_bias", add_bias},
+          {"exp", unary<exponential>},
+          {"log_complement", unary<log_complement>},
+          {"log_sigmoid", unary<log_sigmoid>},
           {"log_sigmoid_grad", binary<LogSigmoidGradient>},
           {"silu", swiglu<false>},
           {"silu_grad", swiglu_grad<false>},

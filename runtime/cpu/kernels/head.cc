@@ -78,8 +78,12 @@ void head_statistics(Workers& workers, const KernelCall& call) {
 void head_log_probs(Workers& workers, const KernelCall& call) {
   const int64_t grains = call.inputs[0].width() / kHeadStatistics;
   workers.for_each_token(call.inputs[0], [&](Floats& /*floats*/, int64_t row, int64_t token) {
-    find_log_prob(reinterpret_cast<HeadStatistics*>(call.inputs[0].at(row, token)), grains,
-                  *call.outputs[0].at(row, token), *call.outputs[1].at(row, token));
+    const float hit =
+        find_log_prob(reinterpret_cast<HeadStatistics*>(call.inputs[0].at(row, token)), grains,
+                      *call.outputs[0].at(row, token), *call.outputs[1].at(row, token));
+    if (call.outputs.size() > 2) {
+      *call.outputs[2].at(row, token) = hit;
+    }
   });
 }
 

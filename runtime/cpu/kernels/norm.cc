@@ -1,4 +1,5 @@
-// RMSNorm. The backward kernels find the norm again, which is cheaper than storing it.
+// RMSNorm. The backward kernels find the norm again, which is cheaper than storing it. A bias's
+// gradient is that of a norm's weight without the normed input, so it is here too.
 #include <algorithm>
 #include <array>
 
@@ -75,6 +76,7 @@ struct NormedTokens {
 
 // In fixed point each token is a contribution of its own, so that a row may be split anywhere. A
 // float gradient, which may have few bits, gets the tokens' sum.
+template <bool kIsNorm>
 void add_columns(const Primitives& primitives, Scratch& scratch, const KernelCall& call,
                  const NormedTokens& tokens, int64_t column) {
   const int64_t width = call.inputs[0].width();
@@ -87,9 +89,10 @@ void add_columns(const Primitives& primitives, Scratch& scratch, const KernelCal
   for (const float scale : tokens.scales) {
     Floats floats(primitives, scratch.staged);
     const float* values = floats.read(call.inputs[0], offset, columns);
-    const float* gradient = floats.read(call.inputs[1], offset, columns);
+    const float* gradient = kIsNorm ? floats.read(call.inputs[1], offset, columns) : values;
     for (int64_t i = 0; i < columns; ++i) {
-      terms[i] = (is_fixed_point ? 0 : terms[i]) + values[i] * scale * gradient[i];
+      terms[i] = (is_fixed_point ? 0 : terms[i]) +
+                 (kIsNorm ? values[i] * scale * gradient[i] : gradient[i]);
     }
     sum.report(!is_fixed_point || primitives.add_contribution(terms.data(), columns, rows, 0));
     offset += width;
@@ -97,22 +100,23 @@ void add_columns(const Primitives& primitives, Scratch& scratch, const KernelCal
   sum.report(is_fixed_point || primitives.add_contribution(terms.data(), columns, rows, 0));
 }
 
-void rms_norm_weight_grad(Workers& workers, const KernelCall& call) {
+template <bool kIsNorm>
+void add_tokens(Workers& workers, const KernelCall& call) {
   const TensorView& input = call.inputs[0];
   const int64_t width = input.width();
-  const auto epsilon = static_cast<float>(call.number("epsilon"));
+  const auto epsilon = static_cast<float>(kIsNorm ? call.number("epsilon") : 0);
   std::array<float, kTokensAtOnce> scales{};
   for (int64_t row = 0; row < input.rows(); ++row) {
     for (int64_t first = 0; first < input.live_tokens(row); first += kTokensAtOnce) {
       const int64_t count = std::min(kTokensAtOnce, input.live_tokens(row) - first);
-      const TensorView block = {.shape = {1, count, width}};
+      const TensorView block = {.shape = {1, kIsNorm ? count : 0, width}};
       workers.for_each_token(block, [&](Floats& floats, int64_t /*row*/, int64_t token) {
         scales[token] =
             inverse_root_mean_square(floats.read_token(input, row, first + token), width, epsilon);
       });
       const NormedTokens tokens = {input.offset_of(row, first), std::span(scales).first(count)};
       workers.for_each_task(divide_up(width, kColumnsPerTask), [&](int64_t task, Scratch& scratch) {
-        add_columns(workers.primitives(), scratch, call, tokens, task * kColumnsPerTask);
+        add_columns<kIsNorm>(workers.primitives(), scratch, call, tokens, task * kColumnsPerTask);
       });
     }
   }
@@ -123,7 +127,8 @@ void rms_norm_weight_grad(Workers& workers, const KernelCall& call) {
 KernelTable norm_kernels() {
   return {{"rms_norm", rms_norm},
           {"rms_norm_input_grad", rms_norm_input_grad},
-          {"rms_norm_weight_grad", rms_norm_weight_grad}};
+          {"rms_norm_weight_grad", add_tokens<true>},
+          {"bias_grad", add_tokens<false>}};
 }
 
 }  // namespace lockstep::cpu

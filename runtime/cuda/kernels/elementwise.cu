@@ -86,7 +86,23 @@ void greater(Queue& queue, const KernelCall& call) {
   map<2>(queue, call, [] __device__(const float* in, float* out) { *out = in[0] > in[1] ? 1 : 0; });
 }
 
-// The loss sees a handful of values a row, so these two can afford doubles.
+void divide(Queue& queue, const KernelCall& call) {
+  map<2>(queue, call, [] __device__(const float* in, float* out) { *out = in[0] / in[1]; });
+}
+
+// The loss sees a handful of values a row, so these four can afford doubles.
+void exponential(Queue& queue, const KernelCall& call) {
+  map<1>(queue, call, [] __device__(const float* in, float* out) {
+    *out = static_cast<float>(::exp(double{*in}));
+  });
+}
+
+void log_complement(Queue& queue, const KernelCall& call) {
+  map<1>(queue, call, [] __device__(const float* in, float* out) {
+    *out = static_cast<float>(::log(-::expm1(double{*in})));
+  });
+}
+
 void log_sigmoid(Queue& queue, const KernelCall& call) {
   map<1>(queue, call, [] __device__(const float* in, float* out) {
     const double x = *in;
@@ -121,6 +137,22 @@ void swiglu_grad(Queue& queue, const KernelCall& call) {
   });
 }
 
+void add_bias(Queue& queue, const KernelCall& call) {
+  const Array input(call.inputs[0]);
+  const Array bias(call.inputs[1]);
+  const Array result(call.outputs[0]);
+  const int64_t width = call.inputs[0].width();
+  for (const LiveRun run : token_runs(call.inputs[0])) {
+    launch_warps(queue, run.count, [=] __device__(int64_t token) {
+      const int64_t start = (run.offset + token) * width;
+      for_each_pack_of_lane(width, [&](int64_t first, int count) {
+        result.store(start + first, count,
+                     input.load(start + first, count) + bias.load(first, count));
+      });
+    });
+  }
+}
+
 void add_to(Queue& queue, const KernelCall& call) {
   for (const LiveRun run : joined_runs(call.outputs[0])) {
     const Array terms(call.inputs[0], run.offset);
@@ -150,6 +182,10 @@ KernelTable elementwise_kernels() {
           {"subtract", subtract},
           {"multiply", multiply_elements},
           {"greater", greater},
+          {"divide", divide},
+          {"add_bias", add_bias},
+          {"exp", exponential},
+          {"log_complement", log_complement},
           {"log_sigmoid", log_sigmoid},
           {"log_sigmoid_grad", log_sigmoid_grad},
           {"silu", silu},

@@ -98,10 +98,15 @@ void head_log_probs(Queue& queue, const KernelCall& call) {
   const auto* statistics = call.inputs[0].as<HeadStatistics>();
   auto* log_probs = call.outputs[0].as<float>();
   auto* normalizers = call.outputs[1].as<float>();
+  auto* hits = call.outputs.size() > 2 ? call.outputs[2].as<float>() : nullptr;
   for (const LiveRun run : token_runs(call.inputs[0])) {
     launch_threads(queue, run.count, [=] __device__(int64_t index) {
       const int64_t token = run.offset + index;
-      find_log_prob(statistics + token * grains, grains, log_probs[token], normalizers[token]);
+      const float hit =
+          find_log_prob(statistics + token * grains, grains, log_probs[token], normalizers[token]);
+      if (hits != nullptr) {
+        hits[token] = hit;
+      }
     });
   }
 }

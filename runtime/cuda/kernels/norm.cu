@@ -1,5 +1,5 @@
 // RMSNorm, a token to a warp. The backward kernels find the norm again, which is cheaper than
-// storing it.
+// storing it. A bias's gradient is that of a norm's weight without the normed input.
 #include "runtime/cuda/kernels/packs.cuh"
 
 namespace lockstep::cuda {
@@ -9,7 +9,7 @@ struct NormInput {
   explicit NormInput(const KernelCall& call)
       : values(call.inputs[0]),
         width(call.inputs[0].width()),
-        epsilon(static_cast<float>(call.number("epsilon"))) {}
+        epsilon(static_cast<float>(call.has("epsilon") ? call.number("epsilon") : 0)) {}
 
   __device__ __forceinline__ float inverse_root_mean_square(int64_t token) const {
     float squares = 0;
@@ -83,7 +83,8 @@ constexpr int64_t kSlabTokens = 32;
 
 void add_slabs(Queue& queue, const KernelCall& call, LiveRun run) {
   const NormInput input(call);
-  const Array gradient(call.inputs[1]);
+  const bool is_norm = call.has("epsilon");
+  const Array gradient(call.inputs[is_norm ? 1 : 0]);
   const Array sum(GradientRule::sum_of(call));
   const GradientRule rule = GradientRule::of(call);
   const int64_t packs = divide_up(input.width, kPackSize);
@@ -91,7 +92,7 @@ void add_slabs(Queue& queue, const KernelCall& call, LiveRun run) {
   auto* words = queue.passing<PackOf<int64_t>>();
   auto* floats = queue.passing<Pack>();
   auto* scales = reinterpret_cast<float*>(words + slabs * packs);
-  launch_warps(queue, run.count, [=] __device__(int64_t token) {
+  launch_warps(queue, is_norm ? run.count : 0, [=] __device__(int64_t token) {
     scales[token] = input.inverse_root_mean_square(run.offset + token);
   });
   launch_threads(queue, slabs * packs, [=] __device__(int64_t item) {
@@ -101,9 +102,11 @@ void add_slabs(Queue& queue, const KernelCall& call, LiveRun run) {
     Contributions slab(rule);
     for (int64_t token = first; token < smaller(first + kSlabTokens, run.count); ++token) {
       const int64_t start = (run.offset + token) * input.width + column;
-      Pack pack = input.values.load(start, count);
-      const Pack gradients = gradient.load(start, count);
-      for_each_in_pack([&](int i) { pack[i] = pack[i] * scales[token] * gradients[i]; });
+      Pack pack = gradient.load(start, count);
+      if (is_norm) {
+        const Pack values = input.values.load(start, count);
+        for_each_in_pack([&](int i) { pack[i] *= values[i] * scales[token]; });
+      }
       slab.add(pack);
     }
     if (sum.type == ElementType::kInt64) {
@@ -126,7 +129,7 @@ void add_slabs(Queue& queue, const KernelCall& call, LiveRun run) {
   });
 }
 
-void rms_norm_weight_grad(Queue& queue, const KernelCall& call) {
+void add_tokens(Queue& queue, const KernelCall& call) {
   const int64_t slab_bytes = round_up(call.inputs[0].width(), kPackSize) * 8 + kSlabTokens * 4;
   const int64_t at_once = kPassingScratchBytes / slab_bytes * kSlabTokens;
   for (const LiveRun run : token_runs(call.inputs[0])) {
@@ -141,7 +144,8 @@ void rms_norm_weight_grad(Queue& queue, const KernelCall& call) {
 KernelTable norm_kernels() {
   return {{"rms_norm", rms_norm},
           {"rms_norm_input_grad", rms_norm_input_grad},
-          {"rms_norm_weight_grad", rms_norm_weight_grad}};
+          {"rms_norm_weight_grad", add_tokens},
+          {"bias_grad", add_tokens}};
 }
 
 }  // namespace lockstep::cuda

@@ -35,8 +35,41 @@ void rotary_angles(Queue& queue, const KernelCall& call) {
   }
 }
 
+// A thread turns the four pairs of one pack.
+void interleaved_rotary(Queue& queue, const KernelCall& call) {
+  const Array input(call.inputs[0]);
+  const Array result(call.outputs[0]);
+  const auto* angles = call.inputs[1].as<float>();
+  const int64_t pairs = call.inputs[1].width() / 2;
+  const int64_t head_size = call.integer("interleaved_head");
+  const int64_t heads = call.inputs[0].width() / head_size;
+  const int64_t packs = divide_up(head_size, kPackSize);
+  const float direction = call.integer("inverse") != 0 ? -1 : 1;
+  for (const LiveRun run : token_runs(call.inputs[0])) {
+    launch_threads(queue, run.count * heads * packs, [=] __device__(int64_t item) {
+      const int64_t head = run.offset * heads + item / packs;
+      const int64_t feature = item % packs * kPackSize;
+      const int count = pack_count(feature, head_size);
+      const float* cosines = angles + head / heads * 2 * pairs;
+      const Pack before = input.load(head * head_size + feature, count);
+      Pack after = before;
+      for_each_in_pack([&](int index) {
+        if (const int64_t pair = (feature + index) / 2; pair < pairs) {
+          const float sine = (index % 2 == 0 ? -direction : direction) * cosines[pairs + pair];
+          after[index] = before[index] * cosines[pair] + before[index ^ 1] * sine;
+        }
+      });
+      result.store(head * head_size + feature, count, after);
+    });
+  }
+}
+
 // A thread turns a pack of one head's first half against the same pack of its second.
 void rotary(Queue& queue, const KernelCall& call) {
+  if (call.has("interleaved_head")) {
+    interleaved_rotary(queue, call);
+    return;
+  }
   const Array input(call.inputs[0]);
   const Array result(call.outputs[0]);
   const auto* angles = call.inputs[1].as<float>();

@@ -1,6 +1,7 @@
 // Each part of a plan on its own: what the other proofs and the executor take for granted.
 #include <cmath>
 
+#include "common/step_names.h"
 #include "runtime/plan/verifier/checks.h"
 
 namespace lockstep::verifier {
@@ -56,7 +57,7 @@ class StageCheck {
     }
     for (int index = 0; index < stage_.functions_size(); ++index) {
       const plan::Function& function = stage_.functions(index);
-      if (&function == update_of(stage_) ||
+      if (&function == update_of(stage_) || function.name() == step_names::kEvaluate ||
           std::ranges::all_of(function.instructions(), &plan::Instruction::stream)) {
         continue;
       }

@@ -1,5 +1,8 @@
 #include "runtime/plan/verifier/verifier.h"
 
+#include <set>
+
+#include "common/step_names.h"
 #include "runtime/plan/verifier/checks.h"
 
 namespace lockstep {
@@ -17,10 +20,32 @@ absl::Status find_fault(const plan::Plan& plan, const KernelSet& device) {
   return absl::OkStatus();
 }
 
+// A plan whose step is the evaluation.
+plan::Plan evaluation_of(plan::Plan plan) {
+  for (plan::Stage& stage : *plan.mutable_stages()) {
+    stage.mutable_schedule()->Swap(stage.mutable_evaluation());
+    std::set<int> used;
+    std::ranges::transform(stage.schedule(), std::inserter(used, used.end()),
+                           &plan::Task::function);
+    for (int index = 0; index < stage.functions_size(); ++index) {
+      plan::Function& function = *stage.mutable_functions(index);
+      if (!used.contains(index)) {
+        function.clear_instructions();
+      } else if (function.name() == step_names::kEvaluate) {
+        function.set_name("the evaluation");
+      }
+    }
+  }
+  return plan;
+}
+
 }  // namespace
 
 absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device) {
-  const absl::Status fault = find_fault(plan, device);
+  absl::Status fault = find_fault(plan, device);
+  if (fault.ok() && std::ranges::any_of(plan.stages(), &plan::Stage::evaluation_size)) {
+    fault = find_fault(evaluation_of(plan), device);
+  }
   return fault.ok() ? fault
                     : refusal("the plan is unsound: ", fault.message(),
                               ".\n  Compile the job again with this version of Lockstep.");

@@ -76,22 +76,33 @@ TEST_F(JobTest, RefusesABadValueWithWhatWouldDo) {
 }
 
 TEST_F(JobTest, NeverIgnoresAFeatureThatItLacks) {
-  for (const char* line : {R"("lora": true)", R"("do_eval": 1)", R"("loss_type": "ipo")",
-                           R"("sharding": "stage1 offload")", R"("context_parallel_degree": 2)",
-                           R"("do_eval": true)", R"("save_steps": 10)", R"("layout": "auto")",
-                           R"("task": "sft")", R"("dataset_name_or_path": "data")",
-                           R"("recompute": 1, "recompute_granularity": "auto")"}) {
+  for (const char* line :
+       {R"("lora": true)", R"("eval_with_do_generation": 1)", R"("loss_type": "bco_pair")",
+        R"("sharding": "stage1 offload")", R"("context_parallel_degree": 2)", R"("layout": "auto")",
+        R"("task": "ppo")", R"("recompute": 1, "recompute_granularity": "auto")"}) {
     EXPECT_THAT(refusal_message(read(line)), has_all("job.json:3", "this version")) << line;
   }
 }
 
-TEST_F(JobTest, FindsInputsBesideTheJobFile) {
-  const std::filesystem::path data = folder_.write("corpus/train.json", "");
-  ASSERT_OK_AND_ASSIGN(const Job job, read(R"("task": "dpo", "dataset_name_or_path": "corpus")"));
-  EXPECT_EQ(find_training_file(job).value(), data);
-  EXPECT_THAT(
-      refusal_message(find_training_file(read(R"("train_dataset_path": "gone.jsonl")").value())),
-      has_all("job.json:3", "gone.jsonl", folder_.path().string(), "Correct the path"));
+TEST_F(JobTest, TheDataKeysGiveTheTaskAndItsDefaults) {
+  const auto facts = [&](const char* line) {
+    const Job job = read(line).value();
+    return std::tuple(job.task, job.zero_padding, job.continue_training, job.min_learning_rate);
+  };
+  EXPECT_EQ(facts(R"("train_dataset_path": "a")"), std::tuple("dpo", true, true, 0));
+  EXPECT_EQ(facts(R"("dataset_name_or_path": "a")"), std::tuple("sft", false, true, 0));
+  EXPECT_EQ(facts(R"("input_dir": "a")"), std::tuple("pretrain", false, false, 1e-5));
+  EXPECT_EQ(facts(R"("input_dir": "a", "continue_training": 1, "min_learning_rate": 0)"),
+            std::tuple("pretrain", false, true, 0));
+}
+
+TEST_F(JobTest, KeysThatContradictEachOtherAreRefused) {
+  for (const char* line : {R"("loss_type": "orpo", "sft_loss_ratio": 0.5)", R"("do_train": false)",
+                           R"("load_best_model_at_end": true)",
+                           R"("do_eval": true, "metric_for_best_model": "accuracy")",
+                           R"("task": "sft", "label_smoothing": 0.1)"}) {
+    EXPECT_THAT(refusal_message(read(line)), has_all("job.json:3", ".\n  ")) << line;
+  }
 }
 
 TEST(JobKeysTest, TheManualListsThemAsTheyAreParsed) {

@@ -1,5 +1,7 @@
 #include "runtime/train/schedule.h"
 
+#include <cmath>
+
 #include "test/support/status_matchers.h"
 
 namespace lockstep::testing {
@@ -35,17 +37,15 @@ class RowScheduleTest : public ::testing::Test {
  protected:
   // The rows of some steps by their indices, with -1 for an empty one.
   std::vector<int64_t> order(const Job& job, int64_t batch, int64_t first, int64_t steps) {
-    RowSchedule schedule = RowSchedule::create(job, batch, rows_).value();
+    const RowSchedule schedule = RowSchedule::create(job, batch, rows_).value();
     std::vector<int64_t> indices;
     for (int64_t step = first; step < first + steps; ++step) {
-      for (const PreferenceRow* row : schedule.rows_of(step)) {
-        indices.push_back(row != nullptr ? row - rows_.data() : -1);
-      }
+      std::ranges::copy(schedule.rows_of(step), std::back_inserter(indices));
     }
     return indices;
   }
 
-  const std::vector<PreferenceRow> rows_ = std::vector<PreferenceRow>(7);
+  int64_t rows_ = 7;
 };
 
 TEST_F(RowScheduleTest, AnEpochsLastStepIsFilledOrDropped) {
@@ -63,6 +63,18 @@ TEST_F(RowScheduleTest, EachSeedAndEpochHasItsOwnPermutation) {
   EXPECT_EQ(first, order({}, 1, 0, 7));
   EXPECT_NE(first, order({}, 7, 1, 1));
   EXPECT_NE(first, order({.seed = 43}, 7, 0, 1));
+}
+
+TEST_F(RowScheduleTest, AShuffleVisitsEveryRowOnceAndMixesThem) {
+  for (const int64_t count : {1, 2, 17, 1000, 4097}) {
+    rows_ = count;
+    std::vector<int64_t> rows = order({}, count, 0, 1);
+    const auto late = std::count_if(rows.begin(), rows.begin() + count / 2,
+                                    [&](int64_t row) { return row >= count / 2; });
+    EXPECT_NEAR(late, count / 4.0, std::sqrt(count));
+    std::ranges::sort(rows);
+    EXPECT_EQ(rows, order({.dataloader_shuffle = false}, count, 0, 1));
+  }
 }
 
 }  // namespace

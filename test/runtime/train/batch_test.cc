@@ -1,4 +1,4 @@
-#include "runtime/train/preference_batch.h"
+#include "runtime/train/batch.h"
 
 #include <cstring>
 
@@ -18,8 +18,7 @@ std::vector<Element> read(const MicroBatch& batch, const char* name) {
 }
 
 TEST(PreferenceBatchTest, RepliesShareTheirPromptAndSeeNothingElse) {
-  const PreferenceRow row = {{{1, 2, 3}, {10, 11}, {20, 21, 22}}, {{4}, {30}, {40}}};
-  const PreferenceRow* rows[] = {&row};
+  const Row rows[] = {{.pairs = {{{1, 2, 3}, {10, 11}, {20, 21, 22}}, {{4}, {30}, {40}}}}};
   const MicroBatch batch = make_micro_batch(rows, {1, 10, 3}, count_step(rows));
   EXPECT_THAT(read(batch, names::kTokenIds), ElementsAre(1, 2, 3, 10, 3, 20, 21, 4, 4, 0));
   EXPECT_THAT(read(batch, names::kPositions), ElementsAre(0, 1, 2, 3, 2, 3, 4, 0, 0, 0));
@@ -31,8 +30,8 @@ TEST(PreferenceBatchTest, RepliesShareTheirPromptAndSeeNothingElse) {
 }
 
 TEST(PreferenceBatchTest, WeightsComeFromTheWholeStep) {
-  const PreferenceRow row = {{{1, 2}, {3, 4, 5, 6}, {7}}};
-  const PreferenceRow* step[] = {&row, &row, &row, nullptr, &row};
+  const Row row = {.pairs = {{{1, 2}, {3, 4, 5, 6}, {7}}}};
+  const Row step[] = {row, row, row, {}, row};
   const MicroBatch batch =
       make_micro_batch(RowList(step).subspan(2, 2), {2, 8, 1}, count_step(step));
   EXPECT_THAT(read(batch, names::kTokenCounts), ElementsAre(6, 0));
@@ -40,6 +39,17 @@ TEST(PreferenceBatchTest, WeightsComeFromTheWholeStep) {
   EXPECT_THAT(read(batch, names::kPairCounts), ElementsAre(1, 0));
   EXPECT_THAT(read<float>(batch, names::kPairWeight), ElementsAre(0.25F));
   EXPECT_THAT(read<float>(batch, names::kPairsPerChosenToken), ElementsAre(0.25F));
+}
+
+TEST(ExampleBatchTest, PackedExamplesAreBlindToEachOtherAndLabelsAreShifted) {
+  const Row rows[] = {{.examples = {{{5, 0, 7, 8}, {5, kNoLabel, 7, 0}}, {{1, 2}, {kNoLabel, 2}}}}};
+  const MicroBatch batch = make_micro_batch(rows, {1, 5, 1}, count_step(rows));
+  EXPECT_THAT(read(batch, names::kTokenIds), ElementsAre(5, 0, 7, 1, 0));
+  EXPECT_THAT(read(batch, names::kPositions), ElementsAre(0, 1, 2, 0, 0));
+  EXPECT_THAT(read(batch, names::kKeyLimits), ElementsAre(3, 3, 3, 4, 0));
+  EXPECT_THAT(read(batch, names::kLabelPlaces), ElementsAre(1, 2, 3, 0, 0));
+  EXPECT_THAT(read(batch, names::kLabelIds), ElementsAre(7, 0, 2, 0, 0));
+  EXPECT_THAT(read<float>(batch, names::kLabelWeight), ElementsAre(1 / 3.0F));
 }
 
 }  // namespace

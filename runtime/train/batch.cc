@@ -1,4 +1,4 @@
-#include "runtime/train/preference_batch.h"
+#include "runtime/train/batch.h"
 
 #include "common/check.h"
 #include "common/step_names.h"
@@ -22,6 +22,17 @@ struct RowTensors {
     }
     add_reply(pair.prompt.back(), shared, pair.chosen, chosen_ranges);
     add_reply(pair.prompt.back(), shared, pair.rejected, rejected_ranges);
+  }
+
+  void add(const Example& example) {
+    const auto end = static_cast<int32_t>(std::ssize(token_ids) + example.positions());
+    for (int32_t position = 0; position < example.positions(); ++position) {
+      if (example.labels[position + 1] != kNoLabel) {
+        label_places.push_back(static_cast<int32_t>(token_ids.size()));
+        label_ids.push_back(example.labels[position + 1]);
+      }
+      add_token(example.ids[position], position, end);
+    }
   }
 
   void add_token(int32_t id, int32_t position, int32_t limit) {
@@ -56,42 +67,69 @@ void append_count(std::vector<std::byte>& tensor, size_t count) {
 }
 
 void append_ratio(std::vector<std::byte>& tensor, int64_t above, int64_t below) {
-  append<float>(tensor, {static_cast<float>(static_cast<double>(above) / below)}, 1);
+  append<float>(tensor,
+                {static_cast<float>(static_cast<double>(above) / std::max<int64_t>(below, 1))}, 1);
 }
 
 }  // namespace
 
 BatchShape batch_shape(const Job& job, const Layout& layout) {
   // The shortest pair takes two positions.
-  return {layout.micro_batch, job.max_seq_len, job.zero_padding ? job.max_seq_len / 2 : 1};
+  return {layout.micro_batch, job.max_seq_len,
+          job.task == "dpo" && job.zero_padding ? job.max_seq_len / 2 : 1};
+}
+
+void StepCounts::add(const Row& row) {
+  int64_t in_row = 0;
+  for (const PreferencePair& pair : row.pairs) {
+    tokens += pair.positions();
+    chosen_tokens += std::ssize(pair.chosen);
+    in_row += std::ssize(pair.chosen) + std::ssize(pair.rejected);
+  }
+  for (const Example& example : row.examples) {
+    tokens += example.positions();
+    in_row += example.positions() -
+              std::count(example.labels.begin() + 1, example.labels.end(), kNoLabel);
+  }
+  pairs += std::ssize(row.pairs);
+  examples += std::ssize(row.examples);
+  labels += in_row;
+  rows += in_row > 0 ? 1 : 0;
+  head_chunks += divide_up(in_row, kHeadChunkTokens);
+}
+
+double StepCounts::mean_of(const MetricSum& metric) const {
+  return metric.sum.value() /
+         static_cast<double>(metric.mean_over == names::kPairCounts ? pairs : labels);
 }
 
 StepCounts count_step(RowList rows) {
   StepCounts counts;
-  for (const PreferenceRow* row : rows) {
-    if (row == nullptr) {
-      continue;
-    }
-    int64_t labels = 0;
-    for (const PreferencePair& pair : *row) {
-      counts.tokens += pair.positions();
-      counts.pairs += 1;
-      counts.chosen_tokens += std::ssize(pair.chosen);
-      labels += std::ssize(pair.chosen) + std::ssize(pair.rejected);
-    }
-    counts.rows += 1;
-    counts.head_chunks += divide_up(labels, kHeadChunkTokens);
+  for (const Row& row : rows) {
+    counts.add(row);
   }
   return counts;
 }
 
+absl::StatusOr<std::vector<Row>> read_rows(const Dataset& dataset,
+                                           const std::vector<int64_t>& indices) {
+  std::vector<Row> rows(indices.size());
+  for (size_t place = 0; place < rows.size(); ++place) {
+    if (indices[place] >= 0) {
+      ASSIGN_OR_RETURN(rows[place], dataset.row(indices[place]));
+    }
+  }
+  return rows;
+}
+
 MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts) {
   MicroBatch batch;
-  for (const PreferenceRow* row : rows) {
+  for (const Row& row : rows) {
     RowTensors tensors;
-    for (size_t pair = 0; row != nullptr && pair < row->size(); ++pair) {
-      tensors.add((*row)[pair]);
-    }
+    std::ranges::for_each(row.pairs, [&](const PreferencePair& pair) { tensors.add(pair); });
+    std::ranges::for_each(row.examples, [&](const Example& example) { tensors.add(example); });
+    append_count(batch[names::kFilledCounts], row.pairs.empty() ? 0 : 1);
+    append<int32_t>(batch[names::kPairRange], {0, static_cast<int32_t>(row.pairs.size())}, 2);
     append_count(batch[names::kTokenCounts], tensors.token_ids.size());
     append_count(batch[names::kLabelCounts], tensors.label_ids.size());
     append_count(batch[names::kPairCounts], tensors.chosen_ranges.size() / 2);
@@ -103,11 +141,22 @@ MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCou
     append(batch[names::kChosenRanges], tensors.chosen_ranges, 2 * shape.most_pairs);
     append(batch[names::kRejectedRanges], tensors.rejected_ranges, 2 * shape.most_pairs);
   }
+  append_ratio(batch[names::kLabelWeight], 1, counts.labels);
   append_ratio(batch[names::kPairWeight], 1, counts.pairs);
   append_ratio(batch[names::kPairsPerChosenToken], counts.pairs, counts.chosen_tokens);
   append<int64_t>(batch[step_names::kStepRows], {counts.rows}, 1);
   append<int64_t>(batch[step_names::kStepTokens], {counts.tokens}, 1);
   append<int64_t>(batch[step_names::kStepHeadChunks], {counts.head_chunks}, 1);
+  return batch;
+}
+
+MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
+                          int64_t index, float loss_scale) {
+  const Layout& layout = program.layout;
+  const int64_t first = (index * layout.data + layout.data_index_of(rank)) * layout.micro_batch;
+  MicroBatch batch = make_micro_batch(rows.subspan(first, layout.micro_batch),
+                                      batch_shape(program.job, layout), counts);
+  append<float>(batch[step_names::kLossScale], {loss_scale}, 1);
   return batch;
 }
 

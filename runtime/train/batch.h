@@ -1,5 +1,6 @@
-// The tensors through which DPO rows reach a step.
+// The tensors through which rows reach a step.
 //
+// Examples lie side by side in their row, each blind to the others.
 // A pair lies in its row as: the prompt, the chosen reply without its last token, the prompt's last
 // token again, and the rejected reply without its last token. So each position has at most one
 // label, and a reply's labels are consecutive.
@@ -7,18 +8,19 @@
 
 #include <span>
 
-#include "runtime/data/preference_data.h"
+#include "runtime/data/dataset.h"
 #include "runtime/train/engine.h"
 
 namespace lockstep {
 
-// All are int32 but the last two.
+// All are int32 but the scalars.
 namespace batch_names {
 
 // [rows]
 inline constexpr char kTokenCounts[] = "tokens";
 inline constexpr char kLabelCounts[] = "labels";
 inline constexpr char kPairCounts[] = "pairs";
+inline constexpr char kFilledCounts[] = "filled";  // 1 for a row that has pairs, else 0.
 // [rows, row length], live up to kTokenCounts.
 inline constexpr char kTokenIds[] = "token_ids";
 inline constexpr char kPositions[] = "positions";
@@ -29,7 +31,10 @@ inline constexpr char kLabelIds[] = "label_ids";
 // [rows, most pairs, 2], live up to kPairCounts: where a reply's labels begin and end.
 inline constexpr char kChosenRanges[] = "chosen_ranges";
 inline constexpr char kRejectedRanges[] = "rejected_ranges";
+// [rows, 1, 2], live up to kFilledCounts: the range of all of the row's pairs.
+inline constexpr char kPairRange[] = "pair_range";
 // Scalars, from the counts of the whole step.
+inline constexpr char kLabelWeight[] = "label_weight";
 inline constexpr char kPairWeight[] = "pair_weight";
 inline constexpr char kPairsPerChosenToken[] = "pairs_per_chosen_token";
 
@@ -50,13 +55,25 @@ struct StepCounts {
   int64_t head_chunks = 0;
   int64_t pairs = 0;
   int64_t chosen_tokens = 0;
+  int64_t examples = 0;
+  int64_t labels = 0;
+
+  void add(const Row& row);
+  double mean_of(const MetricSum& metric) const;
 };
 
-// A null row is an empty one.
-using RowList = std::span<const PreferenceRow* const>;
+using RowList = std::span<const Row>;
+
+// A negative index gives an empty row.
+absl::StatusOr<std::vector<Row>> read_rows(const Dataset& dataset,
+                                           const std::vector<int64_t>& indices);
 
 StepCounts count_step(RowList rows);
 
 MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts);
+
+// Each micro-batch takes the next rows of the step, and each data rank its part of those.
+MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
+                          int64_t index, float loss_scale);
 
 }  // namespace lockstep

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/plan/plan.pb.h"
+
+namespace lockstep {
+
+// Gives the stage its `evaluation`: the part of its schedule that the metrics depend on. Leaving
+// work out moves no buffer and adds no wait, so it runs in the same arena, on the same weights.
+void add_evaluation(plan::Stage& stage);
+
+}  // namespace lockstep

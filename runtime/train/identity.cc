@@ -1,0 +1,70 @@
+#include "runtime/train/identity.h"
+
+#include <set>
+
+#include "runtime/job/model_source.h"
+#include "runtime/transport/processes.h"
+
+namespace lockstep {
+namespace {
+
+std::string text_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string fingerprint_of(const std::unique_ptr<Dataset>& dataset) {
+  return dataset ? format_digest(dataset->fingerprint()) : "";
+}
+
+}  // namespace
+
+absl::Status check_processes_agree(const Program& program, const JobData& data,
+                                   const std::vector<std::filesystem::path>& checkpoints) {
+  std::map<std::string, std::string> entries = {
+      {"config.json", text_of(program.model_config)},
+      {"its data",
+       fingerprint_of(data.train) + fingerprint_of(data.evaluation) + fingerprint_of(data.test)}};
+  for (const std::filesystem::path& checkpoint : checkpoints) {
+    entries["the checkpoints that it sees"] += checkpoint.filename();
+  }
+  const std::set<std::string> local = {"input_dir",
+                                       "output_dir",
+                                       "threads",
+                                       "cpu_kernels",
+                                       "memory_limit",
+                                       "use_cublas",
+                                       "resume_from_checkpoint"};
+  for (const auto& [key, setting] : program.job.settings.by_key) {
+    if (!key.ends_with("_path") && !local.contains(key)) {
+      entries["the key " + key] = text_of(setting.value);
+    }
+  }
+  return Processes::current().check_same(entries);
+}
+
+absl::StatusOr<RunState> starting_state(const Program& program, const JobData& data,
+                                        Cluster& cluster) {
+  const Job& job = program.job;
+  RunState state = {
+      .global_batch_size = program.layout.global_batch(),
+      .loss_scale = LossScale(job.scale_loss),
+      .best_basis = absl::StrCat(job.metric_for_best_model, " ", job.greater_is_better, " ",
+                                 job.eval_iters, " ", fingerprint_of(data.evaluation))};
+  SortedJson config;
+  for (const auto& [key, value] : program.model_config.items()) {
+    if (!is_about_saving(key)) {
+      config[key] = value;
+    }
+  }
+  state.identity = {{"its model's config.json", text_of(config)}, {"its task", job.task}};
+  ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
+  state.identity["its model's starting weights"] = format_digest(weights);
+  if (job.do_train) {
+    state.identity["its training data, or how that is cut into rows"] = fingerprint_of(data.train);
+    state.identity["its order of rows (seed, dataloader_shuffle, dataloader_drop_last)"] =
+        absl::StrCat(job.dataloader_shuffle ? job.seed : -1, " ", job.dataloader_drop_last);
+  }
+  return state;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+// What makes two runs, or two processes of one, the same job.
+#pragma once
+
+#include "runtime/train/job_data.h"
+#include "runtime/train/run_state.h"
+
+namespace lockstep {
+
+absl::Status check_processes_agree(const Program& program, const JobData& data,
+                                   const std::vector<std::filesystem::path>& checkpoints);
+
+// Before the first step, once the ranks hold the starting weights.
+absl::StatusOr<RunState> starting_state(const Program& program, const JobData& data,
+                                        Cluster& cluster);
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+// All of a run's state that is not a tensor: a checkpoint's state.json.
+#pragma once
+
+#include "runtime/io/json.h"
+#include "runtime/train/digest.h"
+#include "runtime/train/loss_scale.h"
+
+namespace lockstep {
+
+inline constexpr int64_t kCheckpointVersion = 1;
+
+struct RunState {
+  int64_t step = 0;     // Steps taken, which also is the position in the data.
+  int64_t updates = 0;  // Those that were not skipped.
+  int64_t global_batch_size = 0;
+  LossScale loss_scale{1};
+  Json last_evaluation = Json::object();
+  int64_t best_step = 0;  // Zero if there is no best evaluation.
+  double best_metric = 0;
+  std::string best_basis;  // The metric and data that it was judged by.
+  // What a run must have in common with this one to go on from it, by names fit for messages.
+  std::map<std::string, std::string> identity;
+  std::map<std::string, Digests> digests;  // By file.
+};
+
+std::string to_text(const RunState& state);
+
+// Refuses a later format. Damage is a failure, whose message is a clause.
+absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::string& name);
+
+}  // namespace lockstep

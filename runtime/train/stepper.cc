@@ -1,0 +1,115 @@
+#include "runtime/train/stepper.h"
+
+#include <chrono>
+#include <ranges>
+
+#include "common/step_names.h"
+#include "runtime/train/weights.h"
+
+namespace lockstep {
+
+absl::StatusOr<Json> Stepper::take_step(RowList rows, double rate, RunState& state) {
+  const int64_t step = ++state.step;
+  const StepCounts counts = count_step(rows);
+  double seconds = 0;
+  RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
+    RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
+      return micro_batch_of(program_, rows, counts, rank.index, index, state.loss_scale.value());
+    }));
+    return options_.before_update ? options_.before_update(step, rank) : absl::OkStatus();
+  }));
+  ASSIGN_OR_RETURN(const Json gradients, digest_line(step, "gradient", StateRole::kGradient));
+  UpdateResult result;
+  RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) -> absl::Status {
+    ASSIGN_OR_RETURN(
+        UpdateResult own,
+        rank.engine->update(static_cast<float>(rate), static_cast<int32_t>(state.updates + 1)));
+    if (&rank == &cluster_.first()) {
+      result = std::move(own);
+    }
+    return absl::OkStatus();
+  }));
+  const bool is_skipped = !std::isfinite(result.gradient_norm);
+  state.updates += is_skipped ? 0 : 1;
+  ASSIGN_OR_RETURN(const Json weights, digest_line(step, "weight", StateRole::kParameter));
+  // Which contributions were dropped after an overflow depends on the layout.
+  for (const Json& digests : {is_skipped ? Json() : gradients, weights}) {
+    RETURN_IF_ERROR(digests.is_null() ? absl::OkStatus()
+                                      : folder_.append(run_files::kDigests, digests));
+  }
+  seconds_ += seconds;
+  totals_.tokens += counts.tokens;
+  totals_.pairs += counts.pairs;
+  totals_.examples += counts.examples;
+
+  Json line = {
+      {"step", step},          {step_names::kLoss, nullptr}, {"grad_norm", result.gradient_norm},
+      {"learning_rate", rate}, {"tokens", counts.tokens},    {"step_seconds", seconds}};
+  for (const MetricSum& metric : result.metrics) {
+    line[metric.name] = counts.mean_of(metric);
+  }
+  if (job_.fp16) {
+    line["loss_scale"] = state.loss_scale.value();
+  }
+  // No scale can mend a run that overflows at the lowest.
+  if (!job_.fp16 || state.loss_scale.value() == LossScale::kLowest) {
+    RETURN_IF_ERROR(check_finite(step, line[step_names::kLoss], result));
+  }
+  state.loss_scale.finish_step(is_skipped);
+  return line;
+}
+
+absl::Status Stepper::timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work) {
+  const auto start = std::chrono::steady_clock::now();
+  RETURN_IF_ERROR(cluster_.in_concert([&](Rank& rank) {
+    RETURN_IF_ERROR(work(rank));
+    return rank.device->synchronize(Stream::kCompute);
+  }));
+  seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Json> Stepper::digest_line(int64_t step, const char* kind, StateRole role) {
+  if (!job_.tensor_digests) {
+    return Json();
+  }
+  ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster_, role));
+  Json by_name = Json::object();
+  // In the order of the backward pass, where a fault spreads from the first tensor that has it.
+  for (const auto& [name, shape] : std::views::reverse(program_.weights)) {
+    by_name[name] = format_digest(digests.at(name));
+  }
+  return Json{{"step", step}, {"kind", kind}, {"tensors", by_name}};
+}
+
+absl::Status Stepper::check_finite(int64_t step, double loss, const UpdateResult& result) {
+  if (std::isfinite(loss) && std::isfinite(result.gradient_norm)) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(program_, cluster_));
+  const auto fault = std::find_if(result.faults.rbegin(), result.faults.rend(),
+                                  [](int64_t word) { return word != 0; });
+  std::string cause =
+      std::isfinite(loss) ? "the gradient norm is not finite" : "the loss is not finite";
+  if (!weight.empty()) {
+    cause = absl::StrCat("the weight ", weight, " is not finite");
+  } else if (fault != result.faults.rend()) {
+    cause = absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
+                         program_.weights.at(result.faults.rend() - fault - 1).first,
+                         " is not finite or too large to add up exactly");
+  }
+  return failure(
+      "step ", step, ": ", cause,
+      ".\n  The run has stopped. Check the starting weights, or lower learning_rate or beta.");
+}
+
+Json Stepper::speeds() const {
+  const auto rate = [&](int64_t count) {
+    return seconds_ > 0 ? static_cast<double>(count) / seconds_ : 0;
+  };
+  return {{"train_runtime", seconds_},
+          {"train_samples_per_second", rate(totals_.pairs + totals_.examples)},
+          {"effective_tokens_per_second", rate(totals_.tokens)}};
+}
+
+}  // namespace lockstep

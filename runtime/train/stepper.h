@@ -1,0 +1,42 @@
+// Takes one training step on all ranks, and logs it.
+#pragma once
+
+#include "runtime/train/batch.h"
+#include "runtime/train/run_folder.h"
+#include "runtime/train/run_state.h"
+#include "runtime/train/trainer.h"
+
+namespace lockstep {
+
+class Stepper {
+ public:
+  Stepper(const Program& program, const TrainingOptions& options, Cluster& cluster,
+          const RunFolder& folder)
+      : program_(program),
+        job_(program.job),
+        options_(options),
+        cluster_(cluster),
+        folder_(folder) {}
+
+  // Advances `state`, and returns the step's line of metrics.
+  absl::StatusOr<Json> take_step(RowList rows, double rate, RunState& state);
+
+  // Of the steps that this has taken, for the summary.
+  Json speeds() const;
+
+ private:
+  absl::Status timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work);
+  // Null unless the job asks for digests.
+  absl::StatusOr<Json> digest_line(int64_t step, const char* kind, StateRole role);
+  absl::Status check_finite(int64_t step, double loss, const UpdateResult& result);
+
+  const Program& program_;
+  const Job& job_;
+  const TrainingOptions& options_;
+  Cluster& cluster_;
+  const RunFolder& folder_;
+  double seconds_ = 0;
+  StepCounts totals_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+// A model's parameters as files have them, where the parts of a fused weight are one tensor.
+#pragma once
+
+#include "runtime/train/shard.h"
+
+namespace lockstep {
+
+class StoredTensors {
+ public:
+  explicit StoredTensors(const Program& program);
+
+  const WeightWriter::Shapes& shapes() const { return shapes_; }
+
+  // `parameter` is a name in Program::weights.
+  absl::Status read(const WeightReader& reader, const std::string& parameter,
+                    const ShardPiece& piece) const;
+  absl::Status write(const WeightWriter& writer, const std::string& parameter,
+                     const ShardPiece& piece) const;
+
+ private:
+  struct Place {
+    std::string tensor;
+    int64_t first_row = 0;
+    int64_t first_column = 0;  // A vector is one row.
+
+    Block of(Block block) const;
+  };
+
+  WeightWriter::Shapes shapes_;
+  std::map<std::string, Place> places_;
+};
+
+}  // namespace lockstep
