@@ -48,7 +48,10 @@ class BackEnd {
 // program. An error's message says why not, as a clause.
 absl::StatusOr<BackEnd*> load_back_end();
 
-// Cheap where there is no driver.
+// Before anything can start the driver, as MPI may, and before any thread.
+void prepare_environment();
+
+// Cheap where there is no driver. Where there is one that cannot be used, it warns once.
 bool is_gpu_here();
 
 // Without loading the module.

@@ -48,10 +48,13 @@ bool suits(const Product& product, bool is_exact) {
            (!is_exact || term.depth % kDepthMultiple == 0);
   };
   const bool is_one_chain = product.terms.size() == 1 && product.grains == 1 && !product.is_added;
+  // The fastest kernels also need a result's rows to end on the alignment.
+  const bool is_broad = std::min(product.rows, product.columns) >= kLeastSide &&
+                        product.columns % (kAlignment / 2) == 0;
   return product.result.type != ElementType::kInt64 &&
          is_aligned(product.result, product.result.row_stride) &&
          std::ranges::all_of(product.terms, term_suits) &&
-         (!is_exact || (is_one_chain && std::min(product.rows, product.columns) >= kLeastSide));
+         (!is_exact || (is_one_chain && is_broad));
 }
 
 }  // namespace
@@ -124,10 +127,15 @@ absl::StatusOr<bool> CublasProducts::multiply(const Queue& queue, const Product&
     const ProductTerm& term = product.terms[index];
     const float one = 1;
     const float kept = product.is_added || index > 0 ? 1 : 0;
-    RETURN_IF_FAILED(cublasLtMatmul, handle_, &call.operation, &one, term.right.data, &call.first,
-                     term.left.data, &call.second, &kept, product.result.data, &call.result,
-                     product.result.data, &call.result, &call.algorithm, queue.scratch,
-                     kWorkspaceBytes, queue.stream);
+    const cublasStatus_t result =
+        cublasLtMatmul(handle_, &call.operation, &one, term.right.data, &call.first, term.left.data,
+                       &call.second, &kept, product.result.data, &call.result, product.result.data,
+                       &call.result, &call.algorithm, queue.scratch, kWorkspaceBytes, queue.stream);
+    // Passing the check does not promise that the algorithm runs.
+    if (result == CUBLAS_STATUS_NOT_SUPPORTED && index == 0) {
+      return false;
+    }
+    RETURN_IF_ERROR(checked(result, "cublasLtMatmul"));
   }
   return true;
 }

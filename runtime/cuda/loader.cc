@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <iostream>
 
 #include <dlfcn.h>
 
@@ -11,6 +12,7 @@ namespace {
 const char* chosen_module() { return std::getenv("LOCKSTEP_CUDA_MODULE"); }
 
 absl::StatusOr<BackEnd*> load() {
+  prepare_environment();
   std::error_code ignored;
   const std::filesystem::path own =
       std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "lib" /
@@ -25,9 +27,34 @@ absl::StatusOr<BackEnd*> load() {
   }
   return reinterpret_cast<decltype(&lockstep_cuda_back_end)>(entry)();
 }
-// NOLINTEND(concurrency-mt-unsafe)
+
+bool find_gpu() {
+  if (chosen_module() == nullptr && dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
+    return false;
+  }
+  const absl::StatusOr<BackEnd*> back_end = load_back_end();
+  const absl::Status status =
+      back_end.ok() ? (*back_end)->count_gpus().status() : back_end.status();
+  if (!status.ok() && std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) {
+    std::cerr << "warning: this job runs on the CPU, since " << status.message() << ".\n";
+  }
+  return status.ok();
+}
 
 }  // namespace
+
+// A receive may spin on the GPU until this rank has launched more work. So nothing may wait for the
+// whole GPU in a step, as loading a kernel, growing the stack or connecting a peer on first use
+// would, and no two streams may share a hardware queue. The user's own settings stay.
+void prepare_environment() {
+  for (const auto [name, value] : {std::pair("CUDA_MODULE_LOADING", "EAGER"),
+                                   {"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
+                                   {"NCCL_RUNTIME_CONNECT", "0"},
+                                   {"NCCL_SET_STACK_SIZE", "1"}}) {
+    setenv(name, value, 0);
+  }
+}
+// NOLINTEND(concurrency-mt-unsafe)
 
 absl::StatusOr<BackEnd*> load_back_end() {
   static const absl::StatusOr<BackEnd*> back_end = load();
@@ -35,9 +62,8 @@ absl::StatusOr<BackEnd*> load_back_end() {
 }
 
 bool is_gpu_here() {
-  static const bool has_driver =
-      chosen_module() != nullptr || dlopen("libcuda.so.1", RTLD_LAZY) != nullptr;
-  return has_driver && load_back_end().ok() && (*load_back_end())->count_gpus().ok();
+  static const bool is_here = find_gpu();
+  return is_here;
 }
 
 }  // namespace lockstep::cuda

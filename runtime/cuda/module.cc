@@ -11,17 +11,6 @@ constexpr int kOldestGeneration = 8;
 
 class CudaBackEnd final : public BackEnd {
  public:
-  // A receive may spin on the GPU until this rank has launched more work. So nothing may wait for
-  // the whole GPU in a step, as loading a kernel or connecting a peer on first use would, and no
-  // two streams may share a hardware queue. The user's own settings stay.
-  CudaBackEnd() {
-    for (const auto [name, value] : {std::pair("CUDA_MODULE_LOADING", "EAGER"),
-                                     {"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
-                                     {"NCCL_RUNTIME_CONNECT", "0"}}) {
-      setenv(name, value, 0);  // NOLINT(concurrency-mt-unsafe): no rank's thread has started.
-    }
-  }
-
   absl::StatusOr<int> count_gpus() override {
     int count = 0;
     const cudaError_t result = cudaGetDeviceCount(&count);

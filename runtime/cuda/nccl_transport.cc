@@ -23,6 +23,10 @@ namespace {
 
 using cuda::checked;
 
+constexpr std::chrono::milliseconds kPause(20);
+// Earlier versions cannot abort several communicators at once.
+constexpr int kOldestVersion = NCCL_VERSION(2, 26, 0);
+
 absl::Status checked(ncclResult_t result, const char* call) {
   return result == ncclSuccess || result == ncclInProgress
              ? absl::OkStatus()
@@ -73,14 +77,14 @@ class NcclTransport final : public Transport {
         is_exact_(options.is_exact),
         status_(std::move(status)),
         watchdog_(options.timeout),
-        thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+        timer_([this](const std::stop_token& stop) { keep_time(stop); }),
+        poller_([this](const std::stop_token& stop) { watch(stop); }) {}
 
   // A run ends with all ranks agreeing on its digest, so nothing is in flight. An orderly
   // ncclCommFinalize would wait for peers that this same thread has yet to destroy.
   ~NcclTransport() override {
-    thread_.request_stop();
-    thread_.join();
-    close();
+    poller_.request_stop();
+    poller_.join();
   }
 
   int rank() const override { return rank_; }
@@ -103,6 +107,12 @@ class NcclTransport final : public Transport {
 
   // A line for each communicator in which this rank comes first.
   absl::StatusOr<std::string> introduce() override {
+    int version = 0;
+    RETURN_IF_FAILED(ncclGetVersion, &version);
+    if (version < kOldestVersion) {
+      return refusal("libnccl.so.2 has version ", version, ", and Lockstep needs ", kOldestVersion,
+                     ".\n  Put a newer one on LD_LIBRARY_PATH.");
+    }
     std::string lines;
     for (const auto& [key, link] : links_) {
       if (key.second.front() == rank_) {
@@ -129,6 +139,7 @@ class NcclTransport final : public Transport {
       const Route route = {link.stream, key.second, "connecting"};
       RETURN_IF_ERROR(issue(route, [&] { return start_communicator(route, id, link); }));
       RETURN_IF_ERROR(link.exchanges ? greet_peers(route) : absl::OkStatus());
+      RETURN_IF_ERROR(is_between_stages(route) ? absl::OkStatus() : try_a_sum(route));
     }
     return status();
   }
@@ -216,6 +227,13 @@ class NcclTransport final : public Transport {
     return device_.synchronize(route.stream);
   }
 
+  // Whatever NCCL sets up for its first all-reduce, it then does not do in a step.
+  absl::Status try_a_sum(const Route& route) {
+    const TensorView word = {device_.scratch(), ElementType::kInt64, {1}};
+    RETURN_IF_ERROR(all_reduce(route, {&word, 1}, {&word, 1}));
+    return device_.synchronize(route.stream);
+  }
+
   absl::Status copy_own(Stream stream, std::span<const Transfer> sends,
                         std::span<const Transfer> receives) {
     auto send = sends.begin();
@@ -268,7 +286,7 @@ class NcclTransport final : public Transport {
 
   absl::Status find_fault() {
     RETURN_IF_ERROR(device_.make_current());
-    RETURN_IF_ERROR(watchdog_.check());
+    RETURN_IF_ERROR(watchdog_.poll());
     const std::lock_guard lock(mutex_);
     for (const auto& [key, link] : links_) {
       ncclResult_t state = ncclSuccess;
@@ -280,16 +298,33 @@ class NcclTransport final : public Transport {
     return absl::OkStatus();
   }
 
+  void report(const absl::Status& fault) {
+    if (!fault.ok()) {
+      abort(failure("rank ", rank_, ": ", fault.message(), watchdog_.describe_waiting(),
+                    "\n  Look for an error, or a stopped process, on those ranks."));
+    }
+  }
+
   void watch(const std::stop_token& stop) {
-    constexpr std::chrono::milliseconds kPause(50);
     while (!stop.stop_requested() && status().ok()) {
       std::this_thread::sleep_for(kPause);
-      if (const absl::Status fault = find_fault(); !fault.ok()) {
-        abort(failure("rank ", rank_, ": ", fault.message(), watchdog_.describe_waiting(),
-                      "\n  Look for an error, or a stopped process, on those ranks."));
-      }
+      report(find_fault());
     }
     close();
+  }
+
+  // Aborting may hang as well, and then nothing is left but to end the process.
+  void keep_time(const std::stop_token& stop) {
+    constexpr std::chrono::seconds kGrace(30);
+    for (auto waited = kPause; !stop.stop_requested();
+         waited += status().ok() ? 0 * kPause : kPause) {
+      std::this_thread::sleep_for(kPause);
+      report(watchdog_.check_deadline());
+      if (waited > kGrace) {
+        std::fprintf(stderr, "%s\n", std::string(status().message()).c_str());
+        std::_Exit(1);
+      }
+    }
   }
 
   // Ends the kernels that are waiting, which frees whoever waits for their streams. In one group,
@@ -318,7 +353,8 @@ class NcclTransport final : public Transport {
   // NCCL takes one thread at a time on a GPU. It also guards changes to the links.
   std::mutex mutex_;
   std::map<Key, Link> links_;
-  std::jthread thread_;
+  std::jthread timer_;
+  std::jthread poller_;
 };
 
 }  // namespace

@@ -19,16 +19,21 @@ absl::Status Watchdog::end(const Route& route, cudaStream_t stream) {
   return absl::OkStatus();
 }
 
-absl::Status Watchdog::check() {
-  const std::lock_guard lock(mutex_);
+absl::Status Watchdog::poll() {
+  std::unique_lock lock(mutex_);
   for (std::deque<Waiting>& stream : waiting_) {
     while (!stream.empty() && stream.front().done != nullptr) {
-      const cudaError_t state = cudaEventQuery(stream.front().done);
+      cudaEvent_t done = stream.front().done;
+      lock.unlock();
+      const cudaError_t state = cudaEventQuery(done);
+      if (state == cudaSuccess) {
+        events_.give_back(done);
+      }
+      lock.lock();
       if (state == cudaErrorNotReady) {
         break;
       }
       RETURN_IF_ERROR(checked(state, "the GPU"));
-      events_.give_back(stream.front().done);
       stream.pop_front();
       last_progress_ = Clock::now();
     }
@@ -36,6 +41,11 @@ absl::Status Watchdog::check() {
   if (std::ranges::all_of(waiting_, &std::deque<Waiting>::empty)) {
     last_progress_ = Clock::now();
   }
+  return absl::OkStatus();
+}
+
+absl::Status Watchdog::check_deadline() {
+  const std::lock_guard lock(mutex_);
   return Clock::now() - last_progress_ < timeout_
              ? absl::OkStatus()
              : failure("no peer has answered for ", timeout_.count(), " s (ddp_timeout).");

@@ -19,8 +19,11 @@ class Watchdog {
   // After them. The work is over once `stream` gets this far.
   absl::Status end(const Route& route, cudaStream_t stream);
 
-  // Fails if work has been waiting for the whole timeout, and none has ended. The GPU is current.
-  absl::Status check();
+  // Notes which work has ended. The GPU is current.
+  absl::Status poll();
+  // Fails if poll() has seen neither progress nor idleness for the whole timeout. It and the next
+  // call no library, which might be stuck too.
+  absl::Status check_deadline();
   // The oldest work on each stream, as clauses.
   std::string describe_waiting();
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 
+#include "runtime/cuda/back_end.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -13,6 +14,7 @@ namespace {
 
 absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(const Arguments&)) {
   try {
+    cuda::prepare_environment();
     RETURN_IF_ERROR(Processes::current().join());
     if (Processes::current().index() != 0) {
       std::cout.setstate(std::ios::failbit);

@@ -198,8 +198,8 @@ TEST_F(DivisionTest, OnlyTheScheduleGrowsWithRanksOrMicroBatches) {
 
 TEST_F(DivisionTest, APlanThatSplitsAnUngrainedSumGetsARemark) {
   compiled(tensor_plan({{"model.layers.0.mlp.up_proj", "RowWiseParallel"}}));
-  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.", "would change the result", "131072 bytes",
-                                  "RowWiseParallel on model.layers.0.mlp.up_proj"));
+  EXPECT_THAT(log_.str(), has_all("remark: model.layers.0.mlp.", "would change the result",
+                                  "131072 bytes", "RowWiseParallel on model.layers.0.mlp.up_proj"));
 }
 
 TEST_F(DivisionTest, TwoAnnotationsInConflictAreBothNamedWithTheBytes) {

@@ -59,7 +59,7 @@ class EmulatedGpuTest : public JobTest {
                                        {"num_key_value_heads", 2},
                                        {"intermediate_size", 90},
                                        {"tie_word_embeddings", true}});
-  Json keys_ = {{"max_seq_len", 80}, {"ddp_timeout", 120}, {"scale_loss", 256}, {"max_steps", 2}};
+  Json keys_ = {{"max_seq_len", 80}, {"ddp_timeout", 60}, {"scale_loss", 256}, {"max_steps", 2}};
 };
 
 TEST_F(EmulatedGpuTest, EveryAxisGivesTheBitsOfOneGpuAndTheCurveOfTheCpu) {
@@ -71,7 +71,7 @@ TEST_F(EmulatedGpuTest, EveryAxisGivesTheBitsOfOneGpuAndTheCurveOfTheCpu) {
   for (const char* streams : {"STREAMS=compute", "STREAMS=communication", "STREAMS=random"}) {
     EXPECT_TRUE(same_bits(one, on_gpus(every_axis(), {streams}))) << streams;
     EXPECT_EQ(summary("transport"), "nccl");
-    EXPECT_GT(count("integer sums"), 0);
+    EXPECT_GT(count("integer sums"), 200);
     EXPECT_EQ(count("float sums"), 0);
   }
 }

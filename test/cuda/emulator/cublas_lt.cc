@@ -225,15 +225,17 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* 
   return set(*static_cast<int32_t*>(value), &splits, bytes);
 }
 
-// No algorithm takes a depth of 48, so that one layout's product may go where another's does not.
+// No algorithm takes columns that end off the alignment, or a depth of 48. So one layout's product
+// may go where another's does not.
 cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
                                        cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                        cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                        const cublasLtMatmulAlgo_t* /*algorithm*/,
                                        cublasLtMatmulHeuristicResult_t* result) {
   result->workspaceSize = 0;
-  return Problem(operation, a, b, c, d).size(0, 1) == 48 ? CUBLAS_STATUS_NOT_SUPPORTED
-                                                         : CUBLAS_STATUS_SUCCESS;
+  const Problem problem(operation, a, b, c, d);
+  return problem.size(0, 1) == 48 || problem.result.rows % 8 != 0 ? CUBLAS_STATUS_NOT_SUPPORTED
+                                                                  : CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,

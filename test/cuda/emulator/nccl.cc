@@ -217,6 +217,11 @@ ncclResult_t add_message(bool is_send, const Message& message, ncclDataType_t ty
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "remote process exited"; }
 const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "emulated"; }
 
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const Machine::Access machine;
   const size_t index = world.cliques.size();
