@@ -16,6 +16,8 @@ namespace {
 absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(const Arguments&)) {
   try {
     cuda::prepare_environment();
+    // A write past the limit on file sizes then fails like one to a full disk.
+    std::signal(SIGXFSZ, SIG_IGN);
     RETURN_IF_ERROR(Processes::current().join());
     if (Processes::current().index() != 0) {
       std::cout.setstate(std::ios::failbit);
