@@ -21,8 +21,6 @@
 namespace lockstep::cuda {
 namespace {
 
-using cuda::checked;
-
 constexpr std::chrono::milliseconds kPause(20);
 // Earlier versions cannot abort several communicators at once.
 constexpr int kOldestVersion = NCCL_VERSION(2, 26, 0);

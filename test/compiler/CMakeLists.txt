@@ -2,9 +2,10 @@ lockstep_library(job_fixture SOURCES job_fixture.cc PUBLIC lockstep_compiler loc
 add_dependencies(lockstep_job_fixture lockstep)
 
 lockstep_test(compiler
-  SOURCES commands_test.cc curves_test.cc division_test.cc layouts_test.cc
-          llama_config_test.cc mpi_test.cc parity_test.cc pitfalls_test.cc plan_test.cc
-          precision_test.cc random_layouts_test.cc refusals_test.cc verifier_test.cc
+  SOURCES checkpoints_test.cc commands_test.cc curves_test.cc division_test.cc evaluation_test.cc
+          field_jobs_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc parity_test.cc
+          pitfalls_test.cc plan_test.cc precision_test.cc random_layouts_test.cc refusals_test.cc
+          verifier_test.cc
   LIBRARIES lockstep_job_fixture lockstep_cpu lockstep_llama_config lockstep_text_test_support)
 target_compile_definitions(compiler_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_dependencies(compiler_test lockstep-opt)

@@ -25,6 +25,36 @@ INSTANTIATE_TEST_SUITE_P(Cases, CurvesTest,
                                            "llama_orpo", "llama_sft", "llama_pretrain",
                                            "chatglm2_dpo", "chatglm2_sft", "chatglm2_sft_packed"));
 
+// Every loss, the reward metrics and an evaluation, from test/outside/make_metrics_case.py.
+class AllMetricsTest : public JobTest, public ::testing::WithParamInterface<int> {};
+
+constexpr int kMetricsCases = 15;
+
+TEST_P(AllMetricsTest, FollowPyTorch) {
+  const std::vector<Json> cases = read_lines(absl::StrCat(kCases, "metrics.expected.jsonl"));
+  ASSERT_EQ(cases.size(), kMetricsCases);
+  const Json& expected = cases[GetParam()];
+  const std::string name = expected.at("job");
+  const char* data = name.find("dpo") != std::string::npos ? "pairs.jsonl"
+                     : name.ends_with("pretrain")          ? "corpus"
+                                                           : "sft.jsonl";
+  const Outcome outcome =
+      run(kCases + name + ".json",
+          with(expected.at("keys"), {{"do_eval", true}, {"dev_dataset_path", data}}));
+  ASSERT_EQ(outcome.metrics.size(), expected.at("lines").size());
+  for (size_t line = 0; line < outcome.metrics.size(); ++line) {
+    for (const auto& [key, value] : expected["lines"][line].items()) {
+      // A reward is a small difference of log-probabilities, and has their absolute error.
+      const double floor = key.find("rewards") == std::string::npos ? 0 : 0.5;
+      EXPECT_NEAR(outcome.metrics[line].at(key), value,
+                  1e-4 * std::max(std::abs(value.get<double>()), floor))
+          << key << " in line " << line + 1 << " of " << name << expected["keys"];
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, AllMetricsTest, ::testing::Range(0, kMetricsCases));
+
 using MetricsTest = JobTest;
 
 TEST_F(MetricsTest, RewardsAreTheScaledGainsOverTheReference) {

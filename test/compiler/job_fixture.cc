@@ -1,6 +1,6 @@
 #include "test/compiler/job_fixture.h"
 
-#include <sstream>
+#include <thread>
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -10,6 +10,7 @@
 #include "compiler/compile.h"
 #include "runtime/io/file.h"
 #include "runtime/io/records.h"
+#include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/trainer.h"
 
 namespace lockstep::testing {
@@ -70,13 +71,35 @@ Outcome JobTest::run(const std::filesystem::path& file, const Json& keys) {
   return outcome;
 }
 
+absl::Status JobTest::train_into(const std::string& output, const std::filesystem::path& file,
+                                 const Json& keys) {
+  log_.str("");
+  Job made = job(file, with(keys, {{"output_dir", (folder_ / output).string()}}));
+  keep_batch_of_checkpoint(made);
+  ASSIGN_OR_RETURN(const Program program, make_program(made, {log_, {}}));
+  return train(program, {log_, false, {}});
+}
+
 std::filesystem::path JobTest::small_job(const Json& config) {
   const Json defaults = {{"model_type", "llama"},    {"hidden_size", 48},
                          {"intermediate_size", 70},  {"num_hidden_layers", 2},
                          {"num_attention_heads", 4}, {"vocab_size", 515},
                          {"initializer_range", 0.1}};
+  return job_on(with(defaults, config));
+}
+
+std::filesystem::path JobTest::small_chatglm2_job(const Json& config) {
+  const Json defaults = {{"model_type", "chatglm"},  {"hidden_size", 48},
+                         {"ffn_hidden_size", 70},    {"num_layers", 2},
+                         {"num_attention_heads", 8}, {"multi_query_group_num", 2},
+                         {"kv_channels", 8},         {"padded_vocab_size", 515},
+                         {"add_qkv_bias", true},     {"initializer_range", 0.1}};
+  return job_on(with(defaults, config));
+}
+
+std::filesystem::path JobTest::job_on(const Json& config) {
   const std::string name = absl::StrCat("model-", ++count_);
-  folder_.write(name + "/config.json", with(defaults, config).dump(1));
+  folder_.write(name + "/config.json", config.dump(1));
   const Json keys = {
       {"model_name_or_path", name}, {"train_dataset_path", absl::StrCat(kCases, "pairs.jsonl")},
       {"continue_training", false}, {"max_seq_len", 130},
@@ -87,6 +110,10 @@ std::filesystem::path JobTest::small_job(const Json& config) {
 
 CommandResult JobTest::command(const std::string& program,
                                const std::vector<std::string>& arguments) {
+  return wait_for(launch(program, arguments));
+}
+
+pid_t JobTest::launch(const std::string& program, const std::vector<std::string>& arguments) {
   std::vector<std::string> words = {
       program.find('/') == std::string::npos ? LOCKSTEP_BIN_DIR "/" + program : program};
   words.insert(words.end(), arguments.begin(), arguments.end());
@@ -98,10 +125,21 @@ CommandResult JobTest::command(const std::string& program,
   posix_spawn_file_actions_addopen(&actions, 1, "stdout", O_WRONLY | O_CREAT | O_TRUNC, 0600);
   posix_spawn_file_actions_addopen(&actions, 2, "stderr", O_WRONLY | O_CREAT | O_TRUNC, 0600);
   pid_t process = 0;
-  int status = -1;
   EXPECT_EQ(posix_spawn(&process, pointers[0], &actions, nullptr, pointers.data(), environ), 0);
-  waitpid(process, &status, 0);
   posix_spawn_file_actions_destroy(&actions);
+  return process;
+}
+
+void JobTest::wait_for_file(const std::string& name) {
+  for (int tries = 0; tries < 12000 && !std::filesystem::exists(folder_ / name); ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_TRUE(std::filesystem::exists(folder_ / name)) << name;
+}
+
+CommandResult JobTest::wait_for(pid_t process) {
+  int status = -1;
+  waitpid(process, &status, 0);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder_ / "stdout").value(),
           read_file(folder_ / "stderr").value()};
 }

@@ -1,6 +1,10 @@
 // Trains jobs in a scratch folder, in this process or through the real commands.
 #pragma once
 
+#include <sstream>
+
+#include <sys/types.h>
+
 #include "runtime/job/job.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
@@ -39,15 +43,30 @@ class JobTest : public ::testing::Test {
   Job job(const std::filesystem::path& file, const Json& keys = Json::object());
   Outcome run(const std::filesystem::path& file, const Json& keys = Json::object());
 
+  // As `run`, but into `output`, which stays. The log goes to `log_`.
+  absl::Status train_into(const std::string& output, const std::filesystem::path& file,
+                          const Json& keys = Json::object());
+
   // A short job on random weights for a two-layer Llama, with `config` put into its config.json.
   std::filesystem::path small_job(const Json& config);
 
+  // The same for a ChatGLM2.
+  std::filesystem::path small_chatglm2_job(const Json& config);
+
   // Runs in the scratch folder. A program without a slash is one of ours.
   CommandResult command(const std::string& program, const std::vector<std::string>& arguments);
+  // The two halves of `command`.
+  pid_t launch(const std::string& program, const std::vector<std::string>& arguments);
+  CommandResult wait_for(pid_t process);
+  // Returns once the scratch folder has this file, or fails the test after two minutes.
+  void wait_for_file(const std::string& name);
 
   ScratchFolder folder_;
+  std::ostringstream log_;
 
  private:
+  std::filesystem::path job_on(const Json& config);
+
   int count_ = 0;
 };
 

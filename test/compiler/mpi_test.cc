@@ -1,4 +1,6 @@
 // A process for each rank, under a real mpirun on this host.
+#include <csignal>
+
 #include "runtime/io/file.h"
 #include "test/compiler/plan_fixture.h"
 
@@ -10,6 +12,10 @@ using Words = std::vector<std::string>;
 class MpiTest : public JobTest {
  protected:
   CommandResult mpirun(int processes, const Words& words) {
+    return wait_for(launch_mpirun(processes, words));
+  }
+
+  pid_t launch_mpirun(int processes, const Words& words) {
     // What Open MPI needs in a container. Its own traffic stays on the loopback interface.
     Words arguments = {"--allow-run-as-root",
                        "--oversubscribe",
@@ -29,7 +35,7 @@ class MpiTest : public JobTest {
                        "-n",
                        absl::StrCat(processes)};
     arguments.insert(arguments.end(), words.begin(), words.end());
-    return command(LOCKSTEP_MPIRUN, arguments);
+    return launch(LOCKSTEP_MPIRUN, arguments);
   }
 
   std::string write_job(const Json& keys) {
@@ -76,6 +82,45 @@ TEST_F(MpiTest, TrainTakesItsDevicesFromTheLauncher) {
     EXPECT_THAT(result.out, has_all("pipeline 2 (1F1B) x data 2"));
     EXPECT_TRUE(same_bits(one_device, Outcome::read(folder_ / engine)));
   }
+}
+
+TEST_F(MpiTest, ProcessesEvaluateSaveAndResumeTogether) {
+  const Json keys = {{"do_eval", true},
+                     {"dev_dataset_path", absl::StrCat(kCases, "pairs.jsonl")},
+                     {"eval_steps", 2},
+                     {"save_steps", 1},
+                     {"bf16", true}};
+  const std::string file = write_job(keys);
+  ASSERT_OK(train_into("one", file));
+  const auto resume = [&](int processes, Words layout) {
+    layout.insert(layout.begin(), {kLockstep, "train", file, "--output_dir", "out"});
+    const CommandResult result = mpirun(processes, layout);
+    ASSERT_EQ(result.status, 0) << result.error;
+    EXPECT_TRUE(same_bits(Outcome::read(folder_ / "one"), Outcome::read(folder_ / "out")));
+    for (const char* name :
+         {"model.safetensors", "second_moment/model.safetensors", "state.json"}) {
+      EXPECT_TRUE(read_file(folder_ / "one/checkpoint-4" / name) ==
+                  read_file(folder_ / "out/checkpoint-4" / name))
+          << name;
+    }
+    std::filesystem::remove_all(folder_ / "out/checkpoint-4");
+  };
+  resume(4, {"--pipeline_parallel_degree", "2", "--sharding", "stage2"});
+  resume(2, {"--tensor_parallel_degree", "2"});
+  EXPECT_THAT(read_file(folder_ / "stdout").value(), has_all("Resuming from out/checkpoint-3"));
+}
+
+TEST_F(MpiTest, AKilledProcessEndsTheJob) {
+  compile_plan(
+      {{"devices", 3}, {"max_steps", 1000000}, {"save_steps", 2}, {"save_total_limit", -1}});
+  const pid_t job =
+      launch_mpirun(2, {"./job.plan", "--output_dir", "out", ":", "-n", "1", "/bin/sh", "-c",
+                        "echo $$ > victim; exec ./job.plan --output_dir out"});
+  wait_for_file("out/checkpoint-2");
+  kill(std::stoi(read_file(folder_ / "victim").value()), SIGKILL);
+  const CommandResult result = wait_for(job);
+  EXPECT_EQ(result.status, 128 + SIGKILL) << "not mpirun's own time limit";
+  EXPECT_THAT(result.error, has_all("rank 2"));
 }
 
 TEST_F(MpiTest, TheWrongNumberOfProcessesIsRefused) {

@@ -7,7 +7,11 @@ namespace {
 class PitfallsTest : public JobTest {
  protected:
   void expect_same(const Json& model, const Json& keys, const std::vector<Json>& layouts) {
-    const auto file = small_job(model);
+    expect_same_on(small_job(model), keys, layouts);
+  }
+
+  void expect_same_on(const std::filesystem::path& file, const Json& keys,
+                      const std::vector<Json>& layouts) {
     const Outcome one_device = run(file, keys);
     for (const Json& layout : layouts) {
       EXPECT_TRUE(same_bits(one_device, run(file, with(keys, layout)))) << layout;
@@ -67,16 +71,48 @@ TEST_F(PitfallsTest, FourStagesFinishUnderEverySchedule) {
   }
 }
 
-// bigcode's Megatron-LM 12, where a bias drifted. Llama has none, so this shares K and V's weights.
+// bigcode's Megatron-LM 12, where the bias of shared keys and values drifted.
 TEST_F(PitfallsTest, KeysAndValuesThatRanksShare) {
   const Json four = {{"tensor_parallel_degree", 4}};
   expect_same({{"num_key_value_heads", 2}}, {{"bf16", true}}, {four, manual(four)});
+  expect_same_on(small_chatglm2_job(Json::object()), {{"bf16", true}},
+                 {four, {{"tensor_parallel_degree", 8}, {"sequence_parallel", true}}});
 }
 
-// torchtitan 1842.
+// PaddleNLP 8593, where a model had no pipeline version.
+TEST_F(PitfallsTest, EveryModelAndTaskOnEveryKindOfLayout) {
+  std::vector<Json> layouts = {{{"tensor_parallel_degree", 2}, {"sequence_parallel", true}}};
+  for (const char* schedule : kScheduleNames) {
+    layouts.push_back(pipeline(2, schedule));
+  }
+  for (const char* stage : {"", "stage1", "stage2", "stage3"}) {
+    layouts.push_back({{"devices", 2}, {"sharding", stage}});
+  }
+  for (const char* granularity : {"full", "full_attn", "core_attn"}) {
+    layouts.push_back({{"recompute", true}, {"recompute_granularity", granularity}});
+  }
+  const Json common = {{"num_hidden_layers", 4}, {"max_steps", 2}, {"max_seq_len", 40}};
+  for (const auto& file : {small_job(Json::object()), small_chatglm2_job(Json::object())}) {
+    for (const char* task : {"dpo", "sft", "pretrain"}) {
+      expect_same_on(file, with(common, task_keys(task)), layouts);
+    }
+  }
+}
+
+// torchtitan 1842. Pairs and tokens are both weighted by counts over the whole batch.
 TEST_F(PitfallsTest, RepliesOfVeryDifferentLengths) {
   expect_same(Json::object(), with(pairs({1, 60}), {{"sft_loss_ratio", 1}}),
               {{{"per_device_train_batch_size", 2}}, {{"devices", 2}}, pipeline(2)});
+  const auto example = [](int length) {
+    return Json{{"input_ids", std::vector(length + 1, length)},
+                {"labels", std::vector(length + 1, length)}}
+               .dump() +
+           "\n";
+  };
+  const auto data = folder_.write("examples.jsonl", example(1) + example(60));
+  expect_same(Json::object(),
+              {{"task", "sft"}, {"train_dataset_path", data.string()}, {"global_batch_size", 2}},
+              {{{"per_device_train_batch_size", 2}}, {{"devices", 2}}, manual({{"devices", 2}})});
 }
 
 // DeepSpeed 7718. Three ranks divide none of the weights' dimensions but the hidden size.

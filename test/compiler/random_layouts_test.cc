@@ -4,7 +4,7 @@
 
 #include "absl/strings/numbers.h"
 
-#include "test/compiler/job_fixture.h"
+#include "test/compiler/plan_fixture.h"
 
 namespace lockstep::testing {
 namespace {
@@ -46,10 +46,35 @@ class Draw {
     draw_job(heads.grains, data * micro_batch * up_to(micro_batch * data > 4 ? 4 : 7));
   }
 
+  // Turns the draw into one of any task, loss and model, with an evaluation.
+  void vary_task_and_model() {
+    const std::string task = one_of({"dpo", "dpo", "sft", "pretrain"});
+    job.update(task_keys(task));
+    job.update({{"do_eval", true}, {"eval_iters", 2}});
+    if (task == "dpo") {
+      job["loss_type"] =
+          one_of({"hinge", "ipo", "simpo", "or", "dpop", "sppo_hard", "nca_pair", "kto_pair"});
+      job["scale_loss"] = 1;
+      suits_manual_trainer = false;
+    }
+    if (!layout.contains("parallelize") && chance(2)) {
+      is_chatglm2 = true;
+      suits_manual_trainer = false;
+      model = {{"num_attention_heads", model["num_attention_heads"]},
+               {"multi_query_group_num", model["num_key_value_heads"]},
+               {"kv_channels", 4 * up_to(3)},
+               {"num_layers", model["num_hidden_layers"]},
+               {"hidden_size", model["hidden_size"]},
+               {"ffn_hidden_size", model["intermediate_size"]},
+               {"padded_vocab_size", model["vocab_size"]}};
+    }
+  }
+
   Json model;
   Json job;  // What is computed.
   Json layout;
   bool suits_manual_trainer = true;
+  bool is_chatglm2 = false;
 
  private:
   // The standard's distributions differ between libraries, and a draw must be repeatable.
@@ -181,13 +206,16 @@ int draw_count() {
 class RandomLayoutsTest : public JobTest, public ::testing::WithParamInterface<int> {};
 
 TEST_P(RandomLayoutsTest, GivesTheBitsOfOneDevice) {
-  const Draw draw(GetParam());
+  Draw draw(GetParam());
+  if (GetParam() % 5 > 2) {
+    draw.vary_task_and_model();
+  }
   const Json keys = with(draw.job, draw.layout);
   SCOPED_TRACE(absl::StrCat("model ", draw.model.dump(), "\njob ", keys.dump()));
-  const auto file = small_job(draw.model);
+  const auto file = draw.is_chatglm2 ? small_chatglm2_job(draw.model) : small_job(draw.model);
   const Outcome one_device = run(file, with(draw.job, {{"threads", 1}}));
   // Equal bits would prove little if every step had been skipped.
-  ASSERT_TRUE(one_device.metrics.back().at("grad_norm").is_number());
+  ASSERT_TRUE(one_device.metrics.at(1).at("grad_norm").is_number());
   EXPECT_TRUE(same_bits(one_device, run(file, keys)));
   if (draw.suits_manual_trainer) {
     EXPECT_TRUE(same_bits(one_device, run(file, with(keys, {{"engine", "manual"}}))));

@@ -38,8 +38,10 @@ class EmulatedGpuTest : public JobTest {
     return Outcome::read(folder_ / "out");
   }
 
-  void expect_near_cpu(const Outcome& outcome, double tolerance) {
-    const Outcome cpu = run(file_, {{"max_steps", outcome.metrics.size()}, {"max_seq_len", 80}});
+  void expect_near_cpu(const Outcome& outcome, double tolerance,
+                       const Json& keys = Json::object()) {
+    const Outcome cpu =
+        run(file_, with(keys, {{"max_steps", outcome.metrics.size()}, {"max_seq_len", 80}}));
     for (size_t step = 0; step < cpu.metrics.size(); ++step) {
       for (const char* key : {"loss", "grad_norm", "logps/chosen"}) {
         const double expected = cpu.metrics[step].at(key);
@@ -55,10 +57,10 @@ class EmulatedGpuTest : public JobTest {
     return read_json_document(folder_ / "report.json")->object.value(name, 0);
   }
 
-  const std::string file_ = small_job({{"hidden_size", 64},
-                                       {"num_key_value_heads", 2},
-                                       {"intermediate_size", 90},
-                                       {"tie_word_embeddings", true}});
+  std::string file_ = small_job({{"hidden_size", 64},
+                                 {"num_key_value_heads", 2},
+                                 {"intermediate_size", 90},
+                                 {"tie_word_embeddings", true}});
   Json keys_ = {{"max_seq_len", 80}, {"ddp_timeout", 60}, {"scale_loss", 256}, {"max_steps", 2}};
 };
 
@@ -104,6 +106,24 @@ TEST_F(EmulatedGpuTest, EveryScheduleAndAFoolishPlanAgree) {
                    {".*q_proj", "RowWiseParallel"},
                    {"model.embed_tokens", "ColWiseParallel"}});
   EXPECT_TRUE(same_bits(one, on_gpus(foolish)));
+}
+
+TEST_F(EmulatedGpuTest, ChatGlm2EvaluatesAndResumesOnAnotherLayout) {
+  file_ = small_chatglm2_job(Json::object());
+  keys_.update(with(task_keys("sft"), {{"do_eval", true}, {"eval_iters", 1}, {"save_steps", 1}}));
+  const Outcome one = on_gpus(Json::object());
+  const Outcome cpu = run(file_, keys_);
+  EXPECT_NEAR(one.metrics.back().at("eval_loss"), cpu.metrics.back().at("eval_loss"), 1e-4);
+  EXPECT_TRUE(same_bits(one, on_gpus(every_axis("stage3"))));
+  EXPECT_TRUE(same_bits(one, on_gpus({{"tensor_parallel_degree", 4},
+                                      {"resume_from_checkpoint", "out/checkpoint-1"}})));
+}
+
+TEST_F(EmulatedGpuTest, TheOtherLossesFollowTheCpu) {
+  for (const char* loss : {"or", "kto_pair"}) {
+    keys_["loss_type"] = loss;
+    expect_near_cpu(on_gpus(Json::object()), 1e-4, {{"loss_type", loss}});
+  }
 }
 
 TEST_F(EmulatedGpuTest, TheProbeFallsBackWithoutChangingABit) {

@@ -69,6 +69,19 @@ TEST_P(HeadTest, LogProbabilitiesMatchTheDefinition) {
   });
 }
 
+TEST_P(HeadTest, AHitIsALabelWithTheLargestLogit) {
+  const auto likeliest = [&](int64_t token) {
+    const std::vector<double> all = probabilities(token);
+    return static_cast<int32_t>(std::ranges::max_element(all) - all.begin());
+  };
+  labels_.at<int32_t>(0, 0) = likeliest(0);
+  expect_near(
+      run_kernel("head_log_probs", {statistics(0, 1)}, {scalars(), scalars(), scalars()})[2], 0,
+      [&](int64_t row, int64_t token, int64_t /*feature*/) {
+        return labels_.at<int32_t>(row, token) == likeliest(token) ? 1 : 0;
+      });
+}
+
 TEST_P(HeadTest, AShardGivesItsGrainsStatistics) {
   const HostTensor whole = statistics(0, 1);
   for (int64_t rank = 0; rank < grains_; ++rank) {

@@ -51,6 +51,41 @@ TEST(ActivationTest, ExtremeInputsStayFinite) {
   EXPECT_THAT(run("log_sigmoid_grad", {input, floats({4}, {3, 3, 3, 3})}), ElementsAre(3, 3, 0, 0));
 }
 
+TEST(LossFunctionsTest, MatchTheirDefinitions) {
+  const HostTensor input = floats({1, 4, 1}, {-1e-20F, -0.3F, -4, -80});
+  const auto run = [&](const char* kernel, const Tensors& inputs) {
+    return run_kernel(kernel, inputs, {blank(input.shape)})[0];
+  };
+  expect_near(run("exp", {input}), 1e-7, [&](auto... at) { return std::exp(input.at(at...)); });
+  expect_near(run("divide", {input, floats(input.shape, {4, 4, 4, 4})}), 0,
+              [&](auto... at) { return input.at(at...) / 4; });
+  const HostTensor complement = run("log_complement", {input});
+  EXPECT_FLOAT_EQ(complement.all()[0], std::log(1e-20));
+  EXPECT_FLOAT_EQ(complement.all()[1], std::log(1 - std::exp(-0.3)));
+}
+
+TEST(BiasTest, IsAddedToEachTokenAndGetsTheirSum) {
+  const HostTensor input = coarse(activation());
+  const HostTensor bias = random_floats({kWidth});
+  expect_near(run_kernel("add_bias", {input, bias}, {output()})[0], 0,
+              [&](int64_t row, int64_t token, int64_t i) {
+                return input.at(row, token, i) + bias.all()[i];
+              });
+  const auto sum = [&](int64_t /*row*/, int64_t i, int64_t /*none*/) {
+    double total = input.at(1, 0, i) + input.at(1, 1, i);
+    for (int64_t token = 0; token < 67; ++token) {
+      total += input.at(0, token, i);
+    }
+    return total;
+  };
+  expect_near(run_kernel("bias_grad", {input, scalar_word(69)},
+                         {zero_words({1, kWidth}), zero_words({1})}, {{"writers", 1}})[0],
+              0, sum);
+  expect_near(run_kernel("bias_grad", {input},
+                         {floats({1, kWidth}, std::vector(kWidth, 0.0F)), zero_words({1})})[0],
+              0, sum);
+}
+
 TEST(RmsNormTest, MatchesTheDefinition) {
   const HostTensor input = activation();
   const HostTensor weight = random_floats({kWidth});
@@ -106,6 +141,23 @@ TEST(RotaryTest, TurnsPairsHalfAHeadApartAndBack) {
   });
   expect_near(run_kernel("rotary", {turned, angles}, {blank({1, 2, 8})}, {{"inverse", 1}})[0], 1e-6,
               [&](auto... at) { return input.at(at...); });
+}
+
+TEST(RotaryTest, InterleavedTurnsNeighboursInPartOfAHead) {
+  const HostTensor input = random_floats({1, 2, 16});
+  const HostTensor angles =
+      run_kernel("rotary_angles", {indices({1, 2}, {0, 3})}, {blank({1, 2, 4})},
+                 {{"frequencies", std::vector{1.0, 0.25}}})[0];
+  const auto turn = [&](const HostTensor& tensor, int64_t inverse) {
+    return run_kernel("rotary", {tensor, angles}, {blank({1, 2, 16})},
+                      {{"inverse", inverse}, {"interleaved_head", 8}})[0];
+  };
+  expect_near(turn(input, 0), 1e-6, [&](int64_t row, int64_t token, int64_t i) {
+    const double angle = 3.0 * token * (i % 8 < 2 ? 1 : i % 8 < 4 ? 0.25 : 0);
+    const double partner = i % 2 == 0 ? -input.at(row, token, i + 1) : input.at(row, token, i - 1);
+    return input.at(row, token, i) * std::cos(angle) + partner * std::sin(angle);
+  });
+  expect_near(turn(turn(input, 0), 1), 1e-6, [&](auto... at) { return input.at(at...); });
 }
 
 TEST(EmbeddingTest, AShardServesOnlyItsOwnIds) {
