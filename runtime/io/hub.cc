@@ -10,7 +10,7 @@
 
 #include "runtime/io/hub_client.h"
 #include "runtime/io/json.h"
-#include "runtime/io/safetensors_header.h"
+#include "runtime/io/weight_files.h"
 
 namespace lockstep {
 namespace {
@@ -57,30 +57,20 @@ absl::Status fetch_tokenizer(HubClient& client) {
                           : not_on_hub(client, "a tokenizer.json or a tokenizer.model");
 }
 
-absl::Status explain_missing_weights(HubClient& client) {
-  for (const char* file : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    if (client.exists(file).value_or(false)) {
-      return refusal(client.name(), ": has its weights only as ", file,
-                     ", which Lockstep does not read.\n  Convert them to safetensors: load the ",
-                     "model with transformers and call save_pretrained().");
-    }
-  }
-  return not_on_hub(client, absl::StrCat("a ", kWeightsFile, " or a ", kWeightsIndexFile));
-}
-
-absl::Status fetch_weights(HubClient& client) {
-  if (client.cache().has(kWeightsFile) || !client.cache().has(kWeightsIndexFile)) {
-    ASSIGN_OR_RETURN(const bool is_whole, client.fetch(kWeightsFile));
+// Whether the model has its weights in this format.
+absl::StatusOr<bool> fetch_weights_as(HubClient& client, const WeightFormat& format) {
+  if (client.cache().has(format.whole_file) || !client.cache().has(format.index_file)) {
+    ASSIGN_OR_RETURN(const bool is_whole, client.fetch(format.whole_file));
     if (is_whole) {
-      return absl::OkStatus();
+      return true;
     }
   }
-  ASSIGN_OR_RETURN(const bool is_sharded, client.fetch(kWeightsIndexFile));
+  ASSIGN_OR_RETURN(const bool is_sharded, client.fetch(format.index_file));
   if (!is_sharded) {
-    return explain_missing_weights(client);
+    return false;
   }
   ASSIGN_OR_RETURN(const auto shard_of,
-                   read_safetensors_index(client.cache().snapshot() / kWeightsIndexFile));
+                   read_safetensors_index(client.cache().snapshot() / format.index_file));
   for (const auto& [tensor, shard] : shard_of) {
     ASSIGN_OR_RETURN(const bool found, client.fetch(shard));
     if (!found) {
@@ -88,7 +78,24 @@ absl::Status fetch_weights(HubClient& client) {
                      ", which the hub does not have.\n  Use another copy of the model.");
     }
   }
-  return absl::OkStatus();
+  return true;
+}
+
+absl::Status fetch_weights(HubClient& client) {
+  // A format that the cache has begun comes first, so that no weights are downloaded twice.
+  auto formats = kWeightFormats;
+  const auto begun = std::ranges::find_if(formats, [&](const WeightFormat& format) {
+    return client.cache().has(format.whole_file) || client.cache().has(format.index_file);
+  });
+  std::ranges::rotate(formats, begun);
+  for (const WeightFormat& format : formats) {
+    ASSIGN_OR_RETURN(const bool found, fetch_weights_as(client, format));
+    if (found) {
+      return absl::OkStatus();
+    }
+  }
+  return not_on_hub(
+      client, absl::StrCat("a ", kWeightsFile, " or a pytorch_model.bin, whole or in shards"));
 }
 
 }  // namespace

@@ -95,14 +95,6 @@ absl::StatusOr<bool> HubClient::fetch(const std::string& file) {
   return true;
 }
 
-absl::StatusOr<bool> HubClient::exists(const std::string& file) {
-  if (cache_.has(file) || cache_.is_known_absent(file)) {
-    return cache_.has(file);
-  }
-  ASSIGN_OR_RETURN(const HttpResponse response, ask(file));
-  return response.code == kOk;
-}
-
 HttpRequest HubClient::request_for(const std::string& file) const {
   const std::string revision = cache_.commit().empty() ? "main" : cache_.commit();
   return {.url = absl::StrCat(settings_.endpoint, "/", name_, "/resolve/", revision, "/",

@@ -22,9 +22,6 @@ class HubClient {
   // every file comes from that one, so that the parts of a model always belong together.
   absl::StatusOr<bool> fetch(const std::string& file);
 
-  // Whether the model has `file`, without downloading it.
-  absl::StatusOr<bool> exists(const std::string& file);
-
  private:
   HttpRequest request_for(const std::string& file) const;
   absl::StatusOr<HttpResponse> ask(const std::string& file);

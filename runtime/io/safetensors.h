@@ -24,11 +24,12 @@ struct Block {
   int64_t columns = 0;
 };
 
-// The weights of a model folder: model.safetensors, or the shards that its index lists.
+// The weights of a model folder: model.safetensors or the shards that its index lists, and failing
+// those, the same for pytorch_model.bin.
 class WeightReader {
  public:
   struct Tensor {
-    std::string type;  // As the file spells it, such as "BF16".
+    std::string type;  // As safetensors spells it, such as "BF16".
     std::vector<int64_t> shape;
     std::filesystem::path file;
     int64_t offset = 0;  // Of the first element, from the start of the file.

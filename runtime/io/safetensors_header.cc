@@ -46,16 +46,6 @@ std::optional<std::vector<int64_t>> as_sizes(const SortedJson& list) {
   return list.get<std::vector<int64_t>>();
 }
 
-// Empty dimensions count as 1 in the test for overflow, so that any partial product is safe too.
-std::optional<int64_t> tensor_bytes(const std::vector<int64_t>& shape, int64_t bytes) {
-  for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {
-      return std::nullopt;
-    }
-  }
-  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
-}
-
 absl::StatusOr<Entry> parse_entry(const std::string& name, const SortedJson& fields,
                                   const std::filesystem::path& path, int64_t data_start) {
   const auto damaged = [&](const std::string& key, const std::string& problem) {
@@ -84,12 +74,7 @@ absl::StatusOr<Entry> parse_entry(const std::string& name, const SortedJson& fie
 }
 
 absl::StatusOr<std::string> read_header_text(const InputFile& file, const std::string& name) {
-  std::string start(std::min<int64_t>(file.size(), 32), '\0');
-  RETURN_IF_ERROR(file.read_at(0, start.data(), std::ssize(start)));
-  if (start.starts_with("version https://git-lfs")) {
-    return refusal(name, ": is a Git LFS pointer of ", file.size(),
-                   " bytes, not the weights.\n  Run `git lfs pull` in its folder.");
-  }
+  RETURN_IF_ERROR(read_start_of_weights(file, name).status());
   uint64_t length = 0;
   if (file.size() >= kLengthBytes) {
     RETURN_IF_ERROR(file.read_at(0, &length, kLengthBytes));
@@ -136,6 +121,26 @@ bool stays_inside(const std::string& name) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> read_start_of_weights(const InputFile& file, const std::string& name) {
+  std::string start(std::min<int64_t>(file.size(), 32), '\0');
+  RETURN_IF_ERROR(file.read_at(0, start.data(), std::ssize(start)));
+  if (start.starts_with("version https://git-lfs")) {
+    return refusal(name, ": is a Git LFS pointer of ", file.size(),
+                   " bytes, not the weights.\n  Run `git lfs pull` in its folder.");
+  }
+  return start;
+}
+
+std::optional<int64_t> tensor_bytes(const std::vector<int64_t>& shape, int64_t element_bytes) {
+  int64_t bytes = element_bytes;
+  for (const int64_t size : shape) {
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {
+      return std::nullopt;
+    }
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
+}
 
 absl::StatusOr<std::map<std::string, WeightReader::Tensor>> read_safetensors_header(
     const std::filesystem::path& path) {

@@ -9,9 +9,12 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "common/status.h"
+#include "runtime/io/descriptor.h"
 #include "runtime/io/safetensors.h"
 
 namespace lockstep {
@@ -20,6 +23,13 @@ static_assert(std::endian::native == std::endian::little, "tensors are copied as
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+
+// The first few bytes of a file of weights. Refuses a Git LFS pointer.
+absl::StatusOr<std::string> read_start_of_weights(const InputFile& file, const std::string& name);
+
+// Nothing if the size overflows, or would without its empty dimensions. So any partial product of
+// an accepted shape is safe too.
+std::optional<int64_t> tensor_bytes(const std::vector<int64_t>& shape, int64_t element_bytes);
 
 // The tensors of one file, each known to lie inside it.
 absl::StatusOr<std::map<std::string, WeightReader::Tensor>> read_safetensors_header(

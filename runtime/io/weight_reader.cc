@@ -6,6 +6,7 @@
 #include "runtime/io/json.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/io/safetensors_header.h"
+#include "runtime/io/weight_files.h"
 
 namespace lockstep {
 namespace {
@@ -25,8 +26,9 @@ absl::Status read_widened(const InputFile& file, int64_t offset, int64_t count, 
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensors> read_shards(const std::filesystem::path& folder) {
-  const std::filesystem::path index = folder / kWeightsIndexFile;
+absl::StatusOr<Tensors> read_shards(const std::filesystem::path& folder,
+                                    const WeightFormat& format) {
+  const std::filesystem::path index = folder / format.index_file;
   ASSIGN_OR_RETURN(const auto shard_of, read_safetensors_index(index));
   std::map<std::string, Tensors> shards;
   Tensors tensors;
@@ -36,7 +38,7 @@ absl::StatusOr<Tensors> read_shards(const std::filesystem::path& folder) {
         return refusal(index.string(), ": lists the shard ", excerpt(shard),
                        ", which is missing.\n  Download or copy it into ", folder.string(), ".");
       }
-      ASSIGN_OR_RETURN(shards[shard], read_safetensors_header(folder / shard));
+      ASSIGN_OR_RETURN(shards[shard], format.read_header(folder / shard));
     }
     const auto found = shards[shard].find(name);
     if (found == shards[shard].end()) {
@@ -62,20 +64,24 @@ absl::Status explain_missing_weights(const std::filesystem::path& folder) {
     return refusal(folder.string(), ": cannot be read as a model folder: ", error.message(),
                    ".\n  Give the folder that holds config.json and ", kWeightsFile, ".");
   }
-  if (example_by_extension.contains(".safetensors")) {
-    return refusal(folder.string(), ": has ", example_by_extension[".safetensors"], " but no ",
-                   kWeightsIndexFile, ".\n  Copy the index there, or name a whole model's file ",
-                   kWeightsFile, ".");
-  }
-  for (const char* extension : {".bin", ".pth", ".pt", ".pdparams"}) {
+  for (const WeightFormat& format : kWeightFormats) {
+    const std::string extension = std::filesystem::path(format.whole_file).extension();
     if (example_by_extension.contains(extension)) {
-      return refusal(folder.string(), ": has its weights only as ", example_by_extension[extension],
-                     ", a Python pickle, which Lockstep does not read.\n  Convert them to ",
-                     "safetensors: load the model with transformers and call save_pretrained().");
+      return refusal(folder.string(), ": has ", example_by_extension[extension], " but no ",
+                     format.index_file, ".\n  Copy the index there, or name a whole model's file ",
+                     format.whole_file, ".");
     }
   }
-  return refusal(folder.string(), ": has neither ", kWeightsFile, " nor ", kWeightsIndexFile,
-                 ".\n  Add the weights, or set continue_training to false to start from random "
+  for (const char* extension : {".pth", ".pt", ".pdparams"}) {
+    if (example_by_extension.contains(extension)) {
+      return refusal(folder.string(), ": has its weights only as ", example_by_extension[extension],
+                     ", which is not Hugging Face's layout.\n  Convert them: load the model with ",
+                     "transformers and call save_pretrained().");
+    }
+  }
+  return refusal(folder.string(), ": has neither ", kWeightsFile,
+                 " nor pytorch_model.bin, whole or in shards.",
+                 "\n  Add the weights, or set continue_training to false to start from random "
                  "ones.");
 }
 
@@ -83,14 +89,17 @@ absl::Status explain_missing_weights(const std::filesystem::path& folder) {
 
 absl::StatusOr<WeightReader> WeightReader::open(const std::filesystem::path& folder) {
   WeightReader reader;
-  if (is_file(folder / kWeightsFile)) {
-    ASSIGN_OR_RETURN(reader.tensors_, read_safetensors_header(folder / kWeightsFile));
-  } else if (is_file(folder / kWeightsIndexFile)) {
-    ASSIGN_OR_RETURN(reader.tensors_, read_shards(folder));
-  } else {
-    return explain_missing_weights(folder);
+  for (const WeightFormat& format : kWeightFormats) {
+    if (is_file(folder / format.whole_file)) {
+      ASSIGN_OR_RETURN(reader.tensors_, format.read_header(folder / format.whole_file));
+      return reader;
+    }
+    if (is_file(folder / format.index_file)) {
+      ASSIGN_OR_RETURN(reader.tensors_, read_shards(folder, format));
+      return reader;
+    }
   }
-  return reader;
+  return explain_missing_weights(folder);
 }
 
 absl::Status WeightReader::read(const std::string& name, const Block& block, float* destination,

@@ -184,9 +184,30 @@ TEST_F(HubTest, ExplainsEachAnswerOfTheServer) {
   }
 }
 
-TEST_F(HubTest, ExplainsAMissingPart) {
+TEST_F(HubTest, DownloadsPyTorchShardsIfThereAreNoSafetensors) {
+  files_["pytorch_model.bin.index.json"] = R"({"weight_map": {"a": "1.bin", "b": "2.bin"}})";
+  files_["1.bin"] = "one";
+  files_["2.bin"] = "two";
+  ASSERT_OK_AND_ASSIGN(const auto snapshot, fetch(ModelPart::kWeights));
+  EXPECT_EQ(*read_file(snapshot / "1.bin") + *read_file(snapshot / "2.bin"), "onetwo");
+  // Another program's cache may not say which files are absent.
+  std::filesystem::remove_all(root_ / ".no_exist");
+  hub_.take_requests();
+  ASSERT_OK(fetch(ModelPart::kWeights));
+  EXPECT_THAT(hub_.take_requests(), IsEmpty());
+}
+
+TEST_F(HubTest, PrefersSafetensors) {
+  files_["model.safetensors"] = "weights";
   files_["pytorch_model.bin"] = "pickle";
-  EXPECT_THAT(refusal_message(fetch(ModelPart::kWeights)), has_all("pytorch_model.bin", "Convert"));
+  ASSERT_OK_AND_ASSIGN(const auto snapshot, fetch(ModelPart::kWeights));
+  EXPECT_TRUE(is_file(snapshot / "model.safetensors"));
+  EXPECT_FALSE(is_file(snapshot / "pytorch_model.bin"));
+}
+
+TEST_F(HubTest, ExplainsAMissingPart) {
+  EXPECT_THAT(refusal_message(fetch(ModelPart::kWeights)),
+              has_all("model.safetensors", "pytorch_model.bin"));
   EXPECT_THAT(refusal_message(fetch(ModelPart::kTokenizer)), has_all("tokenizer.json"));
 }
 

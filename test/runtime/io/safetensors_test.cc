@@ -172,11 +172,13 @@ TEST_F(SafetensorsTest, ShardsMayNotLieOutsideTheFolder) {
   EXPECT_THAT(open_refusal(), has_all("weight_map is []"));
 }
 
-TEST_F(SafetensorsTest, ExplainsAFolderWithoutSafetensors) {
+TEST_F(SafetensorsTest, ExplainsAFolderWithoutWeights) {
   EXPECT_THAT(refusal_message(WeightReader::open(folder_ / "absent")), has_all("No such file"));
   EXPECT_THAT(open_refusal(), has_all("neither", "continue_training"));
-  folder_.write("pytorch_model.bin", "");
-  EXPECT_THAT(open_refusal(), has_all("pytorch_model.bin", "save_pretrained"));
+  folder_.write("consolidated.00.pth", "");
+  EXPECT_THAT(open_refusal(), has_all("consolidated.00.pth", "save_pretrained"));
+  folder_.write("pytorch_model-00001-of-00002.bin", "");
+  EXPECT_THAT(open_refusal(), has_all("no pytorch_model.bin.index.json"));
 }
 
 }  // namespace
