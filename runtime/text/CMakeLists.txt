@@ -1,6 +1,6 @@
 lockstep_library(text
-  SOURCES added_tokens.cc byte_level_tokenizer.cc byte_pair_model.cc chat_template.cc pattern.cc
-          pre_tokenizer.cc sentencepiece_model.cc sentencepiece_tokenizer.cc settings.cc
-          tokenizer.cc unicode.cc
+  SOURCES added_tokens.cc byte_pair_model.cc chat_template.cc json_tokenizer.cc metaspace.cc
+          normalizer.cc pattern.cc pre_tokenizer.cc sentencepiece_model.cc
+          sentencepiece_tokenizer.cc settings.cc tokenizer.cc unicode.cc
   PUBLIC lockstep_io absl::flat_hash_map
   PRIVATE PkgConfig::SentencePiece PkgConfig::Pcre2 PkgConfig::Utf8proc)

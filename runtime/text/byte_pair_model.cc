@@ -1,10 +1,14 @@
 #include "runtime/text/byte_pair_model.h"
 
+#include <algorithm>
 #include <functional>
 #include <queue>
 #include <vector>
 
+#include "absl/strings/str_format.h"
+
 #include "runtime/text/settings.h"
+#include "runtime/text/unicode.h"
 
 namespace lockstep {
 namespace {
@@ -30,9 +34,8 @@ absl::Status check_supported(const SortedJson& model, const std::string& file) {
   if (const SortedJson& type = member(model, "type"); !type.is_null() && type != "BPE") {
     return unsupported(file, "model.type", type, "BPE");
   }
-  const std::array<std::pair<const char*, SortedJson>, 4> neutral_values = {{
+  const std::array<std::pair<const char*, SortedJson>, 3> neutral_values = {{
       {"dropout", 0},
-      {"byte_fallback", false},
       {"continuing_subword_prefix", ""},
       {"end_of_word_suffix", ""},
   }};
@@ -64,11 +67,14 @@ const std::string& spell_byte(uint8_t byte) {
   return kSpellings[byte];
 }
 
-absl::StatusOr<BytePairModel> BytePairModel::parse(const SortedJson& model,
+absl::StatusOr<BytePairModel> BytePairModel::parse(const SortedJson& model, Alphabet alphabet,
                                                    const std::string& file) {
   RETURN_IF_ERROR(check_supported(model, file));
   BytePairModel result;
+  result.alphabet_ = alphabet;
   RETURN_IF_ERROR(result.read_vocabulary(model, file));
+  RETURN_IF_ERROR(alphabet == Alphabet::kBytes ? result.read_byte_tokens(model, file)
+                                               : result.read_fallbacks(model, file));
   RETURN_IF_ERROR(result.read_merges(member(model, "merges"), file));
   ASSIGN_OR_RETURN(const auto ignores_merges, read_flag(model, "ignore_merges", file));
   result.prefers_whole_words_ = ignores_merges.value_or(false);
@@ -88,12 +94,35 @@ absl::Status BytePairModel::read_vocabulary(const SortedJson& model, const std::
     }
     vocabulary_.emplace(token, *id);
   }
+  return absl::OkStatus();
+}
+
+absl::Status BytePairModel::read_byte_tokens(const SortedJson& model, const std::string& file) {
+  ASSIGN_OR_RETURN(const auto falls_back, read_flag(model, "byte_fallback", file));
+  if (falls_back.value_or(false)) {
+    return unsupported(file, "model.byte_fallback", true, "false, after ByteLevel");
+  }
   const SortedJson& unknown = member(model, "unk_token");
   for (int byte = 0; byte < 256; ++byte) {
     byte_ids_[byte] = find(spell_byte(byte));
     if (!byte_ids_[byte] && !unknown.is_null()) {
       return unsupported(file, "model.unk_token", unknown, "null, if a byte has no token");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BytePairModel::read_fallbacks(const SortedJson& model, const std::string& file) {
+  ASSIGN_OR_RETURN(const auto falls_back, read_flag(model, "byte_fallback", file));
+  for (int byte = 0; falls_back.value_or(false) && byte < 256; ++byte) {
+    byte_ids_[byte] = find(absl::StrFormat("<0x%02X>", byte));
+  }
+  ASSIGN_OR_RETURN(const auto fuses, read_flag(model, "fuse_unk", file));
+  fuses_unknown_ = fuses.value_or(false);
+  const SortedJson& unknown = member(model, "unk_token");
+  unknown_id_ = unknown.is_string() ? find(unknown.get<std::string>()) : std::nullopt;
+  if (!unknown.is_null() && !unknown_id_) {
+    return malformed(file, "model.unk_token", unknown, "a token of the vocabulary");
   }
   return absl::OkStatus();
 }
@@ -124,16 +153,27 @@ std::optional<int32_t> BytePairModel::find(const std::string& token) const {
 }
 
 void BytePairModel::encode(std::string_view word, TokenIds& ids) const {
-  if (prefers_whole_words_) {
-    std::string spelled;
-    for (const char byte : word) {
-      spelled += spell_byte(byte);
-    }
-    if (const std::optional<int32_t> id = find(spelled)) {
-      ids.push_back(*id);
-      return;
-    }
+  if (const std::optional<int32_t> id = prefers_whole_words_ ? find_word(word) : std::nullopt) {
+    ids.push_back(*id);
+    return;
   }
+  TokenIds symbols = alphabet_ == Alphabet::kBytes ? byte_symbols(word) : character_symbols(word);
+  merge_symbols(symbols);
+  append(ids, symbols);
+}
+
+std::optional<int32_t> BytePairModel::find_word(std::string_view word) const {
+  if (alphabet_ == Alphabet::kCharacters) {
+    return find(std::string(word));
+  }
+  std::string spelled;
+  for (const char byte : word) {
+    spelled += spell_byte(byte);
+  }
+  return find(spelled);
+}
+
+TokenIds BytePairModel::byte_symbols(std::string_view word) const {
   TokenIds symbols;
   symbols.reserve(word.size());
   for (const char byte : word) {
@@ -142,8 +182,37 @@ void BytePairModel::encode(std::string_view word, TokenIds& ids) const {
       symbols.push_back(*id);
     }
   }
-  merge_symbols(symbols);
-  append(ids, symbols);
+  return symbols;
+}
+
+// As in the tokenizers library, an unknown token is held back until the next known character, even
+// past characters that fall back to bytes, and a character that nothing can stand for is skipped.
+TokenIds BytePairModel::character_symbols(std::string_view word) const {
+  TokenIds symbols;
+  bool holds_unknown = false;
+  const auto release_unknown = [&] {
+    if (std::exchange(holds_unknown, false)) {
+      symbols.push_back(*unknown_id_);
+    }
+  };
+  const auto has_token = [&](uint8_t byte) { return byte_ids_[byte].has_value(); };
+  while (!word.empty()) {
+    const std::string_view character = first_character(word);
+    word.remove_prefix(character.size());
+    if (const std::optional<int32_t> id = find_word(character)) {
+      release_unknown();
+      symbols.push_back(*id);
+    } else if (std::ranges::all_of(character, has_token)) {
+      append(symbols, byte_symbols(character));
+    } else if (unknown_id_) {
+      if (!fuses_unknown_) {
+        release_unknown();
+      }
+      holds_unknown = true;
+    }
+  }
+  release_unknown();
+  return symbols;
 }
 
 // The symbols form a linked list in place: a merge keeps its left slot and empties its right one.

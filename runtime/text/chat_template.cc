@@ -77,6 +77,29 @@ absl::StatusOr<TokenIds> encode_plain(const Conversation& conversation,
   return ids;
 }
 
+// There is no place for a system message, so all that is said before a reply is its question.
+absl::StatusOr<TokenIds> encode_rounds(const Conversation& conversation,
+                                       const Tokenizer& tokenizer) {
+  std::string text;
+  std::vector<std::string> question;
+  int64_t round = 0;
+  const auto ask = [&] {
+    absl::StrAppend(&text, "[Round ", ++round, "]\n\n问：", absl::StrJoin(question, "\n\n"),
+                    "\n\n答：");
+    question.clear();
+  };
+  for (const auto& [role, content] : conversation) {
+    if (role == "assistant") {
+      ask();
+      absl::StrAppend(&text, content, "\n\n");
+    } else if (!content.empty()) {
+      question.push_back(content);
+    }
+  }
+  ask();
+  return tokenizer.encode_prompt(text);
+}
+
 }  // namespace
 
 absl::StatusOr<ChatTemplate> parse_chat_template(const std::string& name) {
@@ -89,8 +112,12 @@ absl::StatusOr<ChatTemplate> parse_chat_template(const std::string& name) {
   if (name == "llama3") {
     return ChatTemplate::kLlama3;
   }
-  return refusal("chat_template ", excerpt(name),
-                 " is not available.\n  Use \"chatml\" or \"llama3\", or leave it out.");
+  if (name == "chatglm2") {
+    return ChatTemplate::kChatGlm2;
+  }
+  return refusal(
+      "chat_template ", excerpt(name),
+      " is not available.\n  Use \"chatml\", \"llama3\" or \"chatglm2\", or leave it out.");
 }
 
 absl::StatusOr<TokenIds> encode_conversation(const Conversation& conversation, ChatTemplate format,
@@ -98,10 +125,16 @@ absl::StatusOr<TokenIds> encode_conversation(const Conversation& conversation, C
   if (format == ChatTemplate::kNone) {
     return encode_plain(conversation, tokenizer);
   }
+  if (format == ChatTemplate::kChatGlm2) {
+    return encode_rounds(conversation, tokenizer);
+  }
   return encode_marked_up(conversation, markup_of(format), tokenizer);
 }
 
 bool has_markers(const Tokenizer& tokenizer, ChatTemplate format) {
+  if (format == ChatTemplate::kChatGlm2) {  // Its rounds are plain text, after this prefix.
+    return tokenizer.find("[gMASK]").has_value();
+  }
   return format == ChatTemplate::kNone || (tokenizer.find(markup_of(format).before_role) &&
                                            tokenizer.find(markup_of(format).end_of_turn));
 }

@@ -18,7 +18,7 @@ struct Message {
 
 using Conversation = std::vector<Message>;
 
-enum class ChatTemplate { kNone, kChatMl, kLlama3 };
+enum class ChatTemplate { kNone, kChatMl, kLlama3, kChatGlm2 };
 
 // The empty name means none.
 absl::StatusOr<ChatTemplate> parse_chat_template(const std::string& name);

@@ -38,6 +38,8 @@ std::optional<int32_t> SentencePieceModel::find(const std::string& piece) const 
   return spaced_->IdToPiece(id) == piece ? std::optional(id) : std::nullopt;
 }
 
+int32_t SentencePieceModel::size() const { return spaced_->GetPieceSize(); }
+
 std::optional<int32_t> SentencePieceModel::bos_id() const { return if_defined(spaced_->bos_id()); }
 
 std::optional<int32_t> SentencePieceModel::eos_id() const { return if_defined(spaced_->eos_id()); }

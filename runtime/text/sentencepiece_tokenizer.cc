@@ -1,5 +1,6 @@
 #include "runtime/text/sentencepiece_tokenizer.h"
 
+#include <map>
 #include <set>
 
 #include "runtime/io/file.h"
@@ -9,13 +10,17 @@
 namespace lockstep {
 namespace {
 
+bool is_chatglm(const TokenizerSettings& settings) {
+  return settings.model_type == "chatglm" || settings.tokenizer_class == "ChatGLMTokenizer";
+}
+
 // Other classes wrap the same file in rules of their own, which are written in Python.
 absl::Status check_class(const TokenizerSettings& settings) {
   static const std::set<std::string> kLikeLlama = {"", "LlamaTokenizer", "LlamaTokenizerFast",
                                                    "PreTrainedTokenizerFast", "TokenizersBackend"};
   if (!kLikeLlama.contains(settings.tokenizer_class)) {
     return unsupported(settings.file, "tokenizer_class", settings.tokenizer_class,
-                       "LlamaTokenizer with a tokenizer.model");
+                       "LlamaTokenizer and ChatGLMTokenizer with a tokenizer.model");
   }
   return absl::OkStatus();
 }
@@ -30,6 +35,9 @@ class SentencePieceTokenizer final : public Tokenizer {
       return refusal(file_, ": is not a SentencePiece model (", bytes.size(),
                      " bytes).\n  Download it again, or give the folder with the model's ",
                      "tokenizer.json.");
+    }
+    if (is_chatglm(settings)) {
+      return follow_chatglm(settings);
     }
     RETURN_IF_ERROR(check_class(settings));
     space_at_start_ = settings.add_prefix_space.value_or(true);
@@ -53,6 +61,9 @@ class SentencePieceTokenizer final : public Tokenizer {
   }
 
   std::optional<int32_t> find(const std::string& token) const override {
+    if (const auto found = commands_.find(token); found != commands_.end()) {
+      return found->second;
+    }
     const std::optional<int32_t> id = added_.find(token);
     return id ? id : model_->find(token);
   }
@@ -60,6 +71,22 @@ class SentencePieceTokenizer final : public Tokenizer {
   const SpecialTokens& special_tokens() const override { return special_; }
 
  private:
+  absl::Status follow_chatglm(const TokenizerSettings& settings) {
+    int32_t id = model_->size();
+    for (const char* command : {"[MASK]", "[gMASK]", "[sMASK]", "sop", "eop"}) {
+      commands_[command] = id++;
+    }
+    for (const AddedToken& token : settings.added_tokens) {
+      if (!commands_.contains(token.content)) {
+        added_.add(token);
+      }
+    }
+    special_.before_prompt = {commands_["[gMASK]"], commands_["sop"]};
+    ASSIGN_OR_RETURN(special_.end_of_sequence,
+                     find_end_of_sequence(*this, settings, model_->eos_id()));
+    return absl::OkStatus();
+  }
+
   void add_tokens(const TokenizerSettings& settings) {
     for (const AddedToken& token : settings.added_tokens) {
       added_.add(token);
@@ -97,6 +124,8 @@ class SentencePieceTokenizer final : public Tokenizer {
   bool space_at_start_ = true;
   bool space_after_token_ = false;
   AddedTokens added_;
+  // ChatGLM2's extra tokens. No text spells one: "people" holds "eop".
+  std::map<std::string, int32_t> commands_;
   SpecialTokens special_;
 };
 

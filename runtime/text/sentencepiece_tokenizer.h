@@ -1,4 +1,4 @@
-// tokenizer.model, as Llama 2 and Mistral have it.
+// tokenizer.model, with the conventions of Llama 2 and Mistral, or those of ChatGLM2.
 #pragma once
 
 #include <filesystem>

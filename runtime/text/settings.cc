@@ -111,6 +111,7 @@ absl::StatusOr<TokenizerSettings> TokenizerSettings::read(const std::filesystem:
   ASSIGN_OR_RETURN(const SortedJson map, read_if_present(map_file));
   ASSIGN_OR_RETURN(const SortedJson model, read_if_present(folder / "config.json"));
   settings.tokenizer_class = content_of(member(config, "tokenizer_class"));
+  settings.model_type = content_of(member(model, "model_type"));
   RETURN_IF_ERROR(read_flags(config, settings));
   RETURN_IF_ERROR(read_added_tokens(config, folder, settings));
   // As in transformers, the map wins only over a configuration of the old kind.

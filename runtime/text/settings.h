@@ -17,6 +17,7 @@ namespace lockstep {
 struct TokenizerSettings {
   std::string file;  // The path of tokenizer_config.json, for messages.
   std::string tokenizer_class;
+  std::string model_type;
   std::optional<bool> add_bos_token;
   std::optional<bool> add_eos_token;
   std::optional<bool> add_prefix_space;

@@ -2,25 +2,35 @@
 
 #include "runtime/io/file.h"
 #include "runtime/io/json.h"
-#include "runtime/text/byte_level_tokenizer.h"
+#include "runtime/text/json_tokenizer.h"
 #include "runtime/text/sentencepiece_tokenizer.h"
 #include "runtime/text/settings.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::path& folder) {
+absl::StatusOr<TokenizerSettings> read_settings_in(const std::filesystem::path& folder,
+                                                   const std::string& model_type) {
+  ASSIGN_OR_RETURN(TokenizerSettings settings, TokenizerSettings::read(folder));
+  if (!model_type.empty()) {
+    settings.model_type = model_type;
+  }
+  return settings;
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::path& folder,
+                                                       const std::string& model_type) {
   const std::filesystem::path json_file = folder / "tokenizer.json";
   const std::filesystem::path model_file = folder / "tokenizer.model";
   if (!is_file(json_file) && !is_file(model_file)) {
     return refusal(folder.string(), ": has neither tokenizer.json nor tokenizer.model.\n  Set ",
                    "tokenizer_name_or_path to a model that has one, or give rows of token ids.");
   }
-  ASSIGN_OR_RETURN(TokenizerSettings settings, TokenizerSettings::read(folder));
+  ASSIGN_OR_RETURN(TokenizerSettings settings, read_settings_in(folder, model_type));
   if (is_file(json_file)) {
     ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(json_file));
     if (is_byte_level(definition) || !is_file(model_file)) {
-      return load_byte_level_tokenizer(definition, json_file.string(), settings);
+      return load_json_tokenizer(definition, json_file.string(), settings);
     }
     // Tokens that were added to a SentencePiece model may be recorded only here.
     ASSIGN_OR_RETURN(const auto added, parse_added_tokens(definition, json_file.string()));
@@ -31,17 +41,19 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::pa
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& path, const std::string& /*model_type*/) {
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& path,
+                                                           const std::string& model_type) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
-    return load_folder(path);
+    return load_folder(path, model_type);
   }
-  ASSIGN_OR_RETURN(const TokenizerSettings settings, TokenizerSettings::read(path.parent_path()));
+  ASSIGN_OR_RETURN(const TokenizerSettings settings,
+                   read_settings_in(path.parent_path(), model_type));
   if (path.extension() != ".json") {
     return load_sentencepiece_tokenizer(path, settings);
   }
   ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(path));
-  return load_byte_level_tokenizer(definition, path.string(), settings);
+  return load_json_tokenizer(definition, path.string(), settings);
 }
 
 absl::StatusOr<TokenIds> Tokenizer::encode_prompt(std::string_view text) const {

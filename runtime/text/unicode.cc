@@ -31,6 +31,14 @@ size_t white_space_length(std::string_view text) {
 
 }  // namespace
 
+std::string_view first_character(std::string_view text) {
+  size_t length = 1;
+  while (length < text.size() && is_continuation_byte(text[length])) {
+    ++length;
+  }
+  return text.substr(0, length);
+}
+
 std::string_view strip_front(std::string_view text) {
   while (const size_t length = white_space_length(text)) {
     text.remove_prefix(length);

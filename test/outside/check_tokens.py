@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Compares Lockstep's token ids with those of transformers or sentencepiece.
+"""Compares Lockstep's token ids with those of transformers, tokenizers or sentencepiece.
 
-    check_tokens.py build/test/dump_rows TOKENIZER [DATA] [--chat-template chatml]
+    check_tokens.py build/test/dump_rows TOKENIZER [DATA ...] [--chat-template chatml]
 
-TOKENIZER is a hub name, a model folder, or a SentencePiece .model file. DATA is JSON Lines of
-single-turn pairs in PaddleNLP's or TRL's form. Awkward and random texts are always checked too.
+TOKENIZER is a hub name, a model folder, a tokenizer.json or a SentencePiece .model file. DATA is
+plain text, or JSON Lines of single turns in PaddleNLP's or TRL's form. Awkward and random texts are
+always checked too.
 """
 
 import argparse
@@ -44,15 +45,41 @@ class Reference:
     special_texts: list[str]
 
 
-def sentencepiece_reference(path: str) -> Reference:
+def sentencepiece_reference(path: str, chatglm: bool) -> Reference:
     import sentencepiece
 
     model = sentencepiece.SentencePieceProcessor(model_file=path)
+
+    def prompt(text: str) -> list[int]:
+        if not chatglm:
+            return list(model.encode(text, add_bos=True))
+        system, question, answer, _ = (turn["content"] for turn in conversation(text))
+        rounds = f"[Round 1]\n\n问：{system}\n\n{question}\n\n答：{answer}\n\n"
+        rounds += f"[Round 2]\n\n问：{text}\n\n答："
+        return [len(model) + 1, len(model) + 3, *model.encode(rounds)]
+
     return Reference(
-        prompt=lambda text: list(model.encode(text, add_bos=True)),
+        prompt=prompt,
         reply=lambda text: list(model.encode(text, add_eos=True)),
         special_texts=[],
     )
+
+
+def tokenizers_reference(path: str) -> Reference:
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(path)
+    end = "<|endoftext|>" if tokenizer.token_to_id("</s>") is None else "</s>"
+    end_id = tokenizer.token_to_id(end)
+    return Reference(
+        prompt=lambda text: list(tokenizer.encode(text).ids),
+        reply=lambda text: [*tokenizer.encode(text, add_special_tokens=False).ids, end_id],
+        special_texts=texts_around(end),
+    )
+
+
+def texts_around(end: str) -> list[str]:
+    return [f"a{end}b {end} c{end}{end}", f"{end}a", f"x{end[:-1]}"]
 
 
 def transformers_reference(name: str, chat: bool, as_written: bool) -> Reference:
@@ -76,7 +103,7 @@ def transformers_reference(name: str, chat: bool, as_written: bool) -> Reference
     return Reference(
         prompt=prompt,
         reply=lambda text: [*plain(text), tokenizer.convert_tokens_to_ids(end)],
-        special_texts=[f"a{end}b {end} c{end}{end}", f"x{end[:-1]}"],
+        special_texts=texts_around(end),
     )
 
 
@@ -100,6 +127,31 @@ def texts_of(row: Row) -> list[str]:
     (source,) = [row["src"]] if isinstance(row["src"], str) else row["src"]
     replies = row["response"] if row["sort"][0] > row["sort"][1] else row["response"][::-1]
     return [text.strip() for text in [source, *replies]]
+
+
+def row_of(prompt: str, reply: str) -> Row:
+    return {"prompt": prompt, "chosen": reply, "rejected": " " + reply}
+
+
+def read_rows(path: Path) -> list[Row]:
+    """A plain text is checked line by line, and whole."""
+    if path.suffix == ".txt":
+        whole = path.read_bytes().decode("utf-8-sig")
+        return [row_of(text, text) for text in [whole, *whole.splitlines()] if text.strip()]
+    rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    return [
+        row_of(row["src"], row["tgt"]) if "src" in row and "response" not in row else row
+        for row in rows
+    ]
+
+
+def choose_reference(arguments: argparse.Namespace) -> Reference:
+    name = arguments.against or arguments.tokenizer
+    if name.endswith(".model"):
+        return sentencepiece_reference(name, arguments.chat_template == "chatglm2")
+    if name.endswith(".json"):
+        return tokenizers_reference(name)
+    return transformers_reference(name, bool(arguments.chat_template), arguments.as_written)
 
 
 def dump(arguments: argparse.Namespace, rows: list[Row]) -> list[Row]:
@@ -138,7 +190,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dump_rows")
     parser.add_argument("tokenizer")
-    parser.add_argument("data", nargs="?", type=Path)
+    parser.add_argument("data", nargs="*", type=Path)
+    parser.add_argument("--against", help="give the reference this tokenizer instead")
     parser.add_argument("--chat-template", default="", help="compare with the model's own template")
     parser.add_argument(
         "--as-written",
@@ -146,15 +199,10 @@ def main() -> int:
         help="have transformers run tokenizer.json as it is, without its model class's changes",
     )
     arguments = parser.parse_args()
-    if arguments.tokenizer.endswith(".model"):
-        reference = sentencepiece_reference(arguments.tokenizer)
-    else:
-        chat = bool(arguments.chat_template)
-        reference = transformers_reference(arguments.tokenizer, chat, arguments.as_written)
-    lines = arguments.data.read_bytes().splitlines() if arguments.data else []
-    rows = [json.loads(line) for line in lines if line.strip()]
+    reference = choose_reference(arguments)
+    rows = [row for path in arguments.data for row in read_rows(path)]
     for text in AWKWARD_TEXTS + reference.special_texts + random_texts(2000):
-        rows.append({"prompt": text, "chosen": text, "rejected": " " + text})
+        rows.append(row_of(text, text))
     dumped = dump(arguments, rows)
     differences = count_differences(reference, rows, dumped)
     tokens = sum(len(ids) for row in dumped for ids in row.values())

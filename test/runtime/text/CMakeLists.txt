@@ -3,5 +3,6 @@ lockstep_library(text_test_support SOURCES tiny_tokenizer.cc train_sentencepiece
                  PRIVATE PkgConfig::SentencePiece)
 
 lockstep_test(text
-  SOURCES byte_level_test.cc chat_template_test.cc sentencepiece_test.cc
+  SOURCES byte_level_test.cc chat_template_test.cc chatglm_test.cc metaspace_test.cc
+          sentencepiece_test.cc
   LIBRARIES lockstep_text_test_support)

@@ -172,7 +172,7 @@ TEST_F(ByteLevelTest, RefusesWhatWouldChangeIds) {
   };
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "tokenizer.model"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {before_byte_level(R"({"type": "Punctuation"})"), "Punctuation"},
       {before_byte_level(R"({"type": "Split", "behavior": "Contiguous"})"), "Contiguous"},
       {split("[a[b]]"), "`[b`"},

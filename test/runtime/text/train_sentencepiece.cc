@@ -8,13 +8,17 @@
 
 namespace lockstep::testing {
 
-void train_sentencepiece(const std::filesystem::path& folder) {
-  std::ofstream(folder / "corpus.txt") << "abc ab a\n";
+void train_sentencepiece(const std::filesystem::path& folder, const std::string& line,
+                         const std::string& symbols) {
+  std::ofstream(folder / "corpus.txt") << line << "\n";
   const std::unordered_map<std::string, std::string> options = {
       {"input", folder / "corpus.txt"},
       {"model_prefix", folder / "tokenizer"},
       {"model_type", "char"},
-      {"vocab_size", "7"},
+      {"vocab_size", "100"},
+      {"hard_vocab_limit", "false"},
+      {"character_coverage", "1"},
+      {"user_defined_symbols", symbols},
       {"normalization_rule_name", "identity"},
       {"remove_extra_whitespaces", "false"},
       {"minloglevel", "2"}};

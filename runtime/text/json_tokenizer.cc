@@ -1,25 +1,15 @@
-#include "runtime/text/byte_level_tokenizer.h"
+#include "runtime/text/json_tokenizer.h"
 
 #include <algorithm>
 
 #include "runtime/text/added_tokens.h"
 #include "runtime/text/byte_pair_model.h"
+#include "runtime/text/metaspace.h"
+#include "runtime/text/normalizer.h"
 #include "runtime/text/pre_tokenizer.h"
-#include "runtime/text/unicode.h"
 
 namespace lockstep {
 namespace {
-
-// Whether the normalizer composes characters, which is all that ours can do.
-absl::StatusOr<bool> parse_normalizer(const SortedJson& part, const std::string& file) {
-  const std::vector<const SortedJson*> steps = steps_of(part, "normalizers");
-  for (const SortedJson* step : steps) {
-    if (member(*step, "type") != "NFC") {
-      return unsupported(file, "normalizer", *step, "NFC");
-    }
-  }
-  return !steps.empty();
-}
 
 absl::Status parse_template(const SortedJson& part, const std::string& file,
                             SpecialTokens& special) {
@@ -60,16 +50,17 @@ absl::StatusOr<SpecialTokens> parse_post_processor(const SortedJson& part,
   return special;
 }
 
-class ByteLevelTokenizer final : public Tokenizer {
+class JsonTokenizer final : public Tokenizer {
  public:
   // "truncation" and "padding" are not read: transformers too leaves them to its caller.
   absl::Status load(const SortedJson& definition, const std::string& file,
                     const TokenizerSettings& settings) {
-    ASSIGN_OR_RETURN(composes_, parse_normalizer(member(definition, "normalizer"), file));
-    ASSIGN_OR_RETURN(words_, PreTokenizer::parse(member(definition, "pre_tokenizer"), file));
-    ASSIGN_OR_RETURN(model_, BytePairModel::parse(member(definition, "model"), file));
+    ASSIGN_OR_RETURN(normalizer_, Normalizer::parse(member(definition, "normalizer"), file));
+    RETURN_IF_ERROR(read_pre_tokenizer(definition, file));
+    const Alphabet alphabet = byte_level_ ? Alphabet::kBytes : Alphabet::kCharacters;
+    ASSIGN_OR_RETURN(model_, BytePairModel::parse(member(definition, "model"), alphabet, file));
     ASSIGN_OR_RETURN(special_, parse_post_processor(member(definition, "post_processor"), file));
-    if (settings.add_prefix_space && *settings.add_prefix_space != words_.adds_prefix_space()) {
+    if (settings.add_prefix_space && *settings.add_prefix_space != adds_prefix_space()) {
       return refusal(settings.file, ": add_prefix_space is ", excerpt(*settings.add_prefix_space),
                      ", but ", file, " says the opposite.\n  Make the two agree.");
     }
@@ -81,7 +72,8 @@ class ByteLevelTokenizer final : public Tokenizer {
         add_all({{.content = token, .id = *id}});
       }
     }
-    const auto fallback = settings.model_eos_id ? settings.model_eos_id : find("<|endoftext|>");
+    const char* usual_end = byte_level_ ? "<|endoftext|>" : "</s>";
+    const auto fallback = settings.model_eos_id ? settings.model_eos_id : find(usual_end);
     ASSIGN_OR_RETURN(special_.end_of_sequence, find_end_of_sequence(*this, settings, fallback));
     return absl::OkStatus();
   }
@@ -89,10 +81,11 @@ class ByteLevelTokenizer final : public Tokenizer {
   absl::StatusOr<TokenIds> encode(std::string_view text) const override {
     TokenIds ids;
     const auto encode_words = [&](std::string_view stretch) {
-      return words_.split(stretch, [&](std::string_view word) { model_.encode(word, ids); });
+      return split(stretch, /*is_first=*/ids.empty(),
+                   [&](std::string_view word) { model_.encode(word, ids); });
     };
     RETURN_IF_ERROR(raw_tokens_.encode(text, ids, [&](std::string_view stretch) {
-      return normalized_tokens_.encode(normalize(stretch), ids, encode_words);
+      return normalized_tokens_.encode(normalizer_.apply(stretch), ids, encode_words);
     }));
     return ids;
   }
@@ -105,13 +98,41 @@ class ByteLevelTokenizer final : public Tokenizer {
   const SpecialTokens& special_tokens() const override { return special_; }
 
  private:
-  std::string normalize(std::string_view text) const {
-    return composes_ ? compose(text) : std::string(text);
+  absl::Status read_pre_tokenizer(const SortedJson& definition, const std::string& file) {
+    const SortedJson& part = member(definition, "pre_tokenizer");
+    const std::vector<const SortedJson*> steps = steps_of(part, "pretokenizers");
+    if (is_byte_level(definition)) {
+      ASSIGN_OR_RETURN(byte_level_, PreTokenizer::parse(part, file));
+    } else if (steps.size() == 1 && member(*steps.front(), "type") == "Metaspace") {
+      ASSIGN_OR_RETURN(metaspace_, Metaspace::parse(*steps.front(), file));
+    } else if (!steps.empty()) {
+      return unsupported(file, "pre_tokenizer", part,
+                         "steps that end in ByteLevel, a lone Metaspace, and null");
+    }
+    return absl::OkStatus();
+  }
+
+  bool adds_prefix_space() const {
+    return normalizer_.prepends() || (byte_level_ && byte_level_->adds_prefix_space()) ||
+           (metaspace_ && metaspace_->adds_prefix_space());
+  }
+
+  absl::Status split(std::string_view stretch, bool is_first,
+                     const PreTokenizer::Visitor& visit) const {
+    if (byte_level_) {
+      return byte_level_->split(stretch, visit);
+    }
+    if (metaspace_) {
+      metaspace_->split(stretch, is_first, visit);
+    } else {
+      visit(stretch);
+    }
+    return absl::OkStatus();
   }
 
   std::optional<int32_t> find_added(const std::string& token) const {
     const std::optional<int32_t> id = raw_tokens_.find(token);
-    return id ? id : normalized_tokens_.find(normalize(token));
+    return id ? id : normalized_tokens_.find(normalizer_.apply(token));
   }
 
   void add_all(const std::vector<AddedToken>& tokens) {
@@ -120,16 +141,18 @@ class ByteLevelTokenizer final : public Tokenizer {
         continue;
       }
       if (token.normalized) {
-        token.content = normalize(token.content);
+        token.content = normalizer_.apply(token.content);
       }
       (token.normalized ? normalized_tokens_ : raw_tokens_).add(token);
     }
   }
 
   AddedTokens raw_tokens_;
-  bool composes_ = false;
+  Normalizer normalizer_;
   AddedTokens normalized_tokens_;
-  PreTokenizer words_;
+  // At most one of these two. With neither, a whole stretch is one word.
+  std::optional<PreTokenizer> byte_level_;
+  std::optional<Metaspace> metaspace_;
   BytePairModel model_;
   SpecialTokens special_;
 };
@@ -142,15 +165,10 @@ bool is_byte_level(const SortedJson& definition) {
       [](const SortedJson* step) { return member(*step, "type") == "ByteLevel"; });
 }
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> load_byte_level_tokenizer(
-    const SortedJson& definition, const std::string& file, const TokenizerSettings& settings) {
-  if (!is_byte_level(definition)) {
-    return refusal(
-        file, ": is not a byte-level BPE tokenizer: its pre_tokenizer is ",
-        excerpt(member(definition, "pre_tokenizer")),
-        ".\n  Use a folder with the model's tokenizer.model, or give rows of token ids.");
-  }
-  auto tokenizer = std::make_unique<ByteLevelTokenizer>();
+absl::StatusOr<std::unique_ptr<Tokenizer>> load_json_tokenizer(const SortedJson& definition,
+                                                               const std::string& file,
+                                                               const TokenizerSettings& settings) {
+  auto tokenizer = std::make_unique<JsonTokenizer>();
   RETURN_IF_ERROR(tokenizer->load(definition, file, settings));
   return tokenizer;
 }
