@@ -4,6 +4,7 @@ include(GoogleTest)
 add_subdirectory(support)
 add_subdirectory(runtime)
 add_subdirectory(benchmarks)
+add_subdirectory(fuzz)
 
 if(LOCKSTEP_BUILD_COMPILER)
   add_subdirectory(compiler)
