@@ -255,8 +255,11 @@ absl::Status check_layout(const plan::Plan& plan) {
   const Layout layout = layout_of(plan);
   const std::initializer_list<int64_t> sizes = {layout.data, layout.tensor, layout.pipeline,
                                                 layout.sharding, layout.chunks_per_stage};
-  if (std::min(sizes) < 1 || std::max(sizes) > Job::kMostRanks || layout.micro_batch < 1 ||
-      layout.accumulation < 1) {
+  // No job has more, and with these limits the global batch cannot overflow.
+  constexpr int64_t kMostRows = int64_t{1} << 20;
+  const std::initializer_list<int64_t> rows = {layout.micro_batch, layout.accumulation};
+  if (std::min(sizes) < 1 || std::max(sizes) > Job::kMostRanks || std::min(rows) < 1 ||
+      std::max(rows) > kMostRows) {
     return refusal("the plan has no layout");
   }
   return absl::OkStatus();
