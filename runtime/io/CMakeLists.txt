@@ -1,5 +1,6 @@
 lockstep_library(io
   SOURCES descriptor.cc encoding.cc file.cc http.cc hub.cc hub_cache.cc hub_client.cc json.cc
           json_syntax.cc records.cc safetensors_header.cc weight_reader.cc weight_writer.cc
+          mapped_file.cc temporary_file.cc text_stream.cc
   PUBLIC lockstep_common nlohmann_json::nlohmann_json
   PRIVATE CURL::libcurl ZLIB::ZLIB PkgConfig::Utf8proc)

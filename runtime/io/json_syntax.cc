@@ -1,6 +1,7 @@
 #include "runtime/io/json_syntax.h"
 
 #include <algorithm>
+#include <array>
 
 #include <nlohmann/json.hpp>
 
@@ -8,8 +9,6 @@
 
 namespace lockstep {
 namespace {
-
-constexpr int kMaximumDepth = 100;
 
 // The library's message without its error code, its position and its echo of the input.
 std::string plain_reason(std::string message) {
@@ -24,6 +23,8 @@ std::string plain_reason(std::string message) {
 
 class SyntaxChecker final : public nlohmann::json::json_sax_t {
  public:
+  explicit SyntaxChecker(size_t most_keys) : most_keys_(most_keys) {}
+
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
   bool number_integer(int64_t /*value*/) override { return true; }
@@ -31,9 +32,12 @@ class SyntaxChecker final : public nlohmann::json::json_sax_t {
   bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
   bool string(std::string& /*value*/) override { return true; }
   bool binary(binary_t& /*value*/) override { return true; }
-  bool key(std::string& /*value*/) override { return true; }
-  bool start_object(size_t /*size*/) override { return ++depth_ <= kMaximumDepth; }
-  bool start_array(size_t /*size*/) override { return ++depth_ <= kMaximumDepth; }
+  bool key(std::string& /*value*/) override { return ++keys_[depth_] <= most_keys_; }
+  bool start_object(size_t /*size*/) override {
+    keys_[++depth_] = 0;
+    return !too_deep();
+  }
+  bool start_array(size_t /*size*/) override { return ++depth_ <= kMaximumJsonDepth; }
   bool end_object() override { return --depth_ >= 0; }
   bool end_array() override { return --depth_ >= 0; }
 
@@ -44,11 +48,14 @@ class SyntaxChecker final : public nlohmann::json::json_sax_t {
     return false;
   }
 
-  bool too_deep() const { return depth_ > kMaximumDepth; }
+  bool too_deep() const { return depth_ > kMaximumJsonDepth; }
+  bool too_wide() const { return keys_[depth_] > most_keys_; }
   size_t bytes_read() const { return bytes_read_; }
   const std::string& reason() const { return reason_; }
 
  private:
+  size_t most_keys_;
+  std::array<size_t, kMaximumJsonDepth + 2> keys_ = {};  // Of the open object at each depth.
   int depth_ = 0;
   size_t bytes_read_ = 0;
   std::string reason_;
@@ -85,12 +92,16 @@ size_t closing_quote(std::string_view text, size_t opening) {
 }  // namespace
 
 absl::Status check_json_syntax(const TextSpan& span, const std::string& name,
-                               const std::string& advice) {
-  SyntaxChecker checker;
+                               const std::string& advice, size_t most_keys) {
+  SyntaxChecker checker(most_keys);
   const bool valid = nlohmann::json::sax_parse(span.text, &checker);
   if (checker.too_deep()) {
     return refusal(name, ":", span.line, ": the JSON that starts here is nested more than ",
-                   kMaximumDepth, " levels deep.\n  ", advice);
+                   kMaximumJsonDepth, " levels deep.\n  ", advice);
+  }
+  if (checker.too_wide()) {
+    return refusal(name, ":", span.line, ": the JSON that starts here has an object of more than ",
+                   most_keys, " keys.\n  ", advice);
   }
   // The library takes a zero byte for the end of the input.
   const size_t zero = span.text.find('\0');
@@ -111,7 +122,7 @@ std::vector<TextSpan> json_members(const TextSpan& span) {
   const std::string_view text = span.text;
   std::vector<TextSpan> members;
   int depth = 0;
-  int line = span.line;
+  int64_t line = span.line;
   size_t begin = std::string_view::npos;
   for (size_t at = 0; at < text.size(); ++at) {
     const char byte = text[at];

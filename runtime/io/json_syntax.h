@@ -1,6 +1,7 @@
 // What the JSON library does not tell: the line of a fault, and where each member lies.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -10,16 +11,18 @@
 
 namespace lockstep {
 
+inline constexpr int kMaximumJsonDepth = 100;
+
 // A piece of a file, and the line that it starts on.
 struct TextSpan {
   std::string_view text;
-  int line = 1;
+  int64_t line = 1;
 };
 
-// Refuses bad syntax, and nesting so deep that copying or printing the value could overflow the
-// stack. The message ends with `advice`.
+// Refuses bad syntax, nesting so deep that copying or printing the value could overflow the
+// stack, and an object of more than `most_keys` keys. The message ends with `advice`.
 absl::Status check_json_syntax(const TextSpan& span, const std::string& name,
-                               const std::string& advice);
+                               const std::string& advice, size_t most_keys = SIZE_MAX);
 
 // The elements of a valid array, or the keys and values in turn of a valid object.
 std::vector<TextSpan> json_members(const TextSpan& span);

@@ -1,79 +1,141 @@
 #include "runtime/io/records.h"
 
-#include <algorithm>
 #include <string_view>
-#include <vector>
 
-#include "runtime/io/file.h"
 #include "runtime/io/json_syntax.h"
+#include "runtime/io/text_stream.h"
 
 namespace lockstep {
 namespace {
 
-constexpr const char* kWhiteSpace = " \t\r\n";
+using Visitor = std::function<absl::Status(const Record&)>;
+
 constexpr const char* kAdvice =
     "A data file holds one whole JSON object on each line, or one JSON array of objects.";
 
-// A carriage return cannot lie inside a JSON string, so a lone one can only end a line.
-void convert_lone_carriage_returns(std::string& text) {
-  for (size_t at = text.find('\r'); at != std::string::npos; at = text.find('\r', at + 1)) {
-    const size_t after = text.find_first_not_of('\r', at);
-    if (after == std::string::npos || text[after] != '\n') {
-      std::fill(text.data() + at, text.data() + std::min(after, text.size()), '\n');
+// Json finds a key by linear search, so building an object is quadratic in its keys.
+constexpr size_t kMostKeys = 10'000;
+
+// Finds where an element of an array ends. Judging its syntax is left to the parser.
+class ElementEnd {
+ public:
+  size_t operator()(std::string_view text) {
+    for (size_t at = 0; at < text.size(); ++at) {
+      const char byte = text[at];
+      if (is_in_string_) {
+        // The closing quote is missing, and would otherwise be sought in all the rest of the file.
+        if (byte == '\n') {
+          return at;
+        }
+        is_in_string_ = is_escaped_ || byte != '"';
+        is_escaped_ = !is_escaped_ && byte == '\\';
+      } else if (byte == '"') {
+        is_in_string_ = true;
+      } else if (depth_ == 0 && (byte == ',' || byte == ']')) {
+        return at;
+      } else if (byte == '{' || byte == '[') {
+        if (++depth_ > kMaximumJsonDepth) {
+          return at + 1;
+        }
+      } else if ((byte == '}' || byte == ']') && --depth_ <= 0) {
+        return at + 1;
+      }
     }
-    at = std::min(after, text.size()) - 1;
+    return std::string_view::npos;
+  }
+
+ private:
+  int depth_ = 0;
+  bool is_in_string_ = false;
+  bool is_escaped_ = false;
+};
+
+absl::StatusOr<Record> parse_record(const TextStream& stream, const TextSpan& span) {
+  RETURN_IF_ERROR(check_json_syntax(span, stream.name(), kAdvice, kMostKeys));
+  Record record{.object = Json::parse(span.text, nullptr, /*allow_exceptions=*/false),
+                .place = absl::StrCat(stream.name(), ":", span.line),
+                .line = span.line,
+                .share_read = stream.share_read()};
+  if (record.object.is_object()) {
+    RETURN_IF_ERROR(json_key_lines(span, stream.name()).status());
+  }
+  return record;
+}
+
+absl::Status visit_object(const Record& record, const Visitor& visit) {
+  if (!record.object.is_object()) {
+    return refusal(record.place, ": ", excerpt(record.object), " is not a JSON object.\n  ",
+                   kAdvice);
+  }
+  return visit(record);
+}
+
+absl::Status visit_lines(TextStream& stream, const Visitor& visit) {
+  while (true) {
+    RETURN_IF_ERROR(stream.peek_visible().status());
+    const int64_t line = stream.line();
+    ASSIGN_OR_RETURN(const std::optional<std::string> text, stream.take_line());
+    if (!text) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Record record, parse_record(stream, {*text, line}));
+    RETURN_IF_ERROR(visit_object(record, visit));
   }
 }
 
-absl::StatusOr<std::vector<TextSpan>> split_records(std::string_view text,
-                                                    const std::string& name) {
-  const size_t first = text.find_first_not_of(kWhiteSpace);
-  if (first != std::string_view::npos && text[first] == '[') {
-    RETURN_IF_ERROR(check_json_syntax({text}, name, kAdvice));
-    return json_members({text});
-  }
-  std::vector<TextSpan> spans;
-  int line = 1;
-  for (size_t begin = 0; begin < text.size(); ++line) {
-    const size_t end = std::min(text.find('\n', begin), text.size());
-    const TextSpan span{text.substr(begin, end - begin), line};
-    if (span.text.find_first_not_of(kWhiteSpace) != std::string_view::npos) {
-      RETURN_IF_ERROR(check_json_syntax(span, name, kAdvice));
-      spans.push_back(span);
-    }
-    begin = end + 1;
-  }
-  return spans;
+absl::Status bad_array(const TextStream& stream, const char* problem) {
+  return refusal(stream.name(), ":", stream.line(), ": not valid JSON: ", problem, ".\n  ",
+                 kAdvice);
 }
 
-bool shares_line(const std::vector<TextSpan>& spans, size_t index) {
-  return (index > 0 && spans[index - 1].line == spans[index].line) ||
-         (index + 1 < spans.size() && spans[index + 1].line == spans[index].line);
+// Moves to the next element, or to the closing bracket, and says whether an element follows.
+absl::StatusOr<bool> pass_separator(TextStream& stream, bool is_first) {
+  ASSIGN_OR_RETURN(char next, stream.peek_visible());
+  if (next == ']') {
+    return false;
+  }
+  if (!is_first && next != '\0') {
+    if (next != ',') {
+      return bad_array(stream, "a comma is missing between two records");
+    }
+    stream.skip();
+    ASSIGN_OR_RETURN(next, stream.peek_visible());
+  }
+  if (next == '\0') {
+    return bad_array(stream, "the file ends before the array's closing bracket");
+  }
+  if (next == ',' || next == ']') {
+    return bad_array(stream, "there is a comma too many");
+  }
+  return true;
+}
+
+absl::Status visit_array(TextStream& stream, const Visitor& visit) {
+  stream.skip();
+  ASSIGN_OR_RETURN(bool has_more, pass_separator(stream, /*is_first=*/true));
+  int64_t previous_line = 0;
+  for (int64_t number = 1; has_more; ++number) {
+    const int64_t line = stream.line();
+    ASSIGN_OR_RETURN(const std::string text, stream.take(ElementEnd()));
+    ASSIGN_OR_RETURN(Record record, parse_record(stream, {text, line}));
+    ASSIGN_OR_RETURN(has_more, pass_separator(stream, /*is_first=*/false));
+    if (line == previous_line || (has_more && line == stream.line())) {
+      absl::StrAppend(&record.place, ": record ", number);
+    }
+    previous_line = line;
+    RETURN_IF_ERROR(visit_object(record, visit));
+  }
+  stream.skip();
+  ASSIGN_OR_RETURN(const char next, stream.peek_visible());
+  return next == '\0' ? absl::OkStatus() : bad_array(stream, "text follows the end of the array");
 }
 
 }  // namespace
 
-absl::Status for_each_record(const std::filesystem::path& path,
-                             const std::function<absl::Status(const Record&)>& visit) {
-  const std::string name = path.string();
-  ASSIGN_OR_RETURN(std::string text, read_text_file(path));
-  convert_lone_carriage_returns(text);
-  ASSIGN_OR_RETURN(const std::vector<TextSpan> spans, split_records(text, name));
-  for (size_t index = 0; index < spans.size(); ++index) {
-    const TextSpan& span = spans[index];
-    Record record{.place = absl::StrCat(name, ":", span.line), .line = span.line};
-    if (shares_line(spans, index)) {
-      absl::StrAppend(&record.place, ": record ", index + 1);
-    }
-    record.object = Json::parse(span.text, nullptr, /*allow_exceptions=*/false);
-    if (!record.object.is_object()) {
-      return refusal(record.place, ": ", excerpt(record.object), " is not a JSON object.\n  ",
-                     kAdvice);
-    }
-    RETURN_IF_ERROR(json_key_lines(span, name).status());
-    RETURN_IF_ERROR(visit(record));
-  }
-  return absl::OkStatus();
+absl::Status for_each_record(const std::filesystem::path& path, const Visitor& visit) {
+  ASSIGN_OR_RETURN(TextStream stream, TextStream::open(path));
+  ASSIGN_OR_RETURN(const char first, stream.peek_visible());
+  return first == '[' ? visit_array(stream, visit) : visit_lines(stream, visit);
 }
 
 }  // namespace lockstep

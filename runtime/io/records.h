@@ -1,8 +1,10 @@
 // Data files: JSON Lines, or one JSON array.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "common/status.h"
@@ -13,11 +15,12 @@ namespace lockstep {
 struct Record {
   Json object;        // Always an object.
   std::string place;  // "file:line", with the record's number if others share its line.
-  int line = 0;       // Where it starts, from 1.
+  int64_t line = 0;   // Where it starts, from 1.
+  std::optional<double> share_read;  // Of the file so far, if its size is known.
 };
 
-// Visits the records in file order, and stops at the first error. Blank lines are skipped, and the
-// file may be saved in any way that read_text_file() accepts.
+// Visits the records in file order, and stops at the first error. Only one record is in memory at
+// a time. Blank lines are skipped, and the file may be saved in any way that TextStream accepts.
 absl::Status for_each_record(const std::filesystem::path& path,
                              const std::function<absl::Status(const Record&)>& visit);
 

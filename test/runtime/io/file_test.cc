@@ -59,6 +59,20 @@ TEST_F(FileTest, UnpacksMoreThanOneBuffer) {
   EXPECT_TRUE(unpacked == text);
 }
 
+TEST_F(FileTest, CharactersMayStraddleBuffers) {
+  std::string text;
+  std::string utf16;
+  for (int count = 0; count < 70'000; ++count) {
+    text += "a😀";
+    utf16 += "a\0\x3d\xd8\0\xde"s;
+  }
+  for (const std::string& bytes : {text, utf16, gzip(text), gzip(utf16)}) {
+    ASSERT_OK_AND_ASSIGN(const std::string decoded, decode(bytes));
+    EXPECT_TRUE(decoded == text);
+  }
+  EXPECT_THAT(refusal_message(decode(std::string(100'000, '\n') + "\xe9")), has_all("text:100001"));
+}
+
 TEST_F(FileTest, RefusesDamagedGzip) {
   std::string packed = gzip("some text");
   EXPECT_THAT(refusal_message(decode(packed.substr(0, packed.size() - 3))), has_all("cut short"));

@@ -1,6 +1,7 @@
 #include "runtime/io/json.h"
 
 #include "runtime/io/records.h"
+#include "runtime/io/text_stream.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
@@ -74,6 +75,61 @@ TEST(RecordsTest, NamesTheRecordAtFault) {
   EXPECT_THAT(refusal_message(records_of("{}\n7")), has_all("rows:2", "7 is not a JSON object"));
   EXPECT_THAT(refusal_message(records_of("[{}, 7]")), has_all("rows:1: record 2"));
   EXPECT_THAT(refusal_message(records_of("{}\n{\"a\":1,\"a\":2}")), has_all("rows:2", "twice"));
+}
+
+TEST(RecordsTest, RefusesABrokenArrayWithItsLine) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"[{},\n{}", "closing bracket"},           {"[{},\n]", "comma too many"},
+      {"[{}\n{}]", "comma is missing"},          {"[{}]\n[{}]", "text follows"},
+      {"[{},\n{\"a\":\"b}\n]", "closing quote"}, {"[{\n\"a\":}]", "not valid JSON"}};
+  for (const auto& [text, expected] : cases) {
+    EXPECT_THAT(refusal_message(records_of(text)), has_all("rows:2", expected));
+  }
+}
+
+TEST(RecordsTest, RecordsAndLineEndsMayStraddlePieces) {
+  const std::string record = R"({"a":"\\\"]é😀"})";
+  for (const bool is_array : {false, true}) {
+    // Each line has an odd size, so every byte of it falls on some boundary.
+    std::string line = record + (is_array ? "," : "");
+    line += line.size() % 2 == 0 ? " \r\n" : "\r\n";
+    std::string text = is_array ? "[" : "";
+    constexpr int kLines = 70'000;
+    for (int count = 0; count < kLines; ++count) {
+      text += line;
+    }
+    ASSERT_OK_AND_ASSIGN(const auto records, records_of(text + (is_array ? "{}]" : "{}")));
+    ASSERT_EQ(records.size(), kLines + 1);
+    for (int index = 0; index < kLines; ++index) {
+      ASSERT_EQ(records[index], absl::StrCat(index + 1, " ", record));
+    }
+  }
+}
+
+TEST(RecordsTest, VisitsARecordBeforeItReadsTheRest) {
+  const ScratchFolder folder;
+  for (const std::string start : {"{}\n", "[{},{},"}) {
+    const auto file = folder.write("rows", start + std::string(1 << 20, ' ') + "\xff");
+    const absl::Status status = for_each_record(file, [](const Record& record) {
+      EXPECT_LT(record.share_read, 0.1);
+      return absl::CancelledError();
+    });
+    EXPECT_EQ(status, absl::CancelledError());
+  }
+}
+
+TEST(RecordsTest, RefusesRowsBeyondTheLimits) {
+  std::string wide = "{\"a\":0";
+  for (int key = 0; key < 10'000; ++key) {
+    absl::StrAppend(&wide, ",\"", key, "\":0");
+  }
+  for (const std::string start : {"\n", "[\n"}) {
+    EXPECT_THAT(refusal_message(records_of(start + wide + "}")), has_all("rows:2", "10000 keys"));
+    EXPECT_THAT(refusal_message(records_of(start + "{\"a\":" + std::string(100'000, '['))),
+                has_all("rows:2", "100 levels"));
+    EXPECT_THAT(refusal_message(records_of(start + "{\"" + std::string(kLongestRowBytes, 'a'))),
+                has_all("rows:2", "64 MiB"));
+  }
 }
 
 }  // namespace
