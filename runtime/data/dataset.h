@@ -42,6 +42,7 @@ struct Row {
   std::vector<Example> examples;
 };
 
+// Threads may read rows at once.
 class Dataset {
  public:
   virtual ~Dataset() = default;

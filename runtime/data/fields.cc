@@ -1,5 +1,9 @@
 #include "runtime/data/fields.h"
 
+#include <cmath>
+
+#include "absl/strings/numbers.h"
+
 #include "runtime/text/unicode.h"
 
 namespace lockstep {
@@ -10,12 +14,12 @@ std::string element_name(const std::string& key, size_t index) {
 }
 
 absl::StatusOr<std::string> read_stripped_text(const Record& record, const std::string& field,
-                                               const Json& value) {
+                                               const Json& value, bool may_be_empty) {
   if (!value.is_string()) {
     return bad_value(record, field, value, "which is not a string", "Write it as text in quotes.");
   }
   std::string text(strip(value.get_ref<const std::string&>()));
-  if (text.empty()) {
+  if (text.empty() && !may_be_empty) {
     return bad_value(record, field, value, "which is empty", "Fill it in, or remove the row.");
   }
   return text;
@@ -67,8 +71,21 @@ std::string list_fields(const Record& record) {
   return excerpt(keys);
 }
 
+std::optional<double> read_number(const Json& value) {
+  if (value.is_number()) {
+    return value.get<double>();
+  }
+  double number = 0;
+  if (value.is_string() && absl::SimpleAtod(value.get_ref<const std::string&>(), &number) &&
+      std::isfinite(number)) {
+    return number;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<TokenIds> read_token_ids(const Record& record, const std::string& key,
-                                        int64_t vocabulary_size) {
+                                        int64_t vocabulary_size,
+                                        std::optional<int32_t> placeholder) {
   const Json& list = member(record.object, key);
   if (!list.is_array() || list.empty()) {
     return bad_value(record, key, list, list.is_array() ? "which is empty" : "which is not a list",
@@ -77,33 +94,36 @@ absl::StatusOr<TokenIds> read_token_ids(const Record& record, const std::string&
   TokenIds ids;
   ids.reserve(list.size());
   for (const Json& id : list) {
-    if (!id.is_number_integer()) {
+    const std::optional<double> number = read_number(id);
+    if (!number || *number != std::floor(*number)) {
       return bad_value(record, element_name(key, ids.size()), id, "which is not an integer",
-                       "Write token ids as whole numbers, without quotes or a decimal point.");
+                       "Write token ids as whole numbers.");
     }
-    // A negative id wraps around to a huge one.
-    if (id.get<uint64_t>() >= static_cast<uint64_t>(vocabulary_size)) {
-      return bad_value(record, element_name(key, ids.size()), id,
-                       absl::StrCat("outside the model's vocabulary of ", vocabulary_size),
-                       absl::StrCat("Use ids from 0 to ", vocabulary_size - 1,
-                                    ", made by this model's tokenizer."));
+    if ((*number < 0 || *number >= static_cast<double>(vocabulary_size)) && number != placeholder) {
+      return bad_value(
+          record, element_name(key, ids.size()), id,
+          absl::StrCat("outside the model's vocabulary of ", vocabulary_size),
+          absl::StrCat("Use ids from 0 to ", vocabulary_size - 1,
+                       ", made by this model's tokenizer",
+                       placeholder ? absl::StrCat(", or ", *placeholder, " for none.") : "."));
     }
-    ids.push_back(id.get<int32_t>());
+    ids.push_back(static_cast<int32_t>(*number));
   }
   return ids;
 }
 
 absl::StatusOr<std::vector<std::string>> read_stripped_texts(const Record& record,
-                                                             const std::string& key) {
+                                                             const std::string& key,
+                                                             bool may_be_empty) {
   const Json& value = member(record.object, key);
   std::vector<std::string> texts;
   if (value.is_array()) {
     for (size_t index = 0; index < value.size(); ++index) {
-      ASSIGN_OR_RETURN(texts.emplace_back(),
-                       read_stripped_text(record, element_name(key, index), value[index]));
+      ASSIGN_OR_RETURN(texts.emplace_back(), read_stripped_text(record, element_name(key, index),
+                                                                value[index], may_be_empty));
     }
   } else if (!value.is_null()) {
-    ASSIGN_OR_RETURN(texts.emplace_back(), read_stripped_text(record, key, value));
+    ASSIGN_OR_RETURN(texts.emplace_back(), read_stripped_text(record, key, value, may_be_empty));
   }
   return texts;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,14 +27,19 @@ absl::Status require_fields(const Record& record, const std::vector<std::string>
 // The row's own keys, for a message.
 std::string list_fields(const Record& record);
 
-// A list of at least one id, each below `vocabulary_size`.
+// A finite number, with or without quotes.
+std::optional<double> read_number(const Json& value);
+
+// A list of at least one id, each below `vocabulary_size` or equal to `placeholder`.
 absl::StatusOr<TokenIds> read_token_ids(const Record& record, const std::string& key,
-                                        int64_t vocabulary_size);
+                                        int64_t vocabulary_size,
+                                        std::optional<int32_t> placeholder = std::nullopt);
 
 // PaddleNLP's texts: a list, or a bare string for a list of one. They are stripped of outer white
-// space, and none may be empty. An absent field gives no texts.
+// space. An absent field gives no texts.
 absl::StatusOr<std::vector<std::string>> read_stripped_texts(const Record& record,
-                                                             const std::string& key);
+                                                             const std::string& key,
+                                                             bool may_be_empty = false);
 
 // A list of at least one {role, content}. A bare string counts as one message from `role`.
 absl::StatusOr<Conversation> read_messages(const Record& record, const std::string& key,

@@ -47,15 +47,15 @@ absl::StatusOr<PreferenceText> parse_paddle_row(const Record& record) {
                      absl::StrCat("of length ", replies.size()), "Give exactly two replies.");
   }
   const Json& sort = member(record.object, "sort");
-  if (!sort.is_array() || sort.size() != 2 || !sort[0].is_number() || !sort[1].is_number()) {
+  if (!sort.is_array() || sort.size() != 2 || !read_number(sort[0]) || !read_number(sort[1])) {
     return bad_value(record, "sort", sort, "which is not two numbers",
                      "Write [1, 0] to choose the first response, or [0, 1] for the second.");
   }
-  if (sort[0] == sort[1]) {
+  if (read_number(sort[0]) == read_number(sort[1])) {
     return bad_value(record, "sort", sort, "a tie",
                      "Give the chosen response the larger number, or remove the row.");
   }
-  const size_t chosen = sort[0] > sort[1] ? 0 : 1;
+  const size_t chosen = read_number(sort[0]) > read_number(sort[1]) ? 0 : 1;
   return PreferenceText{
       .prompt = std::move(prompt), .chosen = replies[chosen], .rejected = replies[1 - chosen]};
 }

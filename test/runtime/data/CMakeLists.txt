@@ -3,5 +3,6 @@ target_link_libraries(dump_rows PRIVATE lockstep_data)
 set_target_properties(dump_rows PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
 lockstep_test(data
-  SOURCES packing_test.cc preference_data_test.cc truncation_test.cc
+  SOURCES corpus_test.cc instruction_dataset_test.cc packing_test.cc preference_dataset_test.cc
+          truncation_test.cc
   LIBRARIES lockstep_data lockstep_text_test_support)

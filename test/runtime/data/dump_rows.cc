@@ -1,4 +1,5 @@
-// Prints the pairs of a DPO file as JSON Lines of token ids, for comparison with other tools.
+// Prints the pairs or examples of a data set as JSON Lines of token ids, for comparison with other
+// tools.
 #include <iostream>
 #include <limits>
 #include <map>
@@ -6,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 
-#include "runtime/data/preference_data.h"
+#include "runtime/data/dataset.h"
 #include "runtime/io/hub.h"
 #include "runtime/io/json.h"
 
@@ -14,7 +15,8 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: dump_rows FILE [--tokenizer PATH_OR_HUB_NAME] [--chat_template NAME]\n"
+    "usage: dump_rows PATH [--task dpo|sft|pretrain] [--tokenizer PATH_OR_HUB_NAME]\n"
+    "                 [--model_type NAME] [--chat_template NAME]\n"
     "                 [--row_length N] [--prompt_limit N] [--packing none|in_order|greedy]";
 
 absl::StatusOr<std::filesystem::path> locate_tokenizer(const std::string& name) {
@@ -25,7 +27,7 @@ absl::StatusOr<std::filesystem::path> locate_tokenizer(const std::string& name) 
   return fetch_from_hub(name, ModelPart::kTokenizer);
 }
 
-bool set_option(const std::string& key, const std::string& value, PreferenceOptions& options) {
+bool set_option(const std::string& key, const std::string& value, DataOptions& options) {
   const std::map<std::string, Packing> packings = {
       {"none", Packing::kNone}, {"in_order", Packing::kInOrder}, {"greedy", Packing::kGreedy}};
   if (key == "--row_length") {
@@ -36,6 +38,8 @@ bool set_option(const std::string& key, const std::string& value, PreferenceOpti
   }
   if (key == "--tokenizer") {
     options.find_tokenizer = [name = value] { return locate_tokenizer(name); };
+  } else if (key == "--model_type") {
+    options.model_type = value;
   } else if (key == "--chat_template") {
     options.chat_template = value;
   } else if (key == "--packing" && packings.contains(value)) {
@@ -46,30 +50,55 @@ bool set_option(const std::string& key, const std::string& value, PreferenceOpti
   return true;
 }
 
+absl::StatusOr<std::unique_ptr<Dataset>> load(const std::string& task, const std::string& path,
+                                              const DataOptions& options) {
+  if (task == "dpo") {
+    return load_preference_dataset(path, options);
+  }
+  if (task == "sft") {
+    return load_instruction_dataset(path, options);
+  }
+  if (task != "pretrain") {
+    return refusal(kUsage);
+  }
+  ASSIGN_OR_RETURN(CorpusSplits splits, load_corpus({{.path = path}}, {1, 0, 0}, options));
+  return std::move(splits.train);
+}
+
+void print(const Row& row) {
+  for (const PreferencePair& pair : row.pairs) {
+    std::cout << Json{{"prompt_ids", pair.prompt},
+                      {"chosen_ids", pair.chosen},
+                      {"rejected_ids", pair.rejected}}
+              << '\n';
+  }
+  for (const Example& example : row.examples) {
+    std::cout << Json{{"input_ids", example.ids}, {"labels", example.labels}} << '\n';
+  }
+}
+
 absl::Status dump_rows(const std::vector<std::string>& arguments) {
   if (arguments.size() % 2 != 1) {
     return refusal(kUsage);
   }
   constexpr int64_t kNoLimit = std::numeric_limits<int32_t>::max();
-  PreferenceOptions options{.file = arguments[0],
-                            .vocabulary_size = kNoLimit,
-                            .row_length = kNoLimit,
-                            .prompt_limit = kNoLimit};
+  DataOptions options{
+      .vocabulary_size = kNoLimit, .row_length = kNoLimit, .prompt_limit = kNoLimit};
+  options.show_progress = [](const std::string& line) { std::cerr << line << '\n'; };
+  std::string task = "dpo";
   for (size_t index = 1; index < arguments.size(); index += 2) {
-    if (!set_option(arguments[index], arguments[index + 1], options)) {
+    if (arguments[index] == "--task") {
+      task = arguments[index + 1];
+    } else if (!set_option(arguments[index], arguments[index + 1], options)) {
       return refusal(kUsage);
     }
   }
-  ASSIGN_OR_RETURN(const PreferenceData data, load_preference_data(options));
-  for (const PreferenceRow& row : data.rows) {
-    for (const PreferencePair& pair : row) {
-      std::cout << Json{{"prompt_ids", pair.prompt},
-                        {"chosen_ids", pair.chosen},
-                        {"rejected_ids", pair.rejected}}
-                << '\n';
-    }
+  ASSIGN_OR_RETURN(const std::unique_ptr<Dataset> data, load(task, arguments[0], options));
+  std::cerr << data->report() << '\n';
+  for (int64_t index = 0; index < data->size(); ++index) {
+    ASSIGN_OR_RETURN(const Row row, data->row(index));
+    print(row);
   }
-  std::cerr << data.report << '\n';
   return absl::OkStatus();
 }
 
