@@ -11,36 +11,40 @@ std::string checksum_of(const Json& json) {
 }
 
 RunState from_json(const Json& json) {
-  RunState state = {.step = json.at("step"),
-                    .updates = json.at("updates"),
-                    .global_batch_size = json.at("global_batch_size"),
-                    .loss_scale = LossScale(json.at("loss_scale"), json.at("steps_since_overflow")),
-                    .last_evaluation = json.at("last_evaluation"),
-                    .best_step = json.at("best_step"),
-                    .best_metric = json.at("best_metric"),
-                    .best_basis = json.at("best_basis"),
-                    .identity = json.at("identity"),
-                    .digests = json.at("digests")};
-  return state;
+  return {.step = json.at("step"),
+          .updates = json.at("updates"),
+          .global_batch_size = json.at("global_batch_size"),
+          .loss_scale = LossScale(json.at("loss_scale"), json.at("steps_since_overflow")),
+          .last_evaluation = json.at("last_evaluation"),
+          .best_step = json.at("best_step"),
+          .best_metric = json.at("best_metric"),
+          .best_basis = json.at("best_basis"),
+          .identity = json.at("identity"),
+          .digests = json.at("digests")};
 }
 
 }  // namespace
 
-std::string to_text(const RunState& state) {
-  Json json = {{"format_version", kCheckpointVersion},
-               {"step", state.step},
-               {"updates", state.updates},
-               {"global_batch_size", state.global_batch_size},
-               {"loss_scale", state.loss_scale.value()},
-               {"steps_since_overflow", state.loss_scale.good_steps()},
-               {"last_evaluation", state.last_evaluation},
-               {"best_step", state.best_step},
-               {"best_metric", state.best_metric},
-               {"best_basis", state.best_basis},
-               {"identity", state.identity},
-               {"digests", state.digests}};
-  json["checksum"] = checksum_of(json);
+std::string with_checksum(Json json) {
+  json.erase("checksum");
+  const std::string checksum = checksum_of(json);
+  json["checksum"] = checksum;
   return json.dump(1) + "\n";
+}
+
+std::string to_text(const RunState& state) {
+  return with_checksum({{"format_version", kCheckpointVersion},
+                        {"step", state.step},
+                        {"updates", state.updates},
+                        {"global_batch_size", state.global_batch_size},
+                        {"loss_scale", state.loss_scale.value()},
+                        {"steps_since_overflow", state.loss_scale.good_steps()},
+                        {"last_evaluation", state.last_evaluation},
+                        {"best_step", state.best_step},
+                        {"best_metric", state.best_metric},
+                        {"best_basis", state.best_basis},
+                        {"identity", state.identity},
+                        {"digests", state.digests}});
 }
 
 absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::string& name) {

@@ -23,6 +23,9 @@ struct RunState {
   std::map<std::string, Digests> digests;  // By file.
 };
 
+// The text of an object, with its member `checksum` set.
+std::string with_checksum(Json json);
+
 std::string to_text(const RunState& state);
 
 // Refuses a later format. Damage is a failure, whose message is a clause.

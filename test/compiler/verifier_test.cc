@@ -62,6 +62,11 @@ TEST_F(VerifierTest, ABufferOrAGroupOutOfBounds) {
   EXPECT_THAT(verdict(), has_all("ranks 0-1", "embedding", "outside the arena"));
 }
 
+TEST_F(VerifierTest, ABatchTooLargeToCount) {
+  plan_.mutable_layout()->set_micro_batch(INT64_MAX);
+  EXPECT_THAT(verdict(), has_all("no layout"));
+}
+
 TEST_F(VerifierTest, ADroppedReceive) {
   schedule(1).erase(task(1, "receive.forward.1", 7));
   EXPECT_THAT(verdict(), has_all("ranks 0-1, instruction 0 of send.forward.0", "micro-batch 7",

@@ -45,7 +45,7 @@ def plan_seeds() -> list[bytes]:
 
 
 SEEDS: dict[str, Callable[[], list[bytes]]] = {
-    "checkpoint": lambda: read("test/cases/checkpoint-1/state.json"),
+    "checkpoint": lambda: read("test/cases/checkpoint_version_1/checkpoint-2/state.json"),
     "idx": lambda: read("test/cases/corpus/tokens.idx"),
     "job": job_seeds,
     "pickle": pickle_seeds,
