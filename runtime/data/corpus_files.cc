@@ -133,8 +133,9 @@ class DocumentReader {
       if (!text) {
         return absl::OkStatus();
       }
-      if (!strip(*text).empty()) {
-        RETURN_IF_ERROR(add(absl::StrCat(file, ":", line), *text));
+      // White space at the end of a line is invisible, and editors add or remove it at will.
+      if (const std::string_view visible = strip_back(*text); !visible.empty()) {
+        RETURN_IF_ERROR(add(absl::StrCat(file, ":", line), visible));
       }
     }
   }
@@ -143,7 +144,7 @@ class DocumentReader {
   int64_t empty_documents() const { return empty_documents_; }
 
  private:
-  absl::Status add(const std::string& place, const std::string& text) {
+  absl::Status add(const std::string& place, std::string_view text) {
     ASSIGN_OR_RETURN(const Tokenizer* tokenizer, encoder_.tokenizer(place));
     ASSIGN_OR_RETURN(const TokenIds ids,
                      encoder_.checked(place, "the text", tokenizer->encode_reply(text)));

@@ -164,7 +164,7 @@ TEST_F(CorpusTest, LinesOfTextAndRowsOfTextAreDocuments) {
   folder_.write("all/2.txt", "cde\nf");
   write_rows("all/1.jsonl", "{'text':'[b'}");
   for (const auto& path :
-       {folder_.write("plain.txt", "\xef\xbb\xbf[b\r\n\r\ncde\r\nf\r\n"), folder_ / "all",
+       {folder_.write("plain.txt", "\xef\xbb\xbf[b\r\n\r\ncde \r\nf\r\n"), folder_ / "all",
         write_rows("rows", "[{'text':'[b','id':1},{'text':''},{'text':'cde'},{'text':'f'}]")}) {
     ASSERT_OK_AND_ASSIGN(const CorpusSplits data, load(path));
     const std::vector<TokenIds> windows = windows_of(*data.train);
