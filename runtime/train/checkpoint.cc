@@ -5,6 +5,7 @@
 #include "runtime/io/descriptor.h"
 #include "runtime/io/file.h"
 #include "runtime/train/checkpoint_folder.h"
+#include "runtime/train/identity.h"
 #include "runtime/train/run_folder.h"
 #include "runtime/train/stored_tensors.h"
 #include "runtime/train/weights.h"
@@ -114,26 +115,6 @@ absl::StatusOr<std::string> load_tensors(const StoredTensors& tensors, Cluster& 
   return first_problem(problem);
 }
 
-absl::Status check_belongs(const Job& job, const LoadedCheckpoint& loaded,
-                           const RunState& expected) {
-  constexpr char kOtherwise[] =
-      ", or start anew with another output_dir or with resume_from_checkpoint false.";
-  for (const auto& [name, value] : expected.identity) {
-    if (const auto found = loaded.state.identity.find(name);
-        found == loaded.state.identity.end() || found->second != value) {
-      return refusal(loaded.path.string(), ": was written by a run that differs from this one in ",
-                     name, ".\n  Use that run's", kOtherwise);
-    }
-  }
-  if (loaded.state.global_batch_size != expected.global_batch_size) {
-    return refusal(job.settings.cite("global_batch_size"), ": this run has ",
-                   expected.global_batch_size, " rows a step, but ", loaded.path.string(), " has ",
-                   loaded.state.global_batch_size, ".\n  Train or compile with that many",
-                   kOtherwise);
-  }
-  return absl::OkStatus();
-}
-
 // Returns the problem, if there is one.
 absl::StatusOr<std::string> try_to_load(const Program& program, Cluster& cluster,
                                         const RunState& expected, LoadedCheckpoint& loaded) {
@@ -146,7 +127,7 @@ absl::StatusOr<std::string> try_to_load(const Program& program, Cluster& cluster
     return problem;
   }
   loaded.state = *std::move(state);
-  RETURN_IF_ERROR(check_belongs(program.job, loaded, expected));
+  RETURN_IF_ERROR(check_can_resume(program.job, expected, loaded.state, loaded.path));
   const StoredTensors tensors(program);
   for (const TensorFile& file : kFiles) {
     ASSIGN_OR_RETURN(problem, load_tensors(tensors, cluster, file, loaded.path,

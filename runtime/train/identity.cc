@@ -56,15 +56,41 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
       config[key] = value;
     }
   }
-  state.identity = {{"its model's config.json", text_of(config)}, {"its task", job.task}};
+  state.identity = {{"config", text_of(config)}, {"task", job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
-  state.identity["its model's starting weights"] = format_digest(weights);
+  state.identity["starting_weights"] = format_digest(weights);
   if (job.do_train) {
-    state.identity["its training data, or how that is cut into rows"] = fingerprint_of(data.train);
-    state.identity["its order of rows (seed, dataloader_shuffle, dataloader_drop_last)"] =
+    state.identity["data"] = fingerprint_of(data.train);
+    state.identity["order"] =
         absl::StrCat(job.dataloader_shuffle ? job.seed : -1, " ", job.dataloader_drop_last);
   }
   return state;
+}
+
+absl::Status check_can_resume(const Job& job, const RunState& starting, const RunState& saved,
+                              const std::filesystem::path& checkpoint) {
+  constexpr char kOtherwise[] =
+      ", or start anew with another output_dir or with resume_from_checkpoint false.";
+  constexpr std::pair<const char*, const char*> kParts[] = {
+      {"config", "model's config.json"},
+      {"task", "task"},
+      {"starting_weights", "model's starting weights"},
+      {"data", "training data, or how that is cut into rows"},
+      {"order", "order of rows (seed, dataloader_shuffle, dataloader_drop_last)"}};
+  for (const auto& [key, description] : kParts) {
+    if (const auto own = starting.identity.find(key);
+        own != starting.identity.end() && std::ranges::count(saved.identity, *own) == 0) {
+      return refusal(checkpoint.string(),
+                     ": was written by a run that differs from this one in its ", description,
+                     ".\n  Use that run's", kOtherwise);
+    }
+  }
+  if (saved.global_batch_size != starting.global_batch_size) {
+    return refusal(job.settings.cite("global_batch_size"), ": this run has ",
+                   starting.global_batch_size, " rows a step, but ", checkpoint.string(), " has ",
+                   saved.global_batch_size, ".\n  Train or compile with that many", kOtherwise);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep

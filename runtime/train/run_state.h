@@ -18,7 +18,7 @@ struct RunState {
   int64_t best_step = 0;  // Zero if there is no best evaluation.
   double best_metric = 0;
   std::string best_basis;  // The metric and data that it was judged by.
-  // What a run must have in common with this one to go on from it, by names fit for messages.
+  // What a run must have in common with this one to go on from it.
   std::map<std::string, std::string> identity;
   std::map<std::string, Digests> digests;  // By file.
 };

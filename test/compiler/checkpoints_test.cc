@@ -61,7 +61,7 @@ TEST_F(CheckpointsTest, ARunSavedOnFourRanksGoesOnWithTwo) {
 
 TEST_F(CheckpointsTest, EveryLayoutWritesTheSameFilesAndReadsThem) {
   // The first steps overflow, so that the loss scale and the count of updates matter.
-  keys_.update({{"fp16", true}, {"scale_loss", 1 << 20}});
+  keys_.update({{"fp16", true}, {"scale_loss", 1 << 22}});
   const Json every_axis =
       with(pipeline(2), {{"devices", 8}, {"tensor_parallel_degree", 2}, {"sharding", "stage1"}});
   for (const bool is_llama : {true, false}) {

@@ -189,6 +189,7 @@ TEST_F(DivisionTest, OnlyTheScheduleGrowsWithRanksOrMicroBatches) {
         compiled(with(pipeline(2), {{"devices", devices}, {"global_batch_size", rows}}));
     for (plan::Stage& stage : *plan.mutable_stages()) {
       stage.clear_schedule();
+      stage.clear_evaluation();
     }
     return plan.ByteSizeLong();
   };

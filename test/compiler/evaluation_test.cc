@@ -69,7 +69,7 @@ TEST_F(EvaluationTest, StrategiesGoByStepsOrEpochs) {
   ASSERT_OK(train_into("epochs", file_,
                        with(keys, {{"evaluation_strategy", "epoch"}, {"save_strategy", "epoch"}})));
   EXPECT_THAT(steps_with("epochs", "eval_loss"), ElementsAre(3, 6, 8));
-  EXPECT_THAT(list_checkpoints(folder_ / "epochs"), ElementsAre(6, 3));
+  EXPECT_THAT(list_checkpoints(folder_ / "epochs"), ElementsAre(8, 6, 3));
   ASSERT_OK(train_into("steps", file_, with(keys, {{"eval_steps", 4}})));
   EXPECT_THAT(steps_with("steps", "eval_ppl"), ElementsAre(4, 8));
 }

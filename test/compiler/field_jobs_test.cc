@@ -38,7 +38,10 @@ class FieldJobsTest : public JobTest {
                                                        {"tensor_parallel_degree", 1},
                                                        {"pipeline_parallel_degree", 1},
                                                        {"sharding_parallel_degree", -1}}));
-    EXPECT_TRUE(outcome.metrics.at(1).at("grad_norm").is_number());
+    // Equal bits would prove little if steps had been skipped.
+    for (const Json& line : outcome.metrics) {
+      EXPECT_FALSE(line.value("grad_norm", Json(0)).is_null()) << line;
+    }
     return outcome;
   }
 

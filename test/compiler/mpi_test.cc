@@ -111,8 +111,11 @@ TEST_F(MpiTest, ProcessesEvaluateSaveAndResumeTogether) {
 }
 
 TEST_F(MpiTest, AKilledProcessEndsTheJob) {
-  compile_plan(
-      {{"devices", 3}, {"max_steps", 1000000}, {"save_steps", 2}, {"save_total_limit", -1}});
+  compile_plan({{"devices", 3},
+                {"global_batch_size", 3},
+                {"max_steps", 1000000},
+                {"save_steps", 2},
+                {"save_total_limit", -1}});
   const pid_t job =
       launch_mpirun(2, {"./job.plan", "--output_dir", "out", ":", "-n", "1", "/bin/sh", "-c",
                         "echo $$ > victim; exec ./job.plan --output_dir out"});

@@ -67,6 +67,12 @@ TEST_F(InstructionDatasetTest, WhereTheTemplateGoesOnInPlainTextTheLabelIsEos) {
               has_all("assistant\na<|im_end|>\n", "assistant\nb$|_", "_a$_", "_b$"));
 }
 
+TEST_F(InstructionDatasetTest, ChatGlm2NumbersItsRoundsAndLabelsEachReply) {
+  options_.chat_template = "chatglm2";
+  EXPECT_THAT(example_of("{'src':['q','r'],'tgt':['a','b']}"),
+              has_all("[Round 1]\n\n", "a\n\n[Round 2]\n\n", "b$|_", "_a$_", "_b$"));
+}
+
 TEST_F(InstructionDatasetTest, CutsThePromptsFrontAndThenTheTail) {
   options_.row_length = 6;
   options_.prompt_limit = 3;
