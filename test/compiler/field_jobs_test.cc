@@ -100,7 +100,7 @@ TEST_F(FieldJobsTest, ChatGlm2TrainsOnPackedRowsOfFullLength) {
   }
   folder_.write("data/dev.json", rows);
   std::string many;
-  for (int copy = 0; copy < 10; ++copy) {
+  for (int copy = 0; copy < 20; ++copy) {
     many += rows;
   }
   folder_.write("data/train.json", many);
@@ -108,7 +108,7 @@ TEST_F(FieldJobsTest, ChatGlm2TrainsOnPackedRowsOfFullLength) {
                                        {"global_batch_size", 8},
                                        {"max_steps", 2}});
   const Outcome expected = on_one_device("chatglm2_8k_sft", keys);
-  EXPECT_GT(expected.metrics.front().at("tokens"), 2 * 8000);
+  EXPECT_GT(expected.metrics.front().at("tokens"), 3 * 8000);
   for (const Json& layout : {Json::object(), Json{{"sequence_parallel", false}}, stage3()}) {
     EXPECT_TRUE(same_bits(expected, run(field_job("chatglm2_8k_sft"), with(keys, layout))))
         << layout;
