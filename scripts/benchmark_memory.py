@@ -43,7 +43,8 @@ def main() -> None:
         for layout in arguments.layout or LAYOUTS:
             planned, measured = measure(job, layout, Path(scratch) / "output")
             all_hold &= abs(measured - planned) <= 0.05 * planned + 150e6
-            figures = f"{planned / 1e6:11.0f}{measured / 1e6:10.0f}{(measured - planned) / 1e6:7.0f}"
+            over = measured - planned
+            figures = f"{planned / 1e6:11.0f}{measured / 1e6:10.0f}{over / 1e6:7.0f}"
             print(f"{figures}  {layout or 'one device'}", flush=True)
     sys.exit(0 if all_hold else 1)
 

@@ -53,7 +53,7 @@ void LlamaPasses::forward(Copy copy, const Slot& slot) {
 
 const TensorView& LlamaPasses::gathered(const TensorView& stream) {
   if (!setup_.layout.sequence_parallel) {
-    return stream;
+    return stream;  // NOLINT(bugprone-return-const-ref-from-parameter): it is the arena's own view.
   }
   launch_.all_gather(groups_.tensor, {stream}, {temporaries_.hidden}, 1);
   return temporaries_.hidden;

@@ -156,7 +156,7 @@ absl::Status check_is_zip(const InputFile& file, const std::string& name) {
 // The one folder of the archive, with its slash. It is named after the file as it was first saved.
 absl::StatusOr<std::string> find_folder(const ZipArchive& archive, const std::string& name) {
   for (const auto& [entry_name, entry] : archive.entries()) {
-    const std::string folder = entry_name.substr(0, entry_name.find('/') + 1);
+    std::string folder = entry_name.substr(0, entry_name.find('/') + 1);
     if (entry_name == folder + "data.pkl") {
       return folder;
     }

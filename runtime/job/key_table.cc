@@ -175,7 +175,7 @@ std::vector<SupportedKey> evaluation_and_checkpoint_keys() {
      {"no", "steps", "epoch"}},
     {"save_steps", &Job::save_steps, kRun, "Steps between checkpoints.", kPositive},
     {"save_total_limit", &Job::save_total_limit, kRun,
-     "How many to keep, beside the best; -1 is all.", {-1}},
+     "How many to keep; -1 is all. The best and the newest always stay.", {-1}},
     {"resume_from_checkpoint", &Job::resume_from_checkpoint, kRun,
      "A checkpoint's folder, or false to start anew. By default the newest whole one."},
   };

@@ -37,8 +37,9 @@ absl::StatusOr<std::vector<fs::path>> find_checkpoints_to_resume(const Job& job)
       return refusal(job.settings.cite("resume_from_checkpoint"), " does not exist. ",
                      describe_search(job), "\n  Name a checkpoint-<step> folder.");
     }
-    // Without a closing slash, so that it has a parent.
-    return std::vector{(*found / "").parent_path()};
+    // Past any link, so that the run's other checkpoints lie beside it.
+    std::error_code ignored;
+    return std::vector{fs::canonical(*found, ignored)};
   }
   std::vector<fs::path> all;
   const bool is_asked_for = job.settings.has("resume_from_checkpoint");

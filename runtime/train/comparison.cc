@@ -109,6 +109,14 @@ absl::StatusOr<bool> same_tensor(const WeightReader& one, const WeightReader& ot
 
 absl::StatusOr<Difference> compare_final_state(const FinishedRun& first,
                                                const FinishedRun& second) {
+  const auto has_model = [](const FinishedRun& run) {
+    return member(run.summary, "do_train") != false;
+  };
+  if (!has_model(first) || !has_model(second)) {
+    return member(first.summary, "state_digest") == member(second.summary, "state_digest")
+               ? ""
+               : "Their states differ, by state_digest.";
+  }
   ASSIGN_OR_RETURN(const WeightReader one, WeightReader::open(first.folder));
   ASSIGN_OR_RETURN(const WeightReader other, WeightReader::open(second.folder));
   for (const auto& [name, tensor] : one.tensors()) {
@@ -139,11 +147,12 @@ void print_losses(std::span<const FinishedRun> runs, std::ostream& out) {
   int64_t index = 0;
   for (const auto& [step, line] : runs.front().metrics) {
     std::string text = absl::StrFormat("%6d", step);
+    const char* key = line.contains(step_names::kLoss) ? step_names::kLoss : "eval_loss";
     double difference = 0;
     for (const FinishedRun& run : runs) {
-      const double loss = number_in(find_line(run.metrics, step), step_names::kLoss);
+      const double loss = number_in(find_line(run.metrics, step), key);
       absl::StrAppendFormat(&text, "  %18.15g", loss);
-      difference = std::fmax(difference, std::abs(loss - number_in(line, step_names::kLoss)));
+      difference = std::fmax(difference, std::abs(loss - number_in(line, key)));
     }
     ++index;
     if (index == 1 || index == count || index % divide_up(count, kMostLines) == 0 ||

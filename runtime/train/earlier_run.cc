@@ -31,13 +31,15 @@ void delete_incomplete(const fs::path& folder) {
 }
 
 // A kill may have torn the last line. The test data is evaluated again at the end.
-absl::Status cut_log(const fs::path& file, int64_t last_step) {
+absl::Status cut_log(const fs::path& file, Resumption resumed) {
   std::string kept;
   std::ifstream lines(file);
   for (std::string text; std::getline(lines, text);) {
     const auto line = parse_json_document(text, "");
     if (line.ok() && member(line->object, "step").is_number_integer() &&
-        line->object["step"] <= last_step && !line->object.contains("test_loss")) {
+        line->object["step"] <= resumed.step && !line->object.contains("test_loss") &&
+        !(resumed.is_at_end && line->object["step"] == resumed.step &&
+          line->object.contains("eval_loss"))) {
       kept += text + "\n";
     }
   }
@@ -74,10 +76,10 @@ std::vector<const char*> output_names() {
   return names;
 }
 
-absl::Status clear_earlier_run(const Job& job, const fs::path& folder, int64_t resumed_step,
+absl::Status clear_earlier_run(const Job& job, const fs::path& folder, Resumption resumed,
                                std::ostream& log) {
   delete_incomplete(folder);
-  const std::vector<fs::path> replaced = find_replaced(job, folder, resumed_step);
+  const std::vector<fs::path> replaced = find_replaced(job, folder, resumed.step);
   fs::path aside;
   if (!replaced.empty() && !job.overwrite_output_dir) {
     for (int number = 1; aside.empty() || !fs::create_directory(aside); ++number) {
@@ -87,19 +89,20 @@ absl::Status clear_earlier_run(const Job& job, const fs::path& folder, int64_t r
         << ". overwrite_output_dir would delete them.\n";
   }
   for (const fs::path& path : replaced) {
-    const bool stays = resumed_step > 0 && is_log(path);
+    const bool stays = resumed.step > 0 && is_log(path);
     if (!aside.empty()) {
       stays ? fs::copy(path, aside) : fs::rename(path, aside / path.filename());
     } else if (fs::is_directory(path)) {
+      log << "Deleting " << path.string() << ", as overwrite_output_dir is set.\n";
       delete_checkpoint(path);
     } else if (!stays) {
       fs::remove(path);
     }
   }
   if (fs::exists(folder / run_files::kDigests)) {
-    RETURN_IF_ERROR(cut_log(folder / run_files::kDigests, resumed_step));
+    RETURN_IF_ERROR(cut_log(folder / run_files::kDigests, resumed));
   }
-  return cut_log(folder / run_files::kMetrics, resumed_step);
+  return cut_log(folder / run_files::kMetrics, resumed);
 }
 
 }  // namespace lockstep

@@ -10,10 +10,15 @@ namespace lockstep {
 // The files that a run writes, besides its checkpoints.
 std::vector<const char*> output_names();
 
-// What the run would replace moves to `previous-N`, unless the job says to overwrite it. A run that
-// goes on from this folder's checkpoint at `resumed_step` keeps all up to that step; otherwise that
-// is zero. Throws what std::filesystem throws.
+// How far a run keeps what an earlier one wrote.
+struct Resumption {
+  int64_t step = 0;        // Of its checkpoint in this folder, or zero if it has none there.
+  bool is_at_end = false;  // It takes no step, and evaluates that one again.
+};
+
+// What the run would replace moves to `previous-N`, unless the job says to overwrite it. Throws
+// what std::filesystem throws.
 absl::Status clear_earlier_run(const Job& job, const std::filesystem::path& folder,
-                               int64_t resumed_step, std::ostream& log);
+                               Resumption resumed, std::ostream& log);
 
 }  // namespace lockstep

@@ -27,7 +27,7 @@ absl::StatusOr<fs::path> find_rows(const Job& job, const char* key, const std::s
   if (job.dataset_name_or_path.empty()) {
     return refusal(job.settings.cite(key), " is missing.\n  Set it to a file of rows.");
   }
-  ASSIGN_OR_RETURN(const fs::path place,
+  ASSIGN_OR_RETURN(fs::path place,
                    find_path(job, "dataset_name_or_path", job.dataset_name_or_path));
   std::error_code ignored;
   if (stem == "train" && !fs::is_directory(place, ignored)) {
@@ -168,6 +168,14 @@ absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& prog
     } else {
       absl::StrAppend(&data.report, use.dataset->report(), "\n");
     }
+  }
+  if (!data.evaluation && (job.load_best_model_at_end || (!data.train && !data.test))) {
+    return refusal(job.settings.cite("split"),
+                   " leaves no whole window to evaluate on.\n  Give the evaluation a larger share, "
+                   "or set dev_dataset_path.");
+  }
+  if (!job.input_dir.empty() && (!is_corpus || !job.train_dataset_path.empty())) {
+    data.report += "note: input_dir is not read, as the job has other training data.\n";
   }
   return data;
 }

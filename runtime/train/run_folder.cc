@@ -47,11 +47,15 @@ absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const Inputs& inputs
                                             std::ostream& log) {
   RunFolder folder;
   folder.path_ = output_folder(job);
+  if (!job.do_train &&
+      (is_file(folder.path_ / run_files::kWeights) || !list_checkpoints(folder.path_).empty())) {
+    folder.path_ /= "evaluation";
+  }
   RETURN_IF_ERROR(on_first_process([&] { return folder.prepare(job, inputs, log); }));
   return folder;
 }
 
-absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostream& log) const {
+absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostream& log) {
   std::error_code ignored;
   for (const fs::path& input : inputs.models) {
     if (job.do_train && !input.empty() &&
@@ -64,10 +68,10 @@ absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostre
   std::vector<fs::path> files = inputs.files;
   files.push_back(job.settings.job_file);
   for (const fs::path& file : files) {
-    const auto is_file = [&](const char* name) {
+    const auto is_this_file = [&](const char* name) {
       return fs::equivalent(file, path_ / name, ignored);
     };
-    if (std::ranges::any_of(output_names(), is_file)) {
+    if (std::ranges::any_of(output_names(), is_this_file)) {
       return refusal(job.settings.cite("output_dir"), " holds ", file.string(),
                      ", which the run reads and would also write.\n  Choose another folder.");
     }
@@ -83,9 +87,16 @@ absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostre
   std::string problem;
   try {
     fs::create_directories(path_);
-    const bool goes_on = job.do_train && !inputs.checkpoint.empty() &&
-                         fs::equivalent(fs::absolute(inputs.checkpoint).parent_path(), path_);
-    problem = std::string(clear_earlier_run(job, path_, goes_on ? inputs.step : 0, log).message());
+    lock_ = std::make_unique<FolderLock>(path_);
+    if (lock_->is_contested()) {
+      return refusal(job.settings.cite("output_dir"), ": another run is writing to ",
+                     path_.string(), ".\n  Wait for it to end, or choose another folder.");
+    }
+    const bool goes_on =
+        job.do_train &&
+        fs::equivalent(inputs.checkpoint, checkpoint_path(path_, inputs.resumption.step), ignored);
+    problem = std::string(
+        clear_earlier_run(job, path_, goes_on ? inputs.resumption : Resumption(), log).message());
   } catch (const fs::filesystem_error& error) {
     problem = error.code().message();
   }

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "runtime/io/folder_lock.h"
+#include "runtime/train/earlier_run.h"
 #include "runtime/train/engine.h"
 
 namespace lockstep {
@@ -30,11 +32,13 @@ class RunFolder {
   struct Inputs {
     std::vector<std::filesystem::path> models;  // Folders, or a tokenizer's file.
     std::vector<std::filesystem::path> files;
-    std::filesystem::path checkpoint;  // That it resumes from, if any, and its step.
-    int64_t step = 0;
+    std::filesystem::path checkpoint;  // That it resumes from, if any.
+    Resumption resumption;
   };
 
-  // Makes the folder, and room in it: see earlier_run.h.
+  // Makes the folder, and room in it: see earlier_run.h. Refuses one that another run is using. A
+  // run that does not train leaves a training run's files alone, and writes into `evaluation`
+  // there.
   static absl::StatusOr<RunFolder> create(const Job& job, const Inputs& inputs, std::ostream& log);
 
   const std::filesystem::path& path() const { return path_; }
@@ -50,9 +54,10 @@ class RunFolder {
   absl::Status keep_checkpoints(int64_t limit, int64_t kept_step) const;
 
  private:
-  absl::Status prepare(const Job& job, const Inputs& inputs, std::ostream& log) const;
+  absl::Status prepare(const Job& job, const Inputs& inputs, std::ostream& log);
 
   std::filesystem::path path_;
+  std::unique_ptr<FolderLock> lock_;
 };
 
 }  // namespace lockstep

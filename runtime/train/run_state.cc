@@ -15,7 +15,7 @@ RunState from_json(const Json& json) {
           .updates = json.at("updates"),
           .global_batch_size = json.at("global_batch_size"),
           .loss_scale = LossScale(json.at("loss_scale"), json.at("steps_since_overflow")),
-          .last_evaluation = json.at("last_evaluation"),
+
           .best_step = json.at("best_step"),
           .best_metric = json.at("best_metric"),
           .best_basis = json.at("best_basis"),
@@ -39,7 +39,7 @@ std::string to_text(const RunState& state) {
                         {"global_batch_size", state.global_batch_size},
                         {"loss_scale", state.loss_scale.value()},
                         {"steps_since_overflow", state.loss_scale.good_steps()},
-                        {"last_evaluation", state.last_evaluation},
+
                         {"best_step", state.best_step},
                         {"best_metric", state.best_metric},
                         {"best_basis", state.best_basis},
@@ -66,7 +66,7 @@ absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::str
   try {
     RunState state = from_json(json);
     if (state.updates >= 0 && state.updates <= state.step && state.step <= INT32_MAX &&
-        state.global_batch_size > 0 && state.last_evaluation.is_object()) {
+        state.global_batch_size > 0) {
       return state;
     }
     return failure(name, " has a count that is out of range");

@@ -14,7 +14,6 @@ struct RunState {
   int64_t updates = 0;  // Those that were not skipped.
   int64_t global_batch_size = 0;
   LossScale loss_scale{1};
-  Json last_evaluation = Json::object();
   int64_t best_step = 0;  // Zero if there is no best evaluation.
   double best_metric = 0;
   std::string best_basis;  // The metric and data that it was judged by.

@@ -12,7 +12,8 @@ std::atomic<bool> has_come = false;
 
 }  // namespace
 
-StopSignal::StopSignal(bool is_enabled) : is_enabled_(is_enabled) {
+StopSignal::StopSignal(bool is_enabled)
+    : is_enabled_(is_enabled), earlier_for_pipes_(std::signal(SIGPIPE, SIG_IGN)) {
   struct sigaction action = {};
   action.sa_handler = [](int /*signal*/) { has_come = true; };
   action.sa_flags = SA_RESTART | SA_RESETHAND;
@@ -22,6 +23,7 @@ StopSignal::StopSignal(bool is_enabled) : is_enabled_(is_enabled) {
 }
 
 StopSignal::~StopSignal() {
+  std::signal(SIGPIPE, earlier_for_pipes_);
   for (size_t index = 0; is_enabled_ && index < kSignals.size(); ++index) {
     sigaction(kSignals[index], &earlier_[index], nullptr);
   }

@@ -8,7 +8,8 @@
 namespace lockstep {
 
 // While it lives, a first SIGTERM, SIGINT or SIGUSR1 only asks for a stop. A second one of the same
-// kind ends the process as usual.
+// kind ends the process as usual. SIGPIPE is ignored, as Ctrl-C also ends the `tee` that takes the
+// log.
 class StopSignal {
  public:
   explicit StopSignal(bool is_enabled);
@@ -24,6 +25,7 @@ class StopSignal {
 
   const bool is_enabled_;
   std::array<struct sigaction, kSignals.size()> earlier_{};
+  sighandler_t earlier_for_pipes_;
 };
 
 }  // namespace lockstep

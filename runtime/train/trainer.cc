@@ -35,10 +35,11 @@ class Run {
         folder_(folder),
         stepper_(program, options, cluster, folder),
         state_(std::move(start.state)),
-        best_(checkpoint_path(start.path.parent_path(), state_.best_step)) {}
+        best_(checkpoint_path(start.path.parent_path(), state_.best_step)) {
+    stop_.emplace(options.stops_on_signal && job_.do_train);
+  }
 
   absl::Status take_steps(const RowSchedule& schedule) {
-    const StopSignal stop(options_.stops_on_signal);
     Progress progress(options_.log, state_.step, schedule.steps(),
                       options_.log_is_terminal && !job_.disable_tqdm);
     while (state_.step < schedule.steps()) {
@@ -51,53 +52,76 @@ class Run {
       if (is_last || is_due(job_.evaluation_strategy, job_.eval_steps)) {
         RETURN_IF_ERROR(evaluate_now(progress));
       }
-      ASSIGN_OR_RETURN(const bool must_stop, stop.is_raised());
-      if (is_due(job_.save_strategy, job_.save_steps) || (must_stop && !is_last) ||
+      ASSIGN_OR_RETURN(const bool must_stop, stop_->is_raised());
+      if (is_due(job_.save_strategy, job_.save_steps) || must_stop ||
           (job_.load_best_model_at_end && state_.best_step == state_.step)) {
         RETURN_IF_ERROR(save_now(progress));
       }
       if (must_stop && !is_last) {
         return failure("Stopped by a signal after step ", state_.step, " of ", schedule.steps(),
-                       ".\n  Start the job again to go on, on this layout or any other.");
+                       ".\n  Start the job again",
+                       resumes_by_itself() ? "" : " with --resume_from_checkpoint true",
+                       " to go on, on this layout or any other.");
       }
     }
     if (state_.updates == 0) {
       progress.say(
-          "warning: every step overflowed, so the model is unchanged. Lower scale_loss, or use "
-          "bf16.");
+          "warning: every step overflowed, so the model is unchanged. Start anew with a lower "
+          "scale_loss, or use bf16.");
     }
     return absl::OkStatus();
   }
 
   absl::Status finish() {
     Progress progress(options_.log, 0, 0, false);
-    RETURN_IF_ERROR(job_.do_train ? absl::OkStatus() : evaluate_now(progress));
-    const bool loads_best = job_.do_train && job_.load_best_model_at_end && state_.best_step > 0;
-    if (loads_best && state_.best_step != state_.step) {
-      const absl::Status loaded =
-          load_checkpoint(program_, cluster_, {best_}, state_, options_.log).status();
-      RETURN_IF_ERROR(loaded.ok() ? loaded : failure("the best checkpoint: ", loaded.message()));
-      progress.say(
-          absl::StrCat("The final model is the best one, of step ", state_.best_step, "."));
-    }
-    Json results = state_.last_evaluation;
-    if (loads_best) {
-      results.update(
-          {{"best_model_checkpoint", best_.string()}, {"best_metric", state_.best_metric}});
-    }
+    RETURN_IF_ERROR(evaluation_.empty() ? evaluate_now(progress) : absl::OkStatus());
+    ASSIGN_OR_RETURN(Json summary, summarize());
+    summary.update(evaluation_);
+    RETURN_IF_ERROR(job_.do_train ? save_model(summary, progress) : absl::OkStatus());
+    // The training is safe now.
+    stop_.reset();
     if (data_.test) {
       ASSIGN_OR_RETURN(const Json test, measure(*data_.test, job_.test_iters, "test_", progress));
-      results.update(test);
-    }
-    if (job_.do_train) {
-      RETURN_IF_ERROR(save_weights(program_, cluster_, folder_.path() / run_files::kWeights));
-      RETURN_IF_ERROR(folder_.write_model_config(program_.model_config, job_.precision()));
+      summary.update(test);
     }
     // Last, so that a folder with a summary holds a whole run.
-    return write_summary(results);
+    return folder_.write(run_files::kSummary, summary);
   }
 
  private:
+  bool resumes_by_itself() const {
+    const FlagOrPath& wish = job_.resume_from_checkpoint;
+    return wish.flag && wish.path.empty() &&
+           (!job_.overwrite_output_dir || job_.settings.has("resume_from_checkpoint"));
+  }
+
+  // The last weights go first, as loading a best checkpoint that proves damaged would lose them.
+  absl::Status save_model(Json& summary, Progress& progress) {
+    const fs::path file = folder_.path() / run_files::kWeights;
+    RETURN_IF_ERROR(save_weights(program_, cluster_, file));
+    RETURN_IF_ERROR(folder_.write_model_config(program_.model_config, job_.precision()));
+    if (!job_.load_best_model_at_end || state_.best_step == 0) {
+      return absl::OkStatus();
+    }
+    if (state_.best_step != state_.step) {
+      const absl::Status loaded =
+          load_checkpoint(program_, cluster_, {best_}, state_, options_.log).status();
+      if (!loaded.ok()) {
+        const std::string message(loaded.message());
+        return failure("the best checkpoint, ", message.substr(0, message.find('\n')),
+                       "\n  The last weights are saved as the model instead. To finish the run "
+                       "with them, start it again with load_best_model_at_end false.");
+      }
+      RETURN_IF_ERROR(save_weights(program_, cluster_, file));
+      ASSIGN_OR_RETURN(summary["state_digest"], digest_state(cluster_));
+      progress.say(
+          absl::StrCat("The final model is the best one, of step ", state_.best_step, "."));
+    }
+    summary.update(
+        {{"best_model_checkpoint", best_.string()}, {"best_metric", state_.best_metric}});
+    return absl::OkStatus();
+  }
+
   absl::Status take_step(const RowSchedule& schedule, Progress& progress) {
     const double rate = learning_rate_at(job_, state_.updates, schedule.steps());
     ASSIGN_OR_RETURN(const std::vector<Row> rows,
@@ -128,6 +152,9 @@ class Run {
       absl::StrAppendFormat(&text, "  %s %.6g", name, value.get<double>());
     }
     progress.say(text);
+    if (!std::isfinite(values.at(absl::StrCat(prefix, step_names::kLoss)).get<double>())) {
+      progress.say("warning: that loss is not finite. The model may have diverged.");
+    }
     return values;
   }
 
@@ -135,9 +162,8 @@ class Run {
     if (!data_.evaluation) {
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(state_.last_evaluation,
-                     measure(*data_.evaluation, job_.eval_iters, "eval_", progress));
-    const double value = state_.last_evaluation.at("eval_" + job_.metric_for_best_model);
+    ASSIGN_OR_RETURN(evaluation_, measure(*data_.evaluation, job_.eval_iters, "eval_", progress));
+    const double value = evaluation_.at("eval_" + job_.metric_for_best_model);
     const bool is_better =
         job_.greater_is_better ? value > state_.best_metric : value < state_.best_metric;
     if (job_.load_best_model_at_end && std::isfinite(value) &&
@@ -160,7 +186,7 @@ class Run {
                : absl::OkStatus();
   }
 
-  absl::Status write_summary(const Json& results) {
+  absl::StatusOr<Json> summarize() {
     const Layout& layout = program_.layout;
     ASSIGN_OR_RETURN(const std::string digest, digest_state(cluster_));
     std::vector<int64_t> peaks(layout.ranks());
@@ -169,6 +195,7 @@ class Run {
     }
     Json summary = {{"layout", layout.to_keys()},
                     {"task", job_.task},
+                    {"do_train", job_.do_train},
                     {"engine", job_.engine},
                     {"numerics", job_.numerics},
                     {"transport", cluster_.first().transport->name()},
@@ -179,8 +206,7 @@ class Run {
                     {"state_digest", digest},
                     {"planned_peak_bytes", peaks}};
     summary.update(stepper_.speeds());
-    summary.update(results);
-    return folder_.write(run_files::kSummary, summary);
+    return summary;
   }
 
   const Program& program_;
@@ -192,6 +218,8 @@ class Run {
   Stepper stepper_;
   RunState state_;
   fs::path best_;
+  Json evaluation_ = Json::object();  // The latest of this start.
+  std::optional<StopSignal> stop_;
 };
 
 // Rows of token ids need no tokenizer, so it may be missing, unless the job gives a path to one.
@@ -215,6 +243,11 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
                                                  int64_t steps, std::ostream& log) {
   ASSIGN_OR_RETURN(const RunState fresh, starting_state(program, data, cluster));
   if (checkpoints.empty()) {
+    if (!program.job.do_train) {
+      log << "Evaluating " << (program.job.continue_training ? "" : "random weights for ")
+          << program.job.model_name_or_path
+          << " as it is. resume_from_checkpoint would choose a checkpoint.\n";
+    }
     return LoadedCheckpoint{{}, fresh};
   }
   ASSIGN_OR_RETURN(LoadedCheckpoint loaded,
@@ -226,11 +259,20 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
                    "or start anew with another output_dir or with resume_from_checkpoint false.");
   }
   std::error_code ignored;
-  if (std::exchange(state.best_basis, fresh.best_basis) != fresh.best_basis ||
-      !fs::exists(checkpoint_path(loaded.path.parent_path(), state.best_step), ignored)) {
-    state.best_step = 0;
+  const bool has_same_basis = std::exchange(state.best_basis, fresh.best_basis) == fresh.best_basis;
+  if (state.best_step > 0 &&
+      (!has_same_basis ||
+       !fs::exists(checkpoint_path(loaded.path.parent_path(), state.best_step), ignored))) {
+    log << "note: the best evaluation so far, of step " << std::exchange(state.best_step, 0)
+        << ", no longer counts, as "
+        << (has_same_basis ? "its checkpoint is not beside this one"
+                           : "the metric or its data changed")
+        << ".\n";
   }
-  log << "Resuming from " << loaded.path.string() << ".\n";
+  log << "Resuming from " << loaded.path.string() << ". It has " << state.global_batch_size
+      << " rows a step"
+      << (program.job.fp16 ? absl::StrCat(" and a loss scale of ", state.loss_scale.value()) : "")
+      << (state.step == steps ? ", and no step is left to take" : "") << ".\n";
   return loaded;
 }
 
@@ -255,7 +297,7 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
       {find_input(job, job.model_name_or_path).value_or(""), tokenizer},
       data.files,
       start.path,
-      start.state.step};
+      {start.state.step, start.state.step == schedule.steps()}};
   ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, inputs, options.log));
   RETURN_IF_ERROR(job.do_train && !tokenizer.empty() ? folder.copy_tokenizer(tokenizer)
                                                      : absl::OkStatus());

@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "runtime/io/file.h"
+#include "runtime/io/folder_lock.h"
 #include "runtime/train/checkpoint_folder.h"
 #include "test/compiler/plan_fixture.h"
 
@@ -176,6 +177,35 @@ TEST_F(CheckpointsTest, SigtermAndCtrlCSaveAndExit) {
     ASSERT_OK(start());
     EXPECT_TRUE(equals_unbroken_run());
   }
+}
+
+TEST_F(CheckpointsTest, CtrlCSavesAlthoughItAlsoEndsTheReaderOfTheLog) {
+  const pid_t process =
+      launch("/bin/sh", {"-c",
+                         "(\"$0\" train \"$1\" --output_dir out --max_steps 1000000 & echo $! > "
+                         "pid; wait) | (head -n 3 >&2; exec <&-; touch gone)",
+                         absl::StrCat(LOCKSTEP_BIN_DIR, "/lockstep"), file_});
+  wait_for_file("gone");
+  kill(std::stoi(read_file(folder_ / "pid").value()), SIGTERM);
+  EXPECT_THAT(wait_for(process).error, has_all("Stopped by a signal"));
+  EXPECT_FALSE(list_checkpoints(folder_ / "out").empty());
+}
+
+TEST_F(CheckpointsTest, ASecondRunInTheSameFolderIsRefused) {
+  ASSERT_OK(start());
+  const FolderLock first_run(folder_ / "out");
+  EXPECT_THAT(refusal_message(start()), has_all("another run is writing"));
+  EXPECT_TRUE(equals_unbroken_run());
+}
+
+TEST_F(CheckpointsTest, ALinkToOneIsThatOne) {
+  ASSERT_OK(start());
+  rewind_to(4);
+  fs::create_directory_symlink("out/checkpoint-4", folder_ / "latest");
+  ASSERT_OK(start(
+      {{"resume_from_checkpoint", (folder_ / "latest").string()}, {"overwrite_output_dir", true}}));
+  EXPECT_THAT(list_checkpoints(folder_ / "out"), ElementsAre(6, 4, 2));
+  EXPECT_TRUE(equals_unbroken_run());
 }
 
 // A checkpoint of each released format version stays here, with the job that wrote it.

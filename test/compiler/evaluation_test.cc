@@ -102,6 +102,36 @@ TEST_F(EvaluationTest, ASavedModelCanBeEvaluatedWithoutTraining) {
   EXPECT_FALSE(std::filesystem::exists(folder_ / "evaluated/model.safetensors"));
 }
 
+TEST_F(EvaluationTest, EvaluatingInATrainedFolderLeavesItsFilesAlone) {
+  ASSERT_OK(train_into("out", file_, sft({{"save_steps", 3}})));
+  const Outcome trained = Outcome::read(folder_ / "out");
+  ASSERT_OK(train_into("out", file_, sft({{"do_train", false}, {"resume_from_checkpoint", true}})));
+  EXPECT_TRUE(same_bits(trained, Outcome::read(folder_ / "out")));
+  EXPECT_EQ(summary("out/evaluation").at("eval_loss"), summary("out").at("eval_loss"));
+  EXPECT_EQ(command("lockstep", {"compare", "out/evaluation", "out/evaluation"}).status, 0);
+}
+
+TEST_F(EvaluationTest, ARunThatResumesAtItsEndEvaluatesOnceAndAfresh) {
+  ASSERT_OK(train_into("out", file_, sft({{"save_steps", 3}})));
+  const Json on_all = summary("out").at("eval_loss");
+  ASSERT_OK(train_into("out", file_, sft({{"eval_iters", 1}})));
+  EXPECT_NE(summary("out").at("eval_loss"), on_all);
+  EXPECT_THAT(steps_with("out", "eval_loss"), ElementsAre(3));
+}
+
+TEST_F(EvaluationTest, ADamagedBestCheckpointDoesNotCostTheLastWeights) {
+  const Json keys = sft({{"eval_steps", 1},
+                         {"save_steps", 1},
+                         {"load_best_model_at_end", true},
+                         {"greater_is_better", true}});
+  ASSERT_OK(train_into("out", file_, keys));
+  std::filesystem::resize_file(folder_ / "out/checkpoint-1/model.safetensors", 4000);
+  EXPECT_THAT(std::string(train_into("out", file_, keys).message()),
+              has_all("checkpoint-1 is damaged", "load_best_model_at_end false"));
+  EXPECT_TRUE(read_file(folder_ / "out/model.safetensors") ==
+              read_file(folder_ / "out/checkpoint-3/model.safetensors"));
+}
+
 // TRL 5662.
 TEST_F(EvaluationTest, APromptLongerThanTheRowStaysFiniteAndIsCounted) {
   std::vector labels(200, -100);

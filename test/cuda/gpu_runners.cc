@@ -21,7 +21,7 @@ class GpuEnvironment : public ::testing::Environment {
     const auto back_end = cuda::load_back_end();
     const absl::StatusOr<int> count = back_end.ok() ? (*back_end)->count_gpus() : back_end.status();
     if (!count.ok()) {
-      std::cout << "Skipped, as " << count.status().message() << "." << std::endl;
+      std::cout << "Skipped, as " << count.status().message() << ".\n" << std::flush;
       std::_Exit(kSkipped);
     }
   }

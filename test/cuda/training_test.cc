@@ -17,7 +17,7 @@ class EmulatedGpuTest : public JobTest {
  protected:
   // `settings` are the emulator's, as NAME=value.
   CommandResult start(const Json& keys, const Words& settings = {}) {
-    Words words = {"LOCKSTEP_CUDA_MODULE=" LOCKSTEP_EMULATOR,
+    Words words = {absl::StrCat("LOCKSTEP_CUDA_MODULE=", LOCKSTEP_EMULATOR),
                    "LOCKSTEP_EMULATED_REPORT=report.json"};
     for (const std::string& setting : settings) {
       words.push_back("LOCKSTEP_EMULATED_" + setting);
@@ -172,7 +172,8 @@ TEST_F(EmulatedGpuTest, AStuckOrDeadPeerEndsTheRunAndIsNamed) {
                                    "among ranks 0, 1"));
   const CommandResult dead = start(Json::object(), {"FAULT=error"});
   EXPECT_EQ(dead.status, 1);
-  EXPECT_THAT(dead.error, has_all("rank 0: NCCL failed: remote process exited", "of micro_batch"));
+  EXPECT_THAT(dead.error,
+              has_all("rank 0", "NCCL failed: remote process exited", "of micro_batch"));
 }
 
 TEST_F(EmulatedGpuTest, WhatAGpuCannotRunIsRefusedBeforeItStarts) {

@@ -93,7 +93,10 @@ def train_and_evaluate(job):
     rows, count = reference.batches(job | {"global_batch_size": 1}), job["global_batch_size"]
     steps = [rows[first : first + count] for first in range(0, len(rows), count)]
     optimizer = torch.optim.AdamW(
-        [{"params": p, "weight_decay": job["weight_decay"] * (p.dim() - 1)} for p in model.parameters()],
+        [
+            {"params": p, "weight_decay": job["weight_decay"] * (p.dim() - 1)}
+            for p in model.parameters()
+        ],
         betas=(job["adam_beta1"], job["adam_beta2"]),
     )
     for step in range(job["max_steps"]):

@@ -160,10 +160,10 @@ template <typename Element>
 __device__ __forceinline__ uint32_t rounded_pair(float low, float high) {
   uint32_t bits = 0;
   if constexpr (std::is_same_v<Element, __half>) {
-    const __half2 pair = __floats2half2_rn(low, high);
+    const __half2_raw pair = __floats2half2_rn(low, high);
     memcpy(&bits, &pair, sizeof(bits));
   } else {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
     memcpy(&bits, &pair, sizeof(bits));
   }
   return bits;

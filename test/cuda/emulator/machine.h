@@ -36,6 +36,7 @@ namespace lockstep::emulator {
 
 inline constexpr int kHost = -1;  // In place of a GPU, for pinned memory.
 
+// NOLINTNEXTLINE(bugprone-random-generator-seed): its random orders must repeat.
 class Machine {
  public:
   // Every stand-in holds it for the length of its call.

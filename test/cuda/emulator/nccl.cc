@@ -71,7 +71,7 @@ struct World {
   std::deque<std::vector<ncclComm*>> cliques;  // By id.
   std::map<int, std::thread::id> callers;      // By GPU, while a group is open.
   int kernels_on_gpu_one = 0;
-} world;
+} world;  // NOLINT(bugprone-throwing-static-initialization): a test may end if it does.
 
 thread_local int open_groups = 0;
 thread_local Group collected;
