@@ -1,6 +1,10 @@
-lockstep_library(compiler SOURCES compile.cc export.cc forward_only.cc parity.cc pipeline.cc
+lockstep_library(build_plan SOURCES build_plan.cc export.cc pipeline.cc
                  PUBLIC lockstep_plan
-                 PRIVATE lockstep_manual lockstep_models lockstep_passes)
+                 PRIVATE lockstep_models lockstep_passes)
+add_subdirectory(planner)
+lockstep_library(compiler SOURCES compile.cc forward_only.cc parity.cc
+                 PUBLIC lockstep_planner
+                 PRIVATE lockstep_manual)
 
 add_executable(lockstep tools/lockstep.cc)
 target_link_libraries(lockstep PRIVATE lockstep_compiler lockstep_console)

@@ -14,10 +14,11 @@ struct CompileOptions {
   std::filesystem::path dump_folder;
 };
 
-// Reads the model's config, but no weights and no data.
-absl::StatusOr<plan::Plan> compile(const Job& job, const CompileOptions& options);
+// Reads the model's config, but no weights and no data. Both let the planner settle what the job
+// leaves to it.
+absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& options);
 
 // For the job's engine: compiled, or the manual trainer.
-absl::StatusOr<Program> make_program(const Job& job, const CompileOptions& options);
+absl::StatusOr<Program> make_program(const Job& given, const CompileOptions& options);
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "compiler/parity.h"
 
 #include "compiler/compile.h"
+#include "compiler/planner/planner.h"
 #include "models/manual/manual_program.h"
 #include "runtime/job/model_source.h"
 #include "runtime/train/comparison.h"
@@ -15,27 +16,20 @@ struct Contestant {
   Program program;
 };
 
-absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, const Json& changes,
+absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, Json changes,
                                    std::ostream& log) {
-  Settings settings = job.settings;
-  settings.set("output_dir", (output_folder(job) / label).string());
-  settings.set("tensor_digests", true);
-  settings.set("logging_steps", 1);
-  settings.set("resume_from_checkpoint", false);
-  for (const auto& [key, value] : changes.items()) {
-    if (value.is_null()) {
-      settings.by_key.erase(key);
-    } else {
-      settings.set(key, value);
-    }
-  }
-  ASSIGN_OR_RETURN(const Job changed, make_job(std::move(settings)));
+  changes.update({{"output_dir", (output_folder(job) / label).string()},
+                  {"tensor_digests", true},
+                  {"logging_steps", 1},
+                  {"resume_from_checkpoint", false}});
+  ASSIGN_OR_RETURN(const Job changed, changed_job(job, changes));
   ASSIGN_OR_RETURN(Program program, make_program(changed, {log, {}}));
   return Contestant{label, std::move(program)};
 }
 
 // All are prepared before any runs, so that a refusal comes before any training.
-absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& job, std::ostream& log) {
+absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& given, std::ostream& log) {
+  ASSIGN_OR_RETURN(const Job job, planner::settle(given, true, log));
   ASSIGN_OR_RETURN(const Contestant compiled, prepare(job, "compiled", {{"engine", "auto"}}, log));
   std::vector<Contestant> contestants;
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));

@@ -102,8 +102,7 @@ class Dumper {
 }  // namespace
 
 absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
-                          const std::filesystem::path& dump_folder,
-                          std::vector<std::string>& remarks) {
+                          const BuildOptions& options, std::vector<std::string>& remarks) {
   mlir::ModuleOp module = *graph.ir().module;
   std::string errors;
   module.getContext()->printOpOnDiagnostic(false);
@@ -118,9 +117,12 @@ absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
     return refusal("the model's tensors do not fit together:", errors,
                    "\n  Check the modules named here, and what `parallelize` asks of them.");
   }
-  Dumper dumper(dump_folder, module);
+  Dumper dumper(options.dump_folder, module);
   RETURN_IF_ERROR(dumper.dump("frontend", "The forward pass on one device."));
   Passes passes;
+  if (job.chooses_shardings()) {
+    passes.push_back(createChooseShardingsPass({.splits_tokens = layout.sequence_parallel}));
+  }
   add_arithmetic(job, layout.grains, passes);
   add_layout(job, layout, passes);
   for (std::unique_ptr<mlir::Pass>& pass : passes) {
@@ -129,6 +131,7 @@ absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
     llvm::raw_string_ostream heading_stream(heading);
     pass->printAsTextualPipeline(heading_stream);
     mlir::PassManager manager(module.getContext());
+    manager.enableVerifier(options.verifies_each_pass);
     manager.addPass(std::move(pass));
     if (failed(manager.run(module))) {
       return failure("the pass ", name.str(), " failed:", errors);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/build_plan.h"
 #include "frontend/graph.h"
 
 namespace lockstep {
@@ -7,7 +8,6 @@ namespace lockstep {
 // Turns a one-device forward pass into the whole step of a rank of each stage, with its buffers
 // assigned. The passes' remarks are appended to `remarks`.
 absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
-                          const std::filesystem::path& dump_folder,
-                          std::vector<std::string>& remarks);
+                          const BuildOptions& options, std::vector<std::string>& remarks);
 
 }  // namespace lockstep

@@ -95,7 +95,7 @@ absl::Status apply(Module& model, const PlanEntry& entry, std::vector<std::strin
 absl::StatusOr<std::vector<std::string>> parallelize(Module& model, const ParallelConfig& config,
                                                      const Layout& layout) {
   std::vector<std::string> remarks;
-  if (layout.tensor > 1 && config.mp_config.empty()) {
+  if (layout.tensor > 1 && config.mp_config.empty() && !config.is_automatic) {
     remarks.emplace_back(
         "the plan splits no weight, so every tensor-parallel rank holds all of them");
   }

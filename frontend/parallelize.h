@@ -66,8 +66,9 @@ struct PipelineConfig {
   // Each module that a pattern matches has a boundary between chunks on that side.
   using Points = std::vector<std::pair<std::string, SplitPoint>>;
 
-  // Or the name of a module whose children are spread over the chunks.
-  std::variant<std::string, Points> split_spec;
+  // Or the name of a module whose children are spread over the chunks, or the number of layers
+  // in each chunk. An empty name spreads the model's layers.
+  std::variant<std::string, Points, std::vector<int64_t>> split_spec;
 };
 
 struct DataParallelConfig {
@@ -80,6 +81,7 @@ struct ParallelConfig {
   std::vector<PlanEntry> sp_config;
   PipelineConfig pp_config;
   DataParallelConfig dp_config;
+  bool is_automatic = false;  // The compiler will split the weights.
 };
 
 // Annotates the model for the layout's tensor axis. Refuses a pattern that matches nothing. Where

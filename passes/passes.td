@@ -1,6 +1,6 @@
-// The passes, in the order in which compiler/pipeline.cc runs them. Those before
-// dist-propagate fix every bit of the result and never look at the mesh. The rest only move and
-// regroup work.
+// The passes, in the order in which compiler/pipeline.cc runs them. The first only annotates. The
+// others before dist-propagate fix every bit of the result and never look at the mesh. The rest only
+// move and regroup work.
 #ifndef LOCKSTEP_PASSES_TD
 #define LOCKSTEP_PASSES_TD
 
@@ -8,6 +8,16 @@ include "mlir/Pass/PassBase.td"
 
 class StepPass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::lockstep::ls::LsDialect", "::mlir::func::FuncDialect"];
+}
+
+def ChooseShardingsPass : StepPass<"dist-choose-shardings"> {
+  let summary = "Annotates a forward pass that has no plan, for the least traffic on the tensor axis";
+  let description = [{
+    Each op may be split along one factor of its rule, and each tensor along one dimension. Every
+    matrix is split if it can be. Among such choices it finds the exact minimum of the bytes that
+    both passes move. Only weights, and the partial sums that are to be scattered, are annotated.
+  }];
+  let options = [Option<"splits_tokens", "splits-tokens", "bool", "false", "Allows sequence parallelism">];
 }
 
 def FuseSwigluPass : StepPass<"ls-fuse-swiglu"> {

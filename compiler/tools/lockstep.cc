@@ -4,6 +4,9 @@
 #include "common/suggest.h"
 #include "compiler/compile.h"
 #include "compiler/parity.h"
+#include "compiler/planner/ranking_text.h"
+#include "compiler/planner/report.h"
+#include "runtime/io/file.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/values.h"
 #include "runtime/plan/inspection.h"
@@ -23,6 +26,8 @@ constexpr char kUsage[] = R"(Usage:
   lockstep train JOB [--key value ...]     Compiles the job and runs it.
   lockstep compile JOB -o FILE [--dump-dir DIR] [--key value ...]
                                            Writes an executable plan, and the IR after each pass.
+  lockstep plan JOB [--cluster C] [--json] [--report FILE.html] [--key value ...]
+                                           Ranks layouts for local, 64xA100-80 or a JSON file.
   lockstep inspect FILE                    Verifies a plan and shows its stages and traffic.
   lockstep parity JOB [--key value ...]    Checks that manual, compiled and one device agree.
   lockstep compare DIR DIR                 The same verdict on two finished runs.
@@ -106,6 +111,28 @@ absl::Status compile_command(const Arguments& given) {
   return absl::OkStatus();
 }
 
+absl::Status plan_command(const Arguments& given) {
+  Arguments arguments = given;
+  ASSIGN_OR_RETURN(const fs::path report, take_option(arguments, "--report"));
+  const bool wants_json = std::erase(arguments, "--json") > 0;
+  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+  if (!report.empty() && !planner::may_write_report(report)) {
+    return refusal("command line: --report ", report.string(),
+                   " exists and is not a page.\n  Name a new file, as in --report plan.html.");
+  }
+  ASSIGN_OR_RETURN(const planner::Advice advice,
+                   planner::advise(job, {.keeps_best_plan = !report.empty()}));
+  std::cout << (wants_json ? planner::to_json(advice).dump(1) + "\n" : planner::to_text(advice));
+  if (report.empty()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::string page, planner::to_html(advice));
+  std::error_code ignored;
+  fs::create_directories(report.parent_path(), ignored);
+  const absl::Status written = write_file(report, page);
+  return written.ok() ? written : refusal(written.message());
+}
+
 absl::Status inspect_command(const Arguments& arguments) {
   if (arguments.size() != 1) {
     return refusal("command line: inspect takes one plan, not ", arguments.size(), ".\n", kUsage);
@@ -150,7 +177,8 @@ absl::Status dispatch(const Arguments& arguments) {
   }
   const std::map<std::string, absl::Status (*)(const Arguments&)> commands = {
       {"train", train_command},   {"compile", compile_command}, {"inspect", inspect_command},
-      {"parity", parity_command}, {"compare", compare_command}, {"keys", keys_command}};
+      {"parity", parity_command}, {"compare", compare_command}, {"keys", keys_command},
+      {"plan", plan_command}};
   std::vector<std::string> names;
   for (const auto& [name, command] : commands) {
     if (name == arguments.front()) {

@@ -15,6 +15,9 @@ std::string missing_support(const Job& job, const JsonDocument& model_config) {
   if (!job.parallelize.is_null()) {
     return "it has only Megatron's split, and the job brings its own in `parallelize`";
   }
+  if (!job.layers_per_chunk.empty() && job.pipeline_parallel_degree > 1) {
+    return "it spreads layers evenly, and the job sets layers_per_chunk";
+  }
   const absl::StatusOr<llama::Config> config = llama::read_config(model_config);
   const absl::StatusOr<Layout> layout =
       config.ok() ? resolve_layout(job, config->heads) : config.status();

@@ -67,6 +67,7 @@ struct DataOptions {
   Packing packing = Packing::kNone;
   // Gets a line about once a second while a long file is prepared. May be empty.
   std::function<void(const std::string&)> show_progress;
+  int64_t most_records = INT64_MAX;  // That are read of pairs or examples.
 };
 
 // These two give at least one row.

@@ -102,11 +102,15 @@ absl::StatusOr<std::unique_ptr<Dataset>> load_instruction_dataset(const std::fil
   ASSIGN_OR_RETURN(RowWriter writer, RowWriter::create(options.row_length, options.packing));
   ExampleReader reader(options, format);
   Progress progress(options.show_progress);
-  RETURN_IF_ERROR(for_each_record(file, [&](const Record& record) -> absl::Status {
-    progress.update(file.native(), writer.added() + reader.dropped(), "example", record.share_read);
-    ASSIGN_OR_RETURN(const std::optional<Example> example, reader.read(record));
-    return example ? writer.add(*example) : absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(for_each_record(
+      file,
+      [&](const Record& record) -> absl::Status {
+        progress.update(file.native(), writer.added() + reader.dropped(), "example",
+                        record.share_read);
+        ASSIGN_OR_RETURN(const std::optional<Example> example, reader.read(record));
+        return example ? writer.add(*example) : absl::OkStatus();
+      },
+      options.most_records));
   if (writer.added() == 0 && reader.dropped() > 0) {
     return refusal(file.string(), ": has no label in its ", counted(reader.dropped(), "example"),
                    ".\n  Give them a reply from the assistant, or labels other than -100.");

@@ -91,11 +91,14 @@ absl::StatusOr<std::unique_ptr<Dataset>> load_preference_dataset(const std::file
   ASSIGN_OR_RETURN(RowWriter writer, RowWriter::create(options.row_length, options.packing));
   PairReader reader(options, format);
   Progress progress(options.show_progress);
-  RETURN_IF_ERROR(for_each_record(file, [&](const Record& record) -> absl::Status {
-    progress.update(file.native(), writer.added(), "pair", record.share_read);
-    ASSIGN_OR_RETURN(const PreferencePair pair, reader.read(record));
-    return writer.add(pair);
-  }));
+  RETURN_IF_ERROR(for_each_record(
+      file,
+      [&](const Record& record) -> absl::Status {
+        progress.update(file.native(), writer.added(), "pair", record.share_read);
+        ASSIGN_OR_RETURN(const PreferencePair pair, reader.read(record));
+        return writer.add(pair);
+      },
+      options.most_records));
   if (writer.added() == 0) {
     return refusal(file.string(), ": has no rows.\n  Give it at least one pair, as ",
                    R"({"prompt": "...", "chosen": "...", "rejected": "..."}.)");

@@ -132,10 +132,16 @@ absl::Status visit_array(TextStream& stream, const Visitor& visit) {
 
 }  // namespace
 
-absl::Status for_each_record(const std::filesystem::path& path, const Visitor& visit) {
+absl::Status for_each_record(const std::filesystem::path& path, const Visitor& visit,
+                             int64_t most_records) {
   ASSIGN_OR_RETURN(TextStream stream, TextStream::open(path));
   ASSIGN_OR_RETURN(const char first, stream.peek_visible());
-  return first == '[' ? visit_array(stream, visit) : visit_lines(stream, visit);
+  const Visitor counted = [&](const Record& record) {
+    return most_records-- > 0 ? visit(record) : absl::CancelledError();
+  };
+  const absl::Status status =
+      first == '[' ? visit_array(stream, counted) : visit_lines(stream, counted);
+  return most_records < 0 ? absl::OkStatus() : status;
 }
 
 }  // namespace lockstep

@@ -102,10 +102,10 @@ absl::Status check_combinations(const Job& job) {
     return refusal(settings.cite("fp16"), " and ", settings.cite("bf16"),
                    " ask for two precisions.\n  Set one of them to false.");
   }
-  if (job.recompute && job.recompute_granularity == "auto") {
-    return refusal(settings.cite("recompute_granularity"),
-                   " asks for the planner, which this version lacks.\n"
-                   "  Set it to full, full_attn or core_attn.");
+  if (job.recompute && job.recompute_granularity == "auto" && settings.has("no_recompute_layers")) {
+    return refusal(
+        settings.cite("no_recompute_layers"),
+        " is what recompute_granularity auto chooses.\n  Remove the key, or name a granularity.");
   }
   if (job.greedy_zero_padding && !job.zero_padding) {
     return refusal(settings.cite("greedy_zero_padding"),
@@ -144,12 +144,25 @@ absl::StatusOr<Job> make_job(Settings settings) {
   if (job.max_prompt_len == 0) {
     job.max_prompt_len = job.max_seq_len / 2;
   }
+  job.recompute |= job.recompute_granularity == "auto" && !job.settings.has("recompute");
   apply_task(job);
   apply_evaluation(job);
   RETURN_IF_ERROR(check_task(job));
   RETURN_IF_ERROR(check_evaluation(job));
   RETURN_IF_ERROR(check_combinations(job));
   return job;
+}
+
+absl::StatusOr<Job> changed_job(const Job& job, const Json& changes) {
+  Settings settings = job.settings;
+  for (const auto& [key, value] : changes.items()) {
+    if (value.is_null()) {
+      settings.by_key.erase(key);
+    } else {
+      settings.set(key, value);
+    }
+  }
+  return make_job(std::move(settings));
 }
 
 absl::StatusOr<Job> read_job(const fs::path& file, const std::vector<std::string>& arguments) {

@@ -37,12 +37,15 @@ struct Job {
   int64_t threads = 0;
   ByteCount memory_limit;
 
+  std::string layout;
+  std::string cluster = "local";
   int64_t devices = 0;
   int64_t tensor_parallel_degree = 1;
   bool sequence_parallel = false;
   int64_t pipeline_parallel_degree = 1;
   int64_t virtual_pp_degree = 1;
   std::string pipeline_schedule_mode = "1F1B";
+  std::vector<int64_t> layers_per_chunk;
   std::string sharding;
   int64_t data_parallel_degree = -1;
   int64_t sharding_parallel_degree = -1;
@@ -132,6 +135,7 @@ struct Job {
   FlagOrPath resume_from_checkpoint;
 
   bool is_exact() const { return numerics == "exact"; }
+  bool chooses_shardings() const { return parallelize == "auto"; }
   // Of activations, and of the weights that they meet.
   ElementType precision() const;
   ElementType gradient_type() const;
@@ -139,6 +143,9 @@ struct Job {
 
 // Checks every value, and refuses what this version cannot do.
 absl::StatusOr<Job> make_job(Settings settings);
+
+// The job with these keys set, or removed where the value is null.
+absl::StatusOr<Job> changed_job(const Job& job, const Json& changes);
 
 // What its steps report, with the loss first.
 std::vector<std::string> metric_names(const Job& job);

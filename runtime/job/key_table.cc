@@ -45,6 +45,10 @@ std::vector<SupportedKey> execution_keys() {
 
 std::vector<SupportedKey> layout_keys() {
   return {
+    {"layout", &Job::layout, kCompile, "`auto` lets the planner fill in the keys below.", {},
+     {"", "auto"}},
+    {"cluster", &Job::cluster, kCompile,
+     "What it plans for: this machine, a form like `64xA100-80`, or a JSON file."},
     {"devices", &Job::devices, kCompile,
      "Ranks; by default the launcher's, or else the product of the degrees.", {1, kMostRanks}},
     {"tensor_parallel_degree", &Job::tensor_parallel_degree, kCompile, "-1 means 1.", kDegree},
@@ -56,6 +60,8 @@ std::vector<SupportedKey> layout_keys() {
     {"pipeline_schedule_mode", &Job::pipeline_schedule_mode, kCompile,
      "1F1B with several chunks on a stage is VPP.", {},
      {kScheduleNames.begin(), kScheduleNames.end()}},
+    {"layers_per_chunk", &Job::layers_per_chunk, kCompile,
+     "A pipeline's boundaries; by default even."},
     {"sharding", &Job::sharding, kCompile, "The ZeRO stage.", {},
      {"", "stage1", "stage2", "stage3"}},
     {"sharding_parallel_degree", &Job::sharding_parallel_degree, kCompile,
@@ -64,13 +70,14 @@ std::vector<SupportedKey> layout_keys() {
      "Copies of the state; -1 means the ranks that are left after that.", kDegree},
     {"recompute", &Job::recompute, kCompile, "Computes activations again in the backward pass."},
     {"recompute_granularity", &Job::recompute_granularity, kCompile,
-     "A layer, its attention with the projections, or without; `auto` is refused.", {},
+     "A layer, its attention with the projections, or without. `auto` is the least that fits.", {},
      {"full", "full_attn", "core_attn", "auto"}},
     {"no_recompute_layers", &Job::no_recompute_layers, kCompile,
      "Layers, from 0, that keep their activations."},
     {"max_tensor_parallel_degree", &Job::max_tensor_parallel_degree, kCompile,
      "The grains of a sum; by default from the model. It changes the bits.", {1, kMaxGrains}},
-    {"parallelize", &Job::parallelize, kCompile, "Replaces the model's own plan."},
+    {"parallelize", &Job::parallelize, kCompile,
+     "Replaces the model's own plan. With `auto`, the compiler chooses."},
     {"global_batch_size", &Job::global_batch_size, kCompile,
      "Rows a step. It wins over the accumulation.", kRows},
     {"per_device_train_batch_size", &Job::per_device_train_batch_size, kCompile,
@@ -216,7 +223,6 @@ std::span<const SupportedKey> supported_keys() {
 
 std::span<const LackingKey> lacking_keys() {
   static const std::vector<LackingKey> keys = {
-      {"layout", "the planner", {""}},
       {"sep_parallel_degree", "segment parallelism", {1, -1}},
       {"context_parallel_degree", "context parallelism", {1, -1}},
       {"eval_with_do_generation", "generation", {false}},

@@ -87,6 +87,9 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, FlagOrPat
 
 Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& field) {
   field = value;
+  if (value == "auto") {
+    return std::nullopt;
+  }
   if (value.is_string()) {
     const auto parsed = parse_json_document(value.get<std::string>(), "its line");
     if (!parsed.ok()) {
@@ -95,7 +98,7 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& fie
     }
     field = parsed->object;
   }
-  return field.is_object() ? Expectation() : "a JSON object";
+  return field.is_object() ? Expectation() : "a JSON object, or auto";
 }
 
 // On the command line a list is written as [0, 1] or as 0,1.

@@ -26,6 +26,9 @@ struct Layout {
   int64_t stage_of(int64_t rank) const { return rank / ranks_per_stage(); }
   int64_t data_index_of(int64_t rank) const { return rank / tensor % data; }
   int64_t chunks() const { return pipeline * chunks_per_stage; }
+  int64_t stage_of_chunk(int64_t chunk) const {
+    return Pipeline{schedule, pipeline, chunks()}.stage_of(chunk);
+  }
   // The earlier chunks take the layers that are left over, as the last one also has the head.
   int64_t first_layer_of(int64_t chunk, int64_t layers) const {
     return layers / chunks() * chunk + std::min(chunk, layers % chunks());

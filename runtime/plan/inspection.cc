@@ -72,37 +72,42 @@ std::string describe_members(const plan::Instruction& instruction, const Layout&
   return absl::StrJoin(parts, " x ");
 }
 
-absl::StatusOr<std::string> describe_traffic(const plan::Plan& plan, int stage) {
-  struct Total {
-    int64_t calls = 0;
-    int64_t bytes = 0;
-  };
-  const Layout layout = layout_of(plan);
-  std::map<const plan::Function*, int64_t> runs;
-  RETURN_IF_ERROR(verifier::for_each_call(plan, stage, 1, [&](const verifier::Call& call) {
-    runs[call.function] += call.task != nullptr ? call.task->count() : 1;
-    return absl::OkStatus();
-  }));
-  std::map<std::pair<std::string, std::string>, Total> totals;
-  for (const auto [function, count] : runs) {
-    for (const plan::Instruction& instruction : function->instructions()) {
-      if (starts_work(instruction)) {
-        Total& total = totals[{instruction.op(), describe_members(instruction, layout)}];
-        total = {total.calls + count, total.bytes + count * payload_bytes(instruction)};
-      }
-    }
-  }
-  std::string text = totals.empty()
+std::string describe_traffic(const plan::Plan& plan, int stage) {
+  const std::vector<Traffic> all = traffic_of(plan, stage);
+  std::string text = all.empty()
                          ? "  Collectives: none\n"
                          : "  Collectives in a step, with their tensors' bytes for full rows:\n";
-  for (const auto& [kind, total] : totals) {
-    absl::StrAppendFormat(&text, "    %-15s %-24s %7d calls %14d bytes (%s)\n", kind.first,
-                          kind.second, total.calls, total.bytes, format_bytes(total.bytes));
+  for (const auto& [op, members, calls, bytes] : all) {
+    absl::StrAppendFormat(&text, "    %-15s %-24s %7d calls %14d bytes (%s)\n", op, members, calls,
+                          bytes, format_bytes(bytes));
   }
   return text;
 }
 
 }  // namespace
+
+std::vector<Traffic> traffic_of(const plan::Plan& plan, int stage) {
+  const plan::Stage& own = plan.stages(stage);
+  const Layout layout = layout_of(plan);
+  std::map<const plan::Function*, int64_t> runs = {{update_of(own), 1}};
+  for (const plan::Task& task : own.schedule()) {
+    runs[&own.functions(task.function())] += task.count();
+  }
+  std::map<std::pair<std::string, std::string>, Traffic> totals;
+  for (const auto [function, count] : runs) {
+    for (const plan::Instruction& instruction : function->instructions()) {
+      if (starts_work(instruction)) {
+        const std::string members = describe_members(instruction, layout);
+        Traffic& total = totals[{instruction.op(), members}];
+        total = {instruction.op(), members, total.calls + count,
+                 total.bytes + count * payload_bytes(instruction)};
+      }
+    }
+  }
+  std::vector<Traffic> all(totals.size());
+  std::ranges::transform(totals, all.begin(), [](const auto& entry) { return entry.second; });
+  return all;
+}
 
 std::optional<Work> work_of(const plan::Function& function) {
   for (size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
@@ -140,7 +145,11 @@ absl::StatusOr<double> idle_time(const plan::Plan& plan, double forward, double 
   ASSIGN_OR_RETURN(const std::vector<verifier::StageTimes> stages, verifier::simulate(plan, cost));
   double idle = 0;
   for (const verifier::StageTimes& times : stages) {
-    idle = std::max(idle, times.span - times.busy);
+    double gaps = 0;
+    for (size_t index = 1; index < times.spans.size(); ++index) {
+      gaps += times.spans[index].start - times.spans[index - 1].end;
+    }
+    idle = std::max(idle, gaps);
   }
   return idle;
 }
@@ -159,12 +168,12 @@ absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job) {
   }
   for (int index = 0; index < plan.stages_size(); ++index) {
     const plan::Stage& stage = plan.stages(index);
-    ASSIGN_OR_RETURN(const std::string traffic, describe_traffic(plan, index));
     absl::StrAppend(&text, "\nStage ", index, ", ", verifier::describe_ranks(plan, index),
                     "\n  Weights: ", describe_weights(stage), "\n  Memory of a rank: ",
                     with_scratch(job, {memory_of(stage)}).front().describe(),
                     "\n  Schedule: ", describe_schedule(stage, layout),
-                    "\n  Micro-batches held: ", held_micro_batches(plan, index), "\n", traffic);
+                    "\n  Micro-batches held: ", held_micro_batches(plan, index), "\n",
+                    describe_traffic(plan, index));
   }
   return text;
 }

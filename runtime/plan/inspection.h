@@ -17,6 +17,16 @@ double held_micro_batches(const plan::Plan& plan, int stage);
 absl::StatusOr<double> idle_time(const plan::Plan& plan, double forward, double backward,
                                  double weights);
 
+// A step's collectives or transfers of one kind among one group, for one rank.
+struct Traffic {
+  std::string op;
+  std::string members;
+  int64_t calls = 0;
+  int64_t bytes = 0;
+};
+
+std::vector<Traffic> traffic_of(const plan::Plan& plan, int stage);
+
 // The mesh, and each stage's weights, memory, schedule and collectives. The plan must be verified.
 absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job);
 

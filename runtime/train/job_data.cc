@@ -133,7 +133,8 @@ absl::Status load_splits(const Job& job, const DataOptions& options, JobData& da
 
 }  // namespace
 
-absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& progress) {
+absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& progress,
+                                      int64_t most_records) {
   const Job& job = program.job;
   const Packing packed = job.greedy_zero_padding ? Packing::kGreedy : Packing::kInOrder;
   const DataOptions options = {
@@ -145,7 +146,8 @@ absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& prog
       .prompt_limit = job.max_prompt_len,
       .packing = job.zero_padding ? packed : Packing::kNone,
       .show_progress = [&](const std::string& line) { progress << line << '\n'
-                                                               << std::flush; }};
+                                                               << std::flush; },
+      .most_records = most_records};
   JobData data;
   const bool is_corpus = job.task == "pretrain";
   RETURN_IF_ERROR(is_corpus ? load_splits(job, options, data) : absl::OkStatus());

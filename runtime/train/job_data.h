@@ -18,6 +18,7 @@ struct JobData {
 };
 
 // `progress` gets lines only while a long file is prepared.
-absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& progress);
+absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& progress,
+                                      int64_t most_records = INT64_MAX);
 
 }  // namespace lockstep

@@ -126,6 +126,14 @@ TEST_F(MpiTest, AKilledProcessEndsTheJob) {
   EXPECT_THAT(result.error, has_all("rank 2"));
 }
 
+TEST_F(MpiTest, AllProcessesTakeThePlannersOneChoice) {
+  const Outcome one_device = run(write_job(Json::object()));
+  const CommandResult result =
+      mpirun(2, {kLockstep, "train", "job.json", "--layout", "auto", "--output_dir", "out"});
+  ASSERT_EQ(result.status, 0) << result.error;
+  EXPECT_TRUE(same_bits(one_device, Outcome::read(folder_ / "out")));
+}
+
 TEST_F(MpiTest, TheWrongNumberOfProcessesIsRefused) {
   compile_plan({{"devices", 4}});
   const CommandResult result = mpirun(2, {"./job.plan", "--output_dir", "out"});

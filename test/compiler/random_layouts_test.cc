@@ -58,6 +58,7 @@ class Draw {
       suits_manual_trainer = false;
     }
     if (!layout.contains("parallelize") && chance(2)) {
+      layout["parallelize"] = chance(2) ? Json("auto") : Json::object();
       is_chatglm2 = true;
       suits_manual_trainer = false;
       model = {{"num_attention_heads", model["num_attention_heads"]},

@@ -10,15 +10,26 @@ absl::Status check_layout(const plan::Plan& plan);
 absl::Status check_structure(const plan::Plan& plan, const KernelSet& device);
 absl::Status check_partners(const plan::Plan& plan);
 
-struct StageTimes {
-  double span = 0;  // From the start of the stage's first work to the end of its last.
-  double busy = 0;
+// `count` runs of a function, back to back.
+struct Span {
+  const plan::Function* function = nullptr;
+  int64_t micro_batch = 0;
+  int64_t count = 1;
+  double start = 0;
+  double end = 0;
 };
 
-// Plays a step in which each function takes cost(function) and transfers take no time, and refuses
-// a deadlock.
+struct StageTimes {
+  std::vector<Span> spans;  // Of the functions that take time.
+  double end = 0;
+};
+
+// Plays a step in which each function takes cost(function), and refuses a deadlock. Transfers take
+// no time, unless `site_cost` is given: it then prices, instruction by instruction, each function
+// that meets another stage.
 absl::StatusOr<std::vector<StageTimes>> simulate(
-    const plan::Plan& plan, absl::FunctionRef<double(const plan::Function&)> cost);
+    const plan::Plan& plan, absl::FunctionRef<double(const plan::Function&)> cost,
+    const std::function<double(const Site&)>& site_cost = nullptr);
 
 absl::Status check_memory(const plan::Plan& plan, int stage);
 

@@ -8,15 +8,16 @@
 namespace lockstep::verifier {
 namespace {
 
-// An instruction that starts or finishes work, or else a time of computing.
 struct Step {
-  std::optional<Site> site;
+  Site site;
+  bool is_computing = false;  // Or else its instruction starts or finishes work.
   double cost = 0;
 };
 
 struct Started {
   Site site;
   double time = 0;
+  double cost = 0;
 };
 
 struct StreamState {
@@ -29,7 +30,6 @@ struct StageState {
   std::deque<Step> steps;
   std::array<StreamState, kStreamCount> streams;
   double time = 0;
-  std::optional<double> first_start;
   StageTimes times;
 };
 
@@ -38,31 +38,43 @@ bool meets_other_stages(const plan::Instruction& instruction) {
 }
 
 // Collectives within a stage cannot wait on another stage unless one that can is among them.
-void add_steps(const Call& call, double cost, StageState& stage) {
-  stage.steps.push_back({std::nullopt, cost});
-  if (std::ranges::none_of(call.function->instructions(), meets_other_stages)) {
-    return;
+void add_steps(const Call& call, double cost, const std::function<double(const Site&)>& site_cost,
+               StageState& stage) {
+  const bool meets_others = std::ranges::any_of(call.function->instructions(), meets_other_stages);
+  if (!meets_others || !site_cost) {
+    stage.steps.push_back({{call}, true, cost});
   }
-  for (int index = 0; index < call.function->instructions_size(); ++index) {
-    if (call.function->instructions(index).stream() != plan::Instruction::COMPUTE) {
-      stage.steps.push_back({Site{call, index}});
+  for (int index = 0; meets_others && index < call.function->instructions_size(); ++index) {
+    const Site site = {call, index};
+    const bool is_computing = site.instruction().stream() == plan::Instruction::COMPUTE;
+    if (site_cost || !is_computing) {
+      stage.steps.push_back({site, is_computing, site_cost ? site_cost(site) : 0});
     }
   }
 }
 
+void compute(const Step& step, StageState& stage) {
+  const Site& site = step.site;
+  std::vector<Span>& spans = stage.times.spans;
+  if (spans.empty() || spans.back().function != site.function ||
+      spans.back().micro_batch != site.micro_batch) {
+    spans.push_back({site.function, site.micro_batch, site.task != nullptr ? site.task->count() : 1,
+                     stage.time});
+  }
+  spans.back().end = stage.time += step.cost;
+}
+
 // Returns whether it could be taken.
 bool take(const Step& step, StageState& stage) {
-  if (!step.site) {
+  if (step.is_computing) {
     if (step.cost > 0) {
-      stage.first_start = stage.first_start.value_or(stage.time);
-      stage.time += step.cost;
-      stage.times = {stage.time - *stage.first_start, stage.times.busy + step.cost};
+      compute(step, stage);
     }
     return true;
   }
-  StreamState& stream = stage.streams[step.site->instruction().stream()];
-  if (starts_work(step.site->instruction())) {
-    stream.waiting.push_back({*step.site, stage.time});
+  StreamState& stream = stage.streams[step.site.instruction().stream()];
+  if (starts_work(step.site.instruction())) {
+    stream.waiting.push_back({step.site, stage.time, step.cost});
     return true;
   }
   if (stream.completed.empty()) {
@@ -108,6 +120,7 @@ bool complete_head(StreamState& own, std::vector<StageState>& stages) {
   for (const StreamState* member : members) {
     time = std::max({time, member->free_from, member->waiting.front().time});
   }
+  time += own.waiting.front().cost;
   for (StreamState* member : members) {
     member->waiting.pop_front();
     member->completed.push_back(member->free_from = time);
@@ -119,7 +132,7 @@ absl::Status check_all_ended(const std::vector<StageState>& stages) {
   std::string waits;
   for (const StageState& stage : stages) {
     if (!stage.steps.empty()) {
-      const StreamState& stream = stage.streams[stage.steps.front().site->instruction().stream()];
+      const StreamState& stream = stage.streams[stage.steps.front().site.instruction().stream()];
       absl::StrAppend(&waits, "\n  ", stream.waiting.front().site.describe());
     }
   }
@@ -133,12 +146,13 @@ absl::Status check_all_ended(const std::vector<StageState>& stages) {
 }  // namespace
 
 absl::StatusOr<std::vector<StageTimes>> simulate(
-    const plan::Plan& plan, absl::FunctionRef<double(const plan::Function&)> cost) {
+    const plan::Plan& plan, absl::FunctionRef<double(const plan::Function&)> cost,
+    const std::function<double(const Site&)>& site_cost) {
   std::vector<StageState> stages(plan.stages_size());
   for (int stage = 0; stage < plan.stages_size(); ++stage) {
     RETURN_IF_ERROR(for_each_call(plan, stage, 1, [&](const Call& call) {
       const auto count = static_cast<double>(call.task != nullptr ? call.task->count() : 1);
-      add_steps(call, count * cost(*call.function), stages[stage]);
+      add_steps(call, count * cost(*call.function), site_cost, stages[stage]);
       return absl::OkStatus();
     }));
   }
@@ -154,7 +168,9 @@ absl::StatusOr<std::vector<StageTimes>> simulate(
   }
   RETURN_IF_ERROR(check_all_ended(stages));
   std::vector<StageTimes> times(stages.size());
-  std::ranges::transform(stages, times.begin(), &StageState::times);
+  std::ranges::transform(stages, times.begin(), [](StageState& stage) {
+    return StageTimes{std::move(stage.times.spans), stage.time};
+  });
   return times;
 }
 

@@ -1,0 +1,141 @@
+#include "compiler/build_plan.h"
+
+#include <numeric>
+
+#include "compiler/export.h"
+#include "compiler/pipeline.h"
+#include "frontend/module_search.h"
+#include "frontend/recompute.h"
+#include "frontend/split_points.h"
+#include "models/objectives/dpo.h"
+#include "models/objectives/next_token.h"
+#include "models/registry.h"
+#include "runtime/job/model_source.h"
+#include "runtime/plan/plan_program.h"
+
+namespace lockstep {
+namespace {
+
+// A fault in the job's own plan is at its key. One in the model's can only come from the degree.
+absl::Status at_plan(const Job& job, const absl::Status& status) {
+  const char* key = job.parallelize.is_null() ? "pipeline_parallel_degree" : "parallelize";
+  const auto setting = job.settings.by_key.find(key);
+  return refusal(
+      setting != job.settings.by_key.end() ? setting->second.place : job.settings.job_name, ": ",
+      job.parallelize.is_null() ? "" : "parallelize: ", status.message());
+}
+
+absl::StatusOr<ParallelConfig> parallel_config_of(const Job& job, const LanguageModel& model) {
+  if (job.chooses_shardings()) {
+    return ParallelConfig{.pp_config = model.parallel_plan().pp_config, .is_automatic = true};
+  }
+  if (job.parallelize.is_null()) {
+    return model.parallel_plan();
+  }
+  absl::StatusOr<ParallelConfig> config =
+      parse_parallel_config(job.parallelize, model.parallel_plan());
+  return config.ok() ? config : at_plan(job, config.status());
+}
+
+// The plan's sharding_level stands in for the job's `sharding`.
+absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCounts heads) {
+  if (const std::optional<int64_t> level = config.dp_config.sharding_level) {
+    const std::string sharding = level == 0 ? "" : absl::StrCat("stage", *level);
+    if (!job.sharding.empty() && job.sharding != sharding &&
+        job.parallelize.contains("dp_config")) {
+      return refusal(job.settings.cite("sharding"), " contradicts sharding_level ", *level,
+                     " in parallelize.\n  Keep one of the two.");
+    }
+    job.sharding = job.sharding.empty() ? sharding : job.sharding;
+  }
+  return resolve_layout(job, heads);
+}
+
+std::vector<Module*> layers_of(Module& model) {
+  return modules_where(model, [](Module& module) { return module.kind() == ModuleKind::kLayer; });
+}
+
+// The job's layers_per_chunk stands in for the plan's split_spec.
+absl::Status set_boundaries(const Job& job, const Layout& layout, int64_t layers,
+                            ParallelConfig& config) {
+  const std::vector<int64_t>& counts = job.layers_per_chunk;
+  if (counts.empty() || layout.pipeline == 1) {
+    return absl::OkStatus();
+  }
+  if (!member(job.parallelize, "pp_config").is_null()) {
+    return refusal(job.settings.cite("layers_per_chunk"),
+                   " contradicts pp_config in parallelize.\n  Keep one of the two.");
+  }
+  if (std::ssize(counts) != layout.chunks() || std::ranges::min(counts) < 1 ||
+      std::ranges::max(counts) > layers || std::reduce(counts.begin(), counts.end()) != layers) {
+    return refusal(
+        job.settings.cite("layers_per_chunk"), " does not fit.\n  Give ", layout.chunks(),
+        " positive counts, one for each chunk, that add up to the model's ", layers, " layers.");
+  }
+  config.pp_config.split_spec = counts;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& options) {
+  ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
+  const ModelFacts facts = model->facts();
+  ASSIGN_OR_RETURN(ParallelConfig parallel_config, parallel_config_of(job, *model));
+  ASSIGN_OR_RETURN(const Layout layout, layout_for(job, parallel_config, facts.heads));
+  RETURN_IF_ERROR(set_boundaries(job, layout, std::ssize(layers_of(*model)), parallel_config));
+  absl::StatusOr<std::vector<std::string>> found = parallelize(*model, parallel_config, layout);
+  if (!found.ok()) {
+    return at_plan(job, found.status());
+  }
+  RETURN_IF_ERROR(set_recompute(*model, job));
+
+  Graph graph(layout);
+  (job.task == "dpo" ? add_dpo_objective : add_next_token_objective)(graph, *model, job, layout);
+  RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
+  plan::Plan plan;
+  export_weights(graph, plan);
+  RETURN_IF_ERROR(run_pipeline(graph, job, layout, options, *found));
+  export_stages(graph, plan);
+  store_program({job, layout, config.object, facts.vocabulary, facts.redundant_tensors}, plan);
+  if (options.remarks != nullptr) {
+    *options.remarks = *std::move(found);
+  }
+  return plan;
+}
+
+absl::StatusOr<ModelOutline> outline_model(const Job& job) {
+  ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
+  ASSIGN_OR_RETURN(const ParallelConfig parallel_config, parallel_config_of(job, *model));
+  const std::vector<Module*> layers = layers_of(*model);
+  if (layers.empty()) {
+    return refusal(config.name,
+                   ": the planner finds no layer in this model.\n  Give the layers the kind "
+                   "ModuleKind::kLayer.");
+  }
+  ModelOutline outline = {.config = config.object,
+                          .heads = model->facts().heads,
+                          .vocabulary = model->facts().vocabulary,
+                          .layers = std::ssize(layers),
+                          .sharding_level = parallel_config.dp_config.sharding_level,
+                          .chunks = std::ssize(job.layers_per_chunk)};
+  for (Module* module : modules_where(
+           *layers.front(), [](Module& part) { return part.splittable_weight().has_value(); })) {
+    const SplittableWeight splittable = *module->splittable_weight();
+    for (const Parameter* weight : splittable.weights) {
+      outline.parameters_per_layer +=
+          element_count(Shape(weight->options().shape.begin(), weight->options().shape.end()));
+    }
+  }
+  if (const auto* points =
+          std::get_if<PipelineConfig::Points>(&parallel_config.pp_config.split_spec)) {
+    const absl::StatusOr<std::vector<bool*>> marks = find_split_marks(*model, *points);
+    RETURN_IF_ERROR(marks.ok() ? absl::OkStatus() : at_plan(job, marks.status()));
+    outline.chunks = std::ssize(*marks) + 1;
+  }
+  return outline;
+}
+
+}  // namespace lockstep

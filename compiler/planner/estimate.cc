@@ -1,0 +1,289 @@
+#include "compiler/planner/estimate.h"
+
+#include <set>
+
+#include "common/numerics.h"
+#include "compiler/planner/parallel.h"
+
+namespace lockstep::planner {
+namespace {
+
+constexpr int kSampleStages = 3;
+
+// In units of all of the stage's chunks.
+double held_micro_batches(const Layout& layout, int64_t stage) {
+  const auto stages = static_cast<double>(layout.pipeline);
+  const auto chunks = static_cast<double>(layout.chunks_per_stage);
+  const auto later = static_cast<double>(layout.pipeline - 1 - stage);
+  const auto all = static_cast<double>(layout.accumulation);
+  switch (layout.schedule) {
+    case Schedule::kFThenB:
+      return all;
+    case Schedule::k1F1B:
+      return std::min(all, later + 1);
+    case Schedule::kVpp:
+      return std::min(all, ((chunks - 1) * stages + 2 * later + 1) / chunks);
+    default:
+      return std::min(all, stages);
+  }
+}
+
+double carried_bytes(const Layout& layout, int64_t stage, const PartCost& part,
+                     const ModelCost& model) {
+  const double held = held_micro_batches(layout, stage);
+  const auto put_off = static_cast<double>(
+      Pipeline{layout.schedule}.puts_off_weights() ? std::min(stage + 1, layout.accumulation) : 0);
+  const double in_transit =
+      layout.pipeline > 1
+          ? (held * static_cast<double>(layout.chunks_per_stage) / 2 + 2) * model.boundary_bytes
+          : 0;
+  return held * part.held_bytes + put_off * part.put_off_bytes + in_transit;
+}
+
+// Chunks of unequal size leave gaps in the arena, about as if each were the stage's largest.
+std::vector<double> unevenness_of(const Candidate& candidate, const std::vector<int64_t>& layers) {
+  const Layout& layout = candidate.layout;
+  std::vector<double> factors(layout.pipeline);
+  for (int64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
+    const int64_t stage = layout.stage_of_chunk(chunk);
+    factors[stage] =
+        std::max(factors[stage],
+                 static_cast<double>(candidate.layers_per_chunk[chunk] * layout.chunks_per_stage) /
+                     static_cast<double>(layers[stage]));
+  }
+  return factors;
+}
+
+// One stage's cost, with what ZeRO and the data axis add to it.
+struct StageCost {
+  const Job& job;
+  const Prices& prices;
+  const ModelCost& model;
+  PartCost part;
+
+  const Layout& layout = prices.layout;
+  double weight_size = static_cast<double>(element_bytes(job.precision()));
+  double gradient_size = static_cast<double>(element_bytes(job.gradient_type()));
+  double copies = model.has_reference ? 2 : 1;
+  Members shards = prices.members_along(layout.sharding, layout.tensor);
+
+  double share_from(int64_t level) const {
+    return layout.sharding_level >= level ? 1 / static_cast<double>(layout.sharding) : 1;
+  }
+  double gather() const { return prices.exchange(shards, part.parameters * weight_size); }
+  double scatter() const { return prices.reduction(shards, part.parameters * gradient_size); }
+  // A fifth of the traffic is taken to find nothing to hide behind.
+  double beside(double work, double traffic) const {
+    return prices.hardware.is_gpu ? std::max(work + traffic / 5, traffic) : work + traffic;
+  }
+
+  double forward() const {
+    return layout.sharding_level == 3 ? beside(part.forward, copies * gather()) : part.forward;
+  }
+
+  double backward() const {
+    const double work = part.backward + part.weights -
+                        (Pipeline{layout.schedule}.puts_off_weights() ? 0 : part.hidden);
+    if (layout.sharding_level < 2) {
+      return work;
+    }
+    const double fresh_sums =
+        prices.memory(part.parameters * gradient_size * (1 + 3 * share_from(2)));
+    return beside(work + fresh_sums, scatter() + (layout.sharding_level == 3 ? gather() : 0));
+  }
+
+  double update() const {
+    const Members replicas =
+        prices.members_along(layout.data / layout.sharding, layout.tensor * layout.sharding);
+    const double bytes = part.parameters * gradient_size * share_from(1);
+    return part.update * share_from(1) + prices.reduction(replicas, bytes) +
+           prices.exchange(replicas, bytes) + (layout.sharding_level == 1 ? scatter() : 0) +
+           (layout.sharding_level < 3 ? gather() : 0);
+  }
+
+  double state_bytes() const {
+    const double optimizer_size = job.precision() == ElementType::kFloat32 ? 8 : 12;
+    const double in_flight = (layout.sharding_level >= 2 ? gradient_size : 0) +
+                             (layout.sharding_level == 3 ? weight_size : 0);
+    return part.parameters * (copies * weight_size * share_from(3) + gradient_size * share_from(2) +
+                              optimizer_size * share_from(1)) +
+           model.largest_parameter * in_flight + (prices.hardware.is_gpu ? kGpuScratchBytes : 0);
+  }
+};
+
+// The share of a micro-batch's way through the other stages that the busiest one waits for.
+double bubble_share(const Layout& layout, const PartCost& layer) {
+  const double all = layer.forward + layer.backward + layer.weights;
+  if (layout.schedule == Schedule::kZbh1) {
+    return (layer.forward + layer.backward - layer.weights) / all;
+  }
+  return layout.schedule == Schedule::kZbv
+             ? (layer.forward + std::abs(layer.backward - layer.weights)) / all / 2
+             : 1 / static_cast<double>(layout.chunks_per_stage);
+}
+
+double step_seconds(const std::vector<StageCost>& stages) {
+  const Prices& prices = stages.front().prices;
+  const Layout& layout = prices.layout;
+  double slowest = 0;
+  double sum = 0;
+  double update = 0;
+  double all_updates = 0;
+  for (const StageCost& stage : stages) {
+    const double pass = stage.forward() + stage.backward();
+    slowest = std::max(slowest, pass);
+    sum += pass;
+    update = std::max(update, stage.update());
+    all_updates += stage.update();
+  }
+  const auto count = static_cast<double>(layout.accumulation);
+  const ModelCost& model = stages.front().model;
+  const double round_trip = 2 * static_cast<double>(layout.pipeline - 1) *
+                            prices.transfer(0, layout.pipeline - 1, model.boundary_bytes);
+  const double steady = count * slowest + (sum - slowest) * bubble_share(layout, model.layer);
+  // Too few micro-batches never fill the pipeline.
+  const double weights_share =
+      Pipeline{layout.schedule}.puts_off_weights()
+          ? model.layer.weights / (model.layer.forward + model.layer.backward + model.layer.weights)
+          : 0;
+  const double one_way = sum * (1 - weights_share) +
+                         (count - 1) * slowest / static_cast<double>(layout.chunks_per_stage);
+  const double seconds = std::max(steady, one_way) + round_trip + update;
+  const double all_ranks =
+      (count * sum + all_updates) * static_cast<double>(layout.ranks_per_stage());
+  return prices.hardware.is_gpu
+             ? seconds
+             : std::max(seconds, all_ranks / static_cast<double>(prices.hardware.ranks_at_once));
+}
+
+PartCost ends_on(const Layout& layout, int64_t stage, const ModelCost& model) {
+  return PartCost()
+      .plus(model.start, stage == 0 ? 1 : 0)
+      .plus(model.end, stage == layout.stage_of_chunk(layout.chunks() - 1) ? 1 : 0);
+}
+
+}  // namespace
+
+absl::StatusOr<plan::Plan> Estimator::compile_sample(const Kind& kind) const {
+  const auto& [tensor, splits_sequences, granularity] = kind;
+  Json keys = {{"num_hidden_layers", kSampleStages},
+               {"pipeline_parallel_degree", kSampleStages},
+               {"pipeline_schedule_mode", "ZBH1"},
+               {"tensor_parallel_degree", tensor},
+               {"sequence_parallel", splits_sequences},
+               {"recompute", !granularity.empty()},
+               {"recompute_granularity", granularity.empty() ? "full" : granularity}};
+  // A plan that names certain layers may not fit three, and then the model's own stands in.
+  Json own = space_.job().parallelize;
+  if (own.is_object()) {
+    own = {{"mp_config", member(own, "mp_config")}};
+  }
+  absl::StatusOr<plan::Plan> sample;
+  for (const Json& plan : {own, Json()}) {
+    keys["parallelize"] = plan;
+    ASSIGN_OR_RETURN(const Job job, sample_job(space_.job(), keys));
+    if (sample = build_plan(job); sample.ok()) {
+      break;
+    }
+  }
+  return sample;
+}
+
+absl::Status Estimator::prepare(const std::vector<Candidate>& candidates) {
+  std::vector<std::string> granularities = {""};
+  if (space_.job().recompute || space_.chooses_recomputed_layers()) {
+    std::ranges::copy(space_.granularities(), std::back_inserter(granularities));
+  }
+  std::set<std::pair<Kind, int64_t>> wanted;
+  for (const Candidate& candidate : candidates) {
+    for (const std::string& granularity : granularities) {
+      wanted.insert({{candidate.layout.tensor, candidate.layout.sequence_parallel, granularity},
+                     candidate.layout.micro_batch});
+    }
+  }
+  std::vector<Kind> missing;
+  for (const auto& [kind, rows] : wanted) {
+    if (samples_.try_emplace(kind).second) {
+      missing.push_back(kind);
+    }
+  }
+  std::vector<absl::StatusOr<plan::Plan>> plans(missing.size());
+  in_parallel(missing.size(), [&](size_t index) { plans[index] = compile_sample(missing[index]); });
+  for (size_t index = 0; index < missing.size(); ++index) {
+    ASSIGN_OR_RETURN(samples_[missing[index]], std::move(plans[index]));
+  }
+  for (const auto& [kind, rows] : wanted) {
+    const plan::Plan& sample = samples_.at(kind);
+    costs_[{kind, rows}] = model_cost_of(sample, {hardware_, fill_, space_.job().precision(),
+                                                  layout_of(sample), static_cast<double>(rows)});
+  }
+  return absl::OkStatus();
+}
+
+const ModelCost& Estimator::cost_of(const Layout& layout, const std::string& granularity) const {
+  return costs_.at({{layout.tensor, layout.sequence_parallel, granularity}, layout.micro_batch});
+}
+
+Estimate Estimator::estimate(const Candidate& candidate) const {
+  const Layout& layout = candidate.layout;
+  const Prices prices = {hardware_, fill_, space_.job().precision(), layout};
+  const ModelCost& plain = cost_of(layout, "");
+  const ModelCost& sparing =
+      candidate.recomputes() ? cost_of(layout, candidate.granularity) : plain;
+  const std::vector<int64_t> layers = candidate.layers_per_stage();
+  const std::vector<double> unevenness = unevenness_of(candidate, layers);
+  std::vector<StageCost> stages;
+  Estimate estimate;
+  for (int64_t stage = 0; stage < layout.pipeline; ++stage) {
+    const auto recomputed = static_cast<double>(candidate.recomputed[stage]);
+    const PartCost part = ends_on(layout, stage, plain)
+                              .plus(plain.layer, static_cast<double>(layers[stage]) - recomputed)
+                              .plus(sparing.layer, recomputed);
+    stages.push_back({space_.job(), prices, plain, part});
+    estimate.bytes.push_back(stages.back().state_bytes() +
+                             unevenness[stage] * carried_bytes(layout, stage, part, plain) +
+                             (recomputed > 0 ? sparing : plain).working_bytes);
+  }
+  estimate.seconds = step_seconds(stages);
+  return estimate;
+}
+
+double Estimator::saving(const Candidate& candidate, int64_t stage) const {
+  const Layout& layout = candidate.layout;
+  const double bytes = cost_of(layout, "").layer.held_bytes -
+                       cost_of(layout, candidate.granularity).layer.held_bytes;
+  return std::max(held_micro_batches(layout, stage) * bytes, 1.0);
+}
+
+Candidate Estimator::balanced(Candidate candidate) const {
+  const Layout& layout = candidate.layout;
+  const ModelCost& model = cost_of(layout, "");
+  const auto time_of = [](const PartCost& part) {
+    return part.forward + part.backward + part.weights;
+  };
+  std::vector<double> times(layout.pipeline);
+  for (int64_t stage = 0; stage < layout.pipeline; ++stage) {
+    times[stage] = time_of(ends_on(layout, stage, model));
+  }
+  // Every chunk starts with one layer. Each further layer goes to the least busy stage, and there
+  // to the last of the smallest chunks, as a late chunk holds its activations least long.
+  std::vector<int64_t> layers(layout.chunks(), 1);
+  for (int64_t left = space_.model().layers - layout.chunks(); left > 0; --left) {
+    const int64_t stage = std::ranges::min_element(times) - times.begin();
+    int64_t smallest = stage;
+    for (int64_t chunk = stage; chunk < layout.chunks(); ++chunk) {
+      smallest = layout.stage_of_chunk(chunk) == stage && layers[chunk] <= layers[smallest]
+                     ? chunk
+                     : smallest;
+    }
+    ++layers[smallest];
+    times[stage] += time_of(model.layer);
+  }
+  candidate.is_split_evenly = std::exchange(candidate.layers_per_chunk, layers) == layers;
+  if (candidate.recomputes()) {
+    candidate.recomputed = candidate.layers_per_stage();
+  }
+  return candidate;
+}
+
+}  // namespace lockstep::planner

@@ -1,0 +1,42 @@
+// A cluster as the cost model sees it.
+#pragma once
+
+#include <map>
+
+#include "runtime/job/job.h"
+
+namespace lockstep::planner {
+
+// Rates are what one device sustains, not its data sheet's. Links count one direction.
+struct Hardware {
+  std::string name;
+  bool is_gpu = true;
+  int64_t devices = 1;
+  int64_t devices_per_node = 8;
+  int64_t memory_bytes = 0;  // That a plan may use.
+  // On a CPU, ranks take turns on the cores, and a collective takes its rank's core too.
+  int64_t ranks_at_once = 1;
+
+  double tflops = 0;  // Of 16-bit matrix products.
+  double float32_tflops = 0;
+  double attention_share = 1;  // Of those rates.
+  double memory_gbps = 0;
+  double kernel_microseconds = 0;
+  double node_gbps = 0;
+  double node_microseconds = 0;  // For each peer of an exchange.
+  double network_gbps = 0;
+  double network_microseconds = 0;
+  // By kernel: how many times longer it takes than the rates above say.
+  std::map<std::string, double> kernel_factors;
+
+  // In the form of a cluster's file.
+  Json to_json() const;
+};
+
+// One GPU of a kind such as "A100-80".
+std::optional<Hardware> preset_named(const std::string& name);
+
+// The job's `cluster`, unless that is "local": a count and a preset, or a JSON file.
+absl::StatusOr<Hardware> read_cluster(const Job& job);
+
+}  // namespace lockstep::planner

@@ -1,0 +1,239 @@
+// A CPU is measured on the job's own model, cut down to two layers, with as many ranks at work as
+// the job would have. Each kernel's factor then makes the cost model agree with what it took.
+#include "compiler/planner/local_hardware.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <cstring>
+#include <mutex>
+#include <thread>
+
+#include "compiler/build_plan.h"
+#include "compiler/planner/candidates.h"
+#include "compiler/planner/prices.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/machine.h"
+#include "runtime/cuda/back_end.h"
+#include "runtime/plan/binder.h"
+#include "runtime/train/batch.h"
+#include "runtime/train/devices.h"
+#include "runtime/transport/processes.h"
+
+namespace lockstep::planner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Samples = std::map<std::string, std::vector<double>>;  // A kernel's seconds in each step.
+
+constexpr double kMeasuringSeconds = 1.5;
+constexpr int kFewestSteps = 3;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+absl::StatusOr<Job> trial_job(const Job& job) {
+  ASSIGN_OR_RETURN(const ModelOutline model, outline_model(job));
+  Json keys = {{"task", "pretrain"},
+               {"label_smoothing", 0},
+               {"do_train", true},
+               {"do_eval", false},
+               {"parallelize", nullptr},
+               {"max_tensor_parallel_degree", nullptr},
+               {"num_hidden_layers", 2},
+               {"max_seq_len", std::min<int64_t>(job.max_seq_len, 512)},
+               {"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
+  if (model.parameters_per_layer > 5'000'000) {
+    keys.update({{"hidden_size", 512},
+                 {"intermediate_size", 1536},
+                 {"num_attention_heads", 8},
+                 {"num_key_value_heads", 8}});
+  }
+  return sample_job(job, keys);
+}
+
+absl::Status time_steps(const Job& job, const plan::Plan& plan, Device& device, Samples& samples) {
+  ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(plan.stages(0).arena_bytes()));
+  Binder binder(plan, 0, arena);
+  const std::vector<int32_t> ids(job.max_seq_len + 1, 0);
+  const std::vector<Row> rows = {{.examples = {{ids, ids}}}};
+  RETURN_IF_ERROR(binder.inputs.upload(
+      device, micro_batch_of({job, layout_of(plan)}, rows, count_step(rows), 0, 0, 1)));
+  RETURN_IF_ERROR(binder.inputs.upload_schedule(device, 0, 1));
+  const Clock::time_point start = Clock::now();
+  for (int step = 0; step < kFewestSteps || seconds_since(start) < kMeasuringSeconds; ++step) {
+    std::map<std::string, double> seconds;
+    for (const BoundFunction& function : binder.functions()) {
+      for (const BoundInstruction& instruction : function.instructions) {
+        const Clock::time_point before = Clock::now();
+        RETURN_IF_ERROR(device.launch(Stream::kCompute, instruction.call));
+        seconds[instruction.call.kernel] += seconds_since(before);
+      }
+    }
+    for (const auto& [kernel, own] : seconds) {
+      samples[kernel].push_back(own);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Samples> time_kernels(const Job& job, const plan::Plan& plan, int64_t ranks,
+                                     const cpu::DeviceOptions& options) {
+  std::vector<Samples> samples(ranks);
+  std::vector<absl::Status> statuses(ranks);
+  {
+    std::vector<std::jthread> threads(ranks);
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      threads[rank] = std::jthread([&, rank] {
+        statuses[rank] = time_steps(job, plan, *cpu::make_device(options), samples[rank]);
+      });
+    }
+  }
+  Samples all;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    RETURN_IF_ERROR(statuses[rank]);
+    for (const auto& [kernel, seconds] : samples[rank]) {
+      std::ranges::copy(seconds, std::back_inserter(all[kernel]));
+    }
+  }
+  return all;
+}
+
+// Of one thread, in pieces as large as a reduction's.
+double copy_gbps() {
+  constexpr size_t kPiece = size_t{1} << 20;
+  constexpr size_t kPieces = 64;
+  std::vector<char> memory(2 * kPieces * kPiece, 1);
+  std::vector<double> seconds;
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    const Clock::time_point start = Clock::now();
+    std::memcpy(&memory[piece * kPiece], &memory[(kPieces + piece) * kPiece], kPiece);
+    // Or else the compiler drops a copy that nobody reads.
+    asm volatile("" : : "r"(memory.data()) : "memory");
+    seconds.push_back(seconds_since(start));
+  }
+  return kPiece / median(seconds) / 1e9;
+}
+
+// For a thread to wake another and be woken by it.
+double round_trip_microseconds() {
+  constexpr int kRounds = 500;
+  std::mutex mutex;
+  std::condition_variable changed;
+  int turn = 0;
+  const auto play = [&](int first) {
+    std::unique_lock lock(mutex);
+    for (int own = first; own < 2 * kRounds; own += 2) {
+      changed.wait(lock, [&] { return turn == own; });
+      ++turn;
+      changed.notify_all();
+    }
+  };
+  const Clock::time_point start = Clock::now();
+  const std::jthread other(play, 1);
+  play(0);
+  return seconds_since(start) / kRounds * 1e6;
+}
+
+void fit_rates(const Job& job, const plan::Plan& plan, const Samples& samples, Hardware& hardware) {
+  const Prices prices = {hardware, {}, job.precision(), layout_of(plan)};
+  const auto sum_by_kernel = [&](const auto& measure) {
+    std::map<std::string, double> sums;
+    for (const plan::Function& function : plan.stages(0).functions()) {
+      for (const plan::Instruction& instruction : function.instructions()) {
+        sums[instruction.op()] += measure(instruction);
+      }
+    }
+    return sums;
+  };
+  auto flops = sum_by_kernel(
+      [](const plan::Instruction& instruction) { return load_of(instruction, {}, 1).flops; });
+  const auto largest =
+      std::ranges::max_element(flops, {}, [](const auto& entry) { return entry.second; });
+  hardware.tflops = hardware.float32_tflops =
+      largest->second / median(samples.at(largest->first)) / 1e12;
+  for (const auto& [kernel, seconds] : sum_by_kernel(
+           [&](const plan::Instruction& instruction) { return prices.of(0, instruction); })) {
+    hardware.kernel_factors[kernel] = median(samples.at(kernel)) / seconds;
+  }
+}
+
+absl::Status measure_cpu(const Job& job, int64_t ranks_here, Hardware& hardware) {
+  const bool is_launched = Processes::current().count() > 1;
+  const int64_t cores = is_launched ? cpu::host_cores() : cpu::available_cores();
+  const int64_t given = job.threads * (is_launched ? ranks_here : 1);
+  const int64_t threads = std::max<int64_t>((given > 0 ? given : cores) / ranks_here, 1);
+  hardware.ranks_at_once = std::clamp<int64_t>(cores / threads, 1, ranks_here);
+  hardware.node_gbps = hardware.network_gbps = copy_gbps();
+  hardware.memory_gbps = 2 * hardware.node_gbps;
+  hardware.node_microseconds = hardware.network_microseconds = round_trip_microseconds();
+  hardware.kernel_microseconds = hardware.attention_share = 1;
+
+  const auto primitives = cpu::select_primitives(job.cpu_kernels);
+  if (!primitives.ok()) {
+    return refusal(job.settings.cite("cpu_kernels"), ": ", primitives.status().message());
+  }
+  ASSIGN_OR_RETURN(const Job trial, trial_job(job));
+  ASSIGN_OR_RETURN(const plan::Plan plan, build_plan(trial));
+  // More ranks than this would only cost memory.
+  const int64_t measured_ranks = std::min<int64_t>(hardware.ranks_at_once, 8);
+  ASSIGN_OR_RETURN(const Samples samples, time_kernels(trial, plan, measured_ranks,
+                                                       {*primitives, static_cast<int>(threads),
+                                                        threads * ranks_here <= cores}));
+  fit_rates(trial, plan, samples, hardware);
+  hardware.ranks_at_once *= hardware.devices / ranks_here;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Hardware> local_gpu(const Job& job, int64_t ranks_here, bool needs_rates) {
+  if (!needs_rates && job.memory_limit.bytes > 0) {
+    return *preset_named("A100-80");
+  }
+  const absl::StatusOr<cuda::BackEnd*> back_end = cuda::load_back_end();
+  const absl::StatusOr<int> count = back_end.ok() ? (*back_end)->count_gpus() : back_end.status();
+  if (!count.ok()) {
+    return refusal(job.settings.cite("device"),
+                   ": there is no GPU here to plan for: ", count.status().message(),
+                   ".\n  Set cluster, as in 8xA100-80.");
+  }
+  ASSIGN_OR_RETURN(const cuda::GpuFacts gpu, (*back_end)->describe(0));
+  const auto is = [&](const char* part) { return gpu.name.find(part) != std::string::npos; };
+  if (needs_rates && !is("A100") && !is("H100") && !is("H200")) {
+    return refusal(job.settings.cite("cluster"), ": there is no preset for this machine's GPU, ",
+                   gpu.name, ".\n  Set it to a JSON file with that GPU's rates.");
+  }
+  const char* ampere = is("40GB") ? "A100-40" : "A100-80";
+  const char* hopper = is("H200") ? "H200" : "H100-80";
+  Hardware hardware = *preset_named(is("H100") || is("H200") ? hopper : ampere);
+  // Free memory already lacks the driver's context, but not yet NCCL's buffers.
+  constexpr int64_t kNcclBytes = int64_t{1} << 30;
+  const int64_t sharers = Processes::current().count() > 1 ? 1 : divide_up(ranks_here, *count);
+  hardware.memory_bytes = (gpu.free_bytes - (ranks_here > 1 ? kNcclBytes : 0)) / sharers;
+  return hardware;
+}
+
+}  // namespace
+
+absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks, bool needs_rates) {
+  const Processes& processes = Processes::current();
+  const int64_t ranks_here = processes.count() > 1 ? std::ssize(processes.on_this_host()) : ranks;
+  // Without rates of its own, any will do to tell less work from more.
+  ASSIGN_OR_RETURN(Hardware hardware, uses_gpu(job) ? local_gpu(job, ranks_here, needs_rates)
+                                                    : *preset_named("A100-80"));
+  hardware.name = "local";
+  hardware.devices = ranks;
+  hardware.devices_per_node = ranks_here;
+  if (!uses_gpu(job)) {
+    hardware.is_gpu = false;
+    hardware.memory_bytes = cpu::available_memory_bytes() / ranks_here;
+    RETURN_IF_ERROR(needs_rates ? measure_cpu(job, ranks_here, hardware) : absl::OkStatus());
+  }
+  return hardware;
+}
+
+}  // namespace lockstep::planner

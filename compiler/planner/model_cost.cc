@@ -1,0 +1,106 @@
+#include "compiler/planner/model_cost.h"
+
+#include <set>
+
+#include "runtime/plan/inspection.h"
+
+namespace lockstep::planner {
+namespace {
+
+// Of the tensors that `phase` makes for a later one.
+double carried_bytes(const plan::Stage& stage, Phase phase) {
+  std::map<int64_t, int64_t> made;
+  std::set<int64_t> used_later;
+  for (const plan::Function& function : stage.functions()) {
+    const std::optional<Work> work = work_of(function);
+    for (const plan::Instruction& instruction : function.instructions()) {
+      for (const plan::Buffer& output : instruction.outputs()) {
+        if (work && work->phase == phase && output.region() != 0) {
+          made[output.storage()] = bytes_of(output);
+        }
+      }
+      for (const plan::Buffer& input : instruction.inputs()) {
+        if (work && work->phase > phase) {
+          used_later.insert(input.storage());
+        }
+      }
+    }
+  }
+  double total = 0;
+  for (const auto& [storage, bytes] : made) {
+    total += used_later.contains(storage) ? static_cast<double>(bytes) : 0;
+  }
+  return total;
+}
+
+// What lies between the globals and the regions.
+double working_bytes(const plan::Stage& stage) {
+  int64_t globals_end = 0;
+  for (const plan::Global& global : stage.globals()) {
+    globals_end = std::max(globals_end, global.buffer().offset() + bytes_of(global.buffer()));
+  }
+  int64_t regions_start = stage.arena_bytes();
+  for (const plan::Task& task : stage.schedule()) {
+    for (const int64_t offset : task.region_offsets()) {
+      regions_start = std::min(regions_start, offset);
+    }
+  }
+  return static_cast<double>(regions_start - globals_end);
+}
+
+PartCost stage_cost(const plan::Plan& sample, int index, const Prices& prices, ModelCost& model) {
+  const plan::Stage& stage = sample.stages(index);
+  PartCost cost = {.update = prices.of(index, *update_of(stage)).kernels,
+                   .held_bytes = carried_bytes(stage, Phase::kForward) * prices.row_scale,
+                   .put_off_bytes = carried_bytes(stage, Phase::kBackward) * prices.row_scale};
+  for (const plan::Function& function : stage.functions()) {
+    if (const std::optional<Work> work = work_of(function)) {
+      const FunctionPrice price = prices.of(index, function);
+      *std::array{&cost.forward, &cost.backward, &cost.weights}[static_cast<int>(work->phase)] =
+          price.seconds;
+      cost.hidden += work->phase == Phase::kBackward && prices.hardware.is_gpu
+                         ? price.seconds - price.kernels
+                         : 0;
+    } else if (function.name().starts_with("send.forward")) {
+      const auto& tensors = function.instructions(0).inputs();
+      model.input_bytes = static_cast<double>(bytes_of(*tensors.rbegin())) * prices.row_scale;
+      model.boundary_bytes =
+          static_cast<double>(payload_bytes(function.instructions(0))) * prices.row_scale;
+    }
+  }
+  cost.hidden = std::min(cost.hidden, cost.weights);
+  for (const plan::Global& global : stage.globals()) {
+    const double elements = static_cast<double>(bytes_of(global.buffer())) / sizeof(float);
+    if (global.role() == plan::Global::PARAMETER) {
+      cost.parameters += elements;
+      model.largest_parameter = std::max(model.largest_parameter, elements);
+    }
+    model.has_reference |= global.role() == plan::Global::FROZEN;
+  }
+  model.working_bytes = std::max(model.working_bytes, working_bytes(stage) * prices.row_scale);
+  return cost;
+}
+
+}  // namespace
+
+PartCost PartCost::plus(const PartCost& other, double times) const {
+  PartCost sum = *this;
+  for (double PartCost::* field : {&PartCost::forward, &PartCost::backward, &PartCost::weights,
+                                   &PartCost::hidden, &PartCost::update, &PartCost::parameters,
+                                   &PartCost::held_bytes, &PartCost::put_off_bytes}) {
+    sum.*field += times * other.*field;
+  }
+  return sum;
+}
+
+ModelCost model_cost_of(const plan::Plan& sample, const Prices& prices) {
+  ModelCost model;
+  model.layer = stage_cost(sample, 1, prices, model);
+  model.start = stage_cost(sample, 0, prices, model).plus(model.layer, -1);
+  model.end = stage_cost(sample, 2, prices, model).plus(model.layer, -1);
+  // A layer also keeps its input, which in the sample it receives.
+  model.layer.held_bytes += model.input_bytes;
+  return model;
+}
+
+}  // namespace lockstep::planner

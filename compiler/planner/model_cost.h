@@ -1,0 +1,34 @@
+// The cost of one layer and of a model's two ends, read off a plan of three layers on three stages.
+#pragma once
+
+#include "compiler/planner/prices.h"
+
+namespace lockstep::planner {
+
+// On one rank, for one micro-batch.
+struct PartCost {
+  double forward = 0;
+  double backward = 0;
+  double weights = 0;
+  double hidden = 0;  // The communication that the weight gradients hide, if they are not put off.
+  double update = 0;
+  double parameters = 0;
+  double held_bytes = 0;     // From the forward pass to the backward pass.
+  double put_off_bytes = 0;  // From there to the weight gradients.
+
+  PartCost plus(const PartCost& other, double times = 1) const;
+};
+
+struct ModelCost {
+  PartCost start, layer, end;
+  double working_bytes = 0;
+  double input_bytes = 0;
+  double boundary_bytes = 0;
+  double largest_parameter = 0;
+  bool has_reference = false;
+};
+
+// The plan puts off its weight gradients, and has one data rank.
+ModelCost model_cost_of(const plan::Plan& sample, const Prices& prices);
+
+}  // namespace lockstep::planner

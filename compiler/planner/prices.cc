@@ -1,0 +1,116 @@
+#include "compiler/planner/prices.h"
+
+#include <deque>
+
+#include "common/numerics.h"
+
+namespace lockstep::planner {
+namespace {
+
+constexpr double kMicrosecond = 1e-6;
+
+// Time in memory and time in arithmetic add up, which is how thin products come to be slower.
+double kernel_seconds(const Prices& prices, const std::string& kernel, const Load& load) {
+  const Hardware& hardware = prices.hardware;
+  const double tflops =
+      (prices.precision == ElementType::kFloat32 ? hardware.float32_tflops : hardware.tflops) *
+      (load.is_attention ? hardware.attention_share : 1);
+  const auto factor = hardware.kernel_factors.find(kernel);
+  return (hardware.kernel_microseconds * kMicrosecond + load.flops / (tflops * 1e12) +
+          prices.memory(load.read_bytes + load.written_bytes)) *
+         (factor == hardware.kernel_factors.end() ? 1 : factor->second);
+}
+
+// Seen from the stage's last rank, whose groups cross a node's edge if the degrees do not divide
+// it.
+Members members_of(const Prices& prices, int stage, const plan::Instruction& instruction) {
+  const int64_t per_stage = prices.layout.ranks_per_stage();
+  const int64_t per_node = prices.hardware.devices_per_node;
+  const int64_t own = (stage + 1) * per_stage - 1;
+  std::vector<int64_t> stages(instruction.stages().begin(), instruction.stages().end());
+  stages.resize(std::max<size_t>(stages.size(), 1), stage);
+  Members members = {0, 0};
+  for (const int rank : ranks_of(instruction.group(), static_cast<int>(per_stage - 1)).ranks) {
+    for (const int64_t other : stages) {
+      ++members.count;
+      members.on_this_node += (other * per_stage + rank) / per_node == own / per_node ? 1 : 0;
+    }
+  }
+  return members;
+}
+
+double collective_seconds(const Prices& prices, int stage, const plan::Instruction& instruction,
+                          const Load& load) {
+  const Members members = members_of(prices, stage, instruction);
+  const std::string& op = instruction.op();
+  const bool is_packed =
+      op == plan_ops::kAllToAll || is_packed_for_transfer(attribute_of(instruction, "dimension"),
+                                                          !instruction.inputs(0).live().empty());
+  double seconds = is_packed ? prices.memory(2 * std::max(load.read_bytes, load.written_bytes)) : 0;
+  if (op == plan_ops::kAllReduce || op == plan_ops::kReduceScatter) {
+    seconds += prices.reduction(members, load.read_bytes);
+  }
+  return seconds +
+         (op == plan_ops::kReduceScatter ? 0 : prices.exchange(members, load.written_bytes));
+}
+
+}  // namespace
+
+double Prices::of(int stage, const plan::Instruction& instruction) const {
+  if (instruction.op() == plan_ops::kFinish) {
+    return 0;
+  }
+  if (is_transfer(instruction)) {
+    return transfer(stage, instruction.stages(0),
+                    static_cast<double>(payload_bytes(instruction)) * row_scale);
+  }
+  const Load load = load_of(instruction, fill, row_scale);
+  return is_collective(instruction) ? collective_seconds(*this, stage, instruction, load)
+                                    : kernel_seconds(*this, instruction.op(), load);
+}
+
+FunctionPrice Prices::of(int stage, const plan::Function& function) const {
+  FunctionPrice price;
+  std::array<std::deque<double>, kStreamCount> unfinished;  // When each will end.
+  for (const plan::Instruction& instruction : function.instructions()) {
+    const double seconds = of(stage, instruction);
+    std::deque<double>& ends = unfinished[instruction.stream()];
+    if (instruction.op() == plan_ops::kFinish && !ends.empty()) {
+      price.seconds = std::max(price.seconds, ends.front());
+      ends.pop_front();
+    } else if (starts_work(instruction) && hardware.is_gpu) {
+      ends.push_back(std::max(price.seconds, ends.empty() ? 0 : ends.back()) + seconds);
+    } else {
+      price.seconds += seconds;
+      price.kernels += starts_work(instruction) ? 0 : seconds;
+    }
+    price.ends.push_back(price.seconds);
+  }
+  return price;
+}
+
+Members Prices::members_along(int64_t count, int64_t stride) const {
+  return {count, std::clamp<int64_t>(hardware.devices_per_node / stride, 1, count)};
+}
+
+double Prices::exchange(Members members, double bytes) const {
+  const double share = bytes / static_cast<double>(members.count);
+  const auto near = static_cast<double>(members.on_this_node - 1);
+  const auto far = static_cast<double>(members.count - members.on_this_node);
+  return std::max(
+      near * (hardware.node_microseconds * kMicrosecond + share / (hardware.node_gbps * 1e9)),
+      far * (hardware.network_microseconds * kMicrosecond + share / (hardware.network_gbps * 1e9)));
+}
+
+double Prices::reduction(Members members, double bytes) const {
+  return members.count > 1 ? exchange(members, bytes) + memory(bytes) : 0;
+}
+
+double Prices::transfer(int64_t from_stage, int64_t to_stage, double bytes) const {
+  const auto node_of = [&](int64_t stage) {
+    return stage * layout.ranks_per_stage() / hardware.devices_per_node;
+  };
+  return exchange({2, node_of(from_stage) == node_of(to_stage) ? 2 : 1}, 2 * bytes);
+}
+
+}  // namespace lockstep::planner

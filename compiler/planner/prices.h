@@ -1,0 +1,41 @@
+// The seconds that a plan's instructions and functions take on some hardware.
+#pragma once
+
+#include "compiler/planner/hardware.h"
+#include "compiler/planner/load.h"
+
+namespace lockstep::planner {
+
+struct FunctionPrice {
+  double seconds = 0;        // From its start to its end, if no other stage keeps it waiting.
+  double kernels = 0;        // The rest is communication that nothing hides.
+  std::vector<double> ends;  // When the compute stream is past each instruction.
+};
+
+// A collective's members.
+struct Members {
+  int64_t count = 1;
+  int64_t on_this_node = 1;
+};
+
+struct Prices {
+  const Hardware& hardware;
+  RowFill fill;
+  ElementType precision;
+  Layout layout;
+  double row_scale = 1;  // See load_of().
+
+  double of(int stage, const plan::Instruction& instruction) const;
+  FunctionPrice of(int stage, const plan::Function& function) const;
+
+  // Of every `stride`th rank.
+  Members members_along(int64_t count, int64_t stride) const;
+  // Each member sends every other an equal share of `bytes`.
+  double exchange(Members members, double bytes) const;
+  // The same, and then each adds up what it got.
+  double reduction(Members members, double bytes) const;
+  double transfer(int64_t from_stage, int64_t to_stage, double bytes) const;
+  double memory(double bytes) const { return bytes / (hardware.memory_gbps * 1e9); }
+};
+
+}  // namespace lockstep::planner

@@ -1,0 +1,238 @@
+#include "compiler/planner/report.h"
+
+#include "absl/strings/str_format.h"
+
+#include "compiler/planner/memory_profile.h"
+#include "compiler/planner/ranking_text.h"
+#include "compiler/planner/svg.h"
+#include "runtime/io/file.h"
+#include "runtime/job/values.h"
+#include "runtime/plan/inspection.h"
+
+namespace lockstep::planner {
+namespace {
+
+constexpr char kHead[] = R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="lockstep plan">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+)";
+
+constexpr char kStyle[] = R"(<style>
+:root { color-scheme: light dark; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 2em auto; padding: 0 1em; }
+h1, p, pre { overflow-wrap: anywhere; white-space: pre-wrap; }
+h2 { margin: 1.8em 0 0.3em; }
+table { border-collapse: collapse; font-size: 13px; width: 100%; }
+td, th { border-bottom: 1px solid #8884; padding: 4px 8px; text-align: right; white-space: nowrap; }
+tr > :nth-child(2), tr > :last-child { text-align: left; white-space: normal; }
+pre { background: #8882; font-size: 13px; padding: 0.7em; }
+svg { width: 100%; }
+text { fill: currentColor; font-size: 12px; dominant-baseline: middle; }
+.before { text-anchor: end; translate: -8px 0; }
+.after { translate: 9px 0; }
+.below { text-anchor: middle; translate: 0 14px; }
+.title { text-anchor: middle; translate: 0 34px; }
+.above { translate: 0 -14px; }
+.grid { stroke: #8883; }
+.limit { stroke: #d55e00; stroke-dasharray: 6 4; }
+.apart { stroke: Canvas; stroke-width: 0.6; }
+.legend { font-size: 13px; margin: 0 0 0.6em; }
+.legend span { margin-right: 1.4em; }
+.legend i { display: inline-block; height: 0.8em; margin-right: 0.4em; width: 0.8em; }
+.c0 { background: #0072b2; fill: #0072b2; } .c1 { background: #e69f00; fill: #e69f00; }
+.c2 { background: #009e73; fill: #009e73; } .c3 { background: #cc79a7; fill: #cc79a7; }
+.c4 { background: #56b4e9; fill: #56b4e9; } .c5 { background: #999999; fill: #999999; }
+</style>
+)";
+
+constexpr double kGibibyte = 1 << 30;
+
+// Bytes in the unit that suits the largest.
+struct ByteUnit {
+  explicit ByteUnit(double largest)
+      : size(largest < kGibibyte ? 1 << 20 : kGibibyte),
+        name(largest < kGibibyte ? "MiB" : "GiB") {}
+  double operator()(int64_t bytes) const { return static_cast<double>(bytes) / size; }
+
+  double size;
+  std::string name;
+};
+
+std::string colour(size_t index) { return absl::StrCat("c", index); }
+
+std::string table_of(const Advice& advice) {
+  std::string html = "<table>\n";
+  const char* cell = "th";
+  for (const std::vector<std::string>& row : ranking_rows(advice)) {
+    html += "<tr>";
+    for (const std::string& text : row) {
+      absl::StrAppend(&html, "<", cell, ">", escape_html(text), "</", cell, ">");
+    }
+    html += "</tr>\n";
+    cell = "td";
+  }
+  return html + "</table>\n";
+}
+
+std::string layouts_chart(const Advice& advice) {
+  const std::vector<Finalist>& finalists = advice.ranking.finalists;
+  const auto [fastest, slowest] =
+      std::ranges::minmax(finalists, {}, [](const Finalist& one) { return one.time.total(); });
+  int64_t most = 0;
+  for (const Finalist& finalist : finalists) {
+    most = std::max(most, peak_bytes(finalist.memory));
+  }
+  // A limit that is far away would squeeze the layouts together.
+  const bool shows_limit = advice.limit < 3 * most;
+  most = shows_limit ? std::max(most, advice.limit) : most;
+  const ByteUnit unit(static_cast<double>(most));
+  const Scale time = {0.98 * fastest.time.total(), 1.02 * slowest.time.total(), "Seconds a step"};
+  Chart chart({0, 1.08 * unit(most), unit.name + " on the fullest rank"}, time, 280);
+  if (shows_limit) {
+    chart.line({unit(advice.limit), time.low}, {unit(advice.limit), time.high}, "limit");
+    chart.label({unit(advice.limit), time.high}, "limit", "above");
+  }
+  for (size_t index = finalists.size(); index-- > 0;) {
+    const Finalist& finalist = finalists[index];
+    const size_t kind = !finalist.fits ? 5 : (index == 0 ? 1 : 0);
+    chart.dot({unit(peak_bytes(finalist.memory)), finalist.time.total()}, colour(kind) + " apart",
+              absl::StrCat(index + 1, ": ", finalist.candidate.describe()));
+    if (index < kTableRows) {
+      chart.label({unit(peak_bytes(finalist.memory)), finalist.time.total()},
+                  absl::StrCat(index + 1), "after");
+    }
+  }
+  chart.add_to_legend(colour(1), "the best");
+  chart.add_to_legend(colour(0), "fits");
+  chart.add_to_legend(colour(5), "does not fit");
+  return chart.html("Layouts by time against memory");
+}
+
+std::string timeline_chart(const plan::Plan& plan, const Prediction& prediction, double end) {
+  // Past this many, the boxes are thinner than a pixel.
+  constexpr int64_t kMostApart = 300;
+  const int stages = plan.stages_size();
+  Chart chart({0, end, "Seconds"}, {0, static_cast<double>(stages), "", false},
+              std::min(36.0 * stages, 640.0));
+  const std::array<const char*, 5> kinds = {"forward", "backward", "weight gradients", "update",
+                                            "forward and backward"};
+  std::array<bool, kinds.size()> is_used{};
+  for (int stage = 0; stage < stages; ++stage) {
+    const double bottom = stages - 1 - stage;
+    chart.label({0, bottom + 0.5}, absl::StrCat("stage ", stage), "before");
+    const std::vector<verifier::Span>& spans = prediction.stages[stage].spans;
+    for (const verifier::Span& span : spans) {
+      const std::optional<Work> work = work_of(*span.function);
+      const size_t kind = work ? static_cast<size_t>(work->phase)
+                               : (span.function == update_of(plan.stages(stage)) ? 3 : 4);
+      const int64_t boxes = span.count <= kMostApart ? span.count : 1;
+      const bool is_apart = std::ssize(spans) <= kMostApart;
+      const double each = (span.end - span.start) / static_cast<double>(boxes);
+      for (int64_t box = 0; box < boxes; ++box) {
+        const double start = span.start + each * static_cast<double>(box);
+        const std::string tip =
+            absl::StrCat(span.function->name(),
+                         kind == 3 ? "" : absl::StrCat(" on micro-batch ", span.micro_batch + box),
+                         ": ", format_seconds(each));
+        chart.box({start, bottom + 0.1}, {start + each, bottom + 0.9},
+                  colour(kind) + (is_apart ? " apart" : ""), is_apart ? tip : "");
+      }
+      is_used[kind] = true;
+    }
+  }
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    if (is_used[kind]) {
+      chart.add_to_legend(colour(kind), kinds[kind]);
+    }
+  }
+  return chart.html("What each stage does over a step");
+}
+
+std::string memory_chart(const Advice& advice, const Prediction& prediction, int stage,
+                         double end) {
+  constexpr int kSlices = 800;
+  const MemoryUse& use = advice.ranking.finalists.front().memory[stage];
+  const ByteUnit unit(static_cast<double>(use.total));
+  Chart chart({0, end, "Seconds"}, {0, 1.08 * unit(use.total), unit.name}, 260);
+  const std::pair<const char*, int64_t> lasting[] = {{"weights", use.weights},
+                                                     {"reference", use.reference},
+                                                     {"gradients", use.gradients},
+                                                     {"optimizer", use.optimizer},
+                                                     {"scratch", use.scratch}};
+  const size_t colours[] = {0, 4, 2, 3, 5};
+  int64_t base = 0;
+  for (size_t kind = 0; kind < std::size(lasting); ++kind) {
+    if (const auto& [name, bytes] = lasting[kind]; bytes > 0) {
+      chart.box({0, unit(base)}, {end, unit(base + bytes)}, colour(colours[kind]), "");
+      chart.add_to_legend(colour(colours[kind]), absl::StrCat(name, " ", format_bytes(bytes)));
+      base += bytes;
+    }
+  }
+  const std::vector<int64_t> live = live_bytes_over_time(
+      *advice.best_plan, stage, prediction.stages[stage], advice.prices_of_best(), end, kSlices);
+  std::vector<Point> outline = {{end, unit(base)}, {0, unit(base)}};
+  for (int slice = 0; slice < kSlices; ++slice) {
+    outline.push_back({end * (slice + 0.5) / kSlices, unit(base + live[slice])});
+  }
+  chart.area(outline, colour(1));
+  chart.add_to_legend(colour(1), "live activations and buffers");
+  chart.line({0, unit(use.total)}, {end, unit(use.total)}, "limit");
+  chart.label({end / 2, unit(use.total)}, "planned: " + format_bytes(use.total), "above");
+  return chart.html("Memory over a step, by kind");
+}
+
+std::string collectives_chart(const plan::Plan& plan, int stage) {
+  std::vector<Traffic> all = traffic_of(plan, stage);
+  if (all.empty()) {
+    return "<p>There are none.</p>\n";
+  }
+  std::ranges::sort(all, {}, &Traffic::bytes);
+  const ByteUnit unit(static_cast<double>(all.back().bytes));
+  const auto count = static_cast<double>(all.size());
+  Chart chart({0, 1.3 * unit(all.back().bytes), unit.name + " of tensors in a step, for full rows"},
+              {0, count, "", false}, 28 * count, 250);
+  double bottom = 0;
+  for (const Traffic& traffic : all) {
+    chart.box({0, bottom + 0.15}, {unit(traffic.bytes), bottom + 0.85}, colour(0), "");
+    chart.label({0, bottom + 0.5}, traffic.op + ", " + traffic.members, "before");
+    chart.label({unit(traffic.bytes), bottom + 0.5},
+                absl::StrCat(format_bytes(traffic.bytes), " in ", traffic.calls, " calls"),
+                "after");
+    ++bottom;
+  }
+  return chart.html("Collectives by bytes");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> to_html(const Advice& advice) {
+  const plan::Plan& plan = *advice.best_plan;
+  const Finalist& best = advice.ranking.finalists.front();
+  ASSIGN_OR_RETURN(const Prediction prediction, predict(plan, advice.prices_of_best()));
+  const double end =
+      std::ranges::max_element(prediction.stages, {}, &verifier::StageTimes::end)->end;
+  const auto fullest = static_cast<int>(
+      std::ranges::max_element(best.memory, {}, &MemoryUse::total) - best.memory.begin());
+  const std::string title = escape_html("Layouts for " + advice.job.settings.job_name);
+  const std::string where =
+      plan.stages_size() > 1 ? absl::StrCat(" of stage ", fullest, ", the fullest") : "";
+  return absl::StrCat(
+      kHead, "<title>", title, "</title>\n", kStyle, "</head><body>\n<h1>", title, "</h1>\n<p>",
+      escape_html(describe_setting(advice)), "</p>\n<p>", escape_html(describe_verdict(advice)),
+      "</p>\n<pre>", escape_html(best.keys.dump()), "</pre>\n", table_of(advice),
+      "<h2>Time against memory</h2>\n", layouts_chart(advice),
+      "<h2>Timeline of the first layout</h2>\n", timeline_chart(plan, prediction, end),
+      "<h2>Memory of a rank", where, "</h2>\n", memory_chart(advice, prediction, fullest, end),
+      "<h2>Collectives of that rank</h2>\n", collectives_chart(plan, fullest), "</body></html>\n");
+}
+
+bool may_write_report(const std::filesystem::path& file) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(file, ignored)) {
+    return true;
+  }
+  return is_file(file) && (file.extension() == ".html" || std::filesystem::is_empty(file, ignored));
+}
+
+}  // namespace lockstep::planner

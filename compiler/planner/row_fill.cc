@@ -1,0 +1,55 @@
+#include "compiler/planner/row_fill.h"
+
+#include <sstream>
+
+#include "runtime/train/batch.h"
+#include "runtime/train/job_data.h"
+
+namespace lockstep::planner {
+namespace {
+
+constexpr int64_t kSampledRecords = 256;
+
+double causal_pairs(size_t length) { return 0.5 * static_cast<double>(length * length); }
+
+double visible_pairs(const Row& row) {
+  double pairs = 0;
+  for (const Example& example : row.examples) {
+    pairs += causal_pairs(example.positions());
+  }
+  for (const auto& [prompt, chosen, rejected] : row.pairs) {
+    pairs += causal_pairs(prompt.size() + chosen.size()) +
+             causal_pairs(prompt.size() + rejected.size()) - causal_pairs(prompt.size());
+  }
+  return pairs;
+}
+
+}  // namespace
+
+RowFill sample_row_fill(const Job& job, const Json& model_config, int64_t vocabulary) {
+  if (job.task == "pretrain") {
+    return {};
+  }
+  Program program = {.job = job, .model_config = model_config, .vocabulary = vocabulary};
+  program.job.do_train = true;
+  program.job.do_eval = program.job.do_predict = false;
+  std::ostringstream unread;
+  const absl::StatusOr<JobData> data = load_job_data(program, unread, kSampledRecords);
+  if (!data.ok()) {
+    return {};
+  }
+  // The sample's end may have cut its last row short.
+  const int64_t rows = std::max<int64_t>(data->train->size() - (job.zero_padding ? 1 : 0), 1);
+  StepCounts counts;
+  double visible = 0;
+  for (int64_t index = 0; index < rows; ++index) {
+    const Row row = data->train->row(index).value_or(Row());
+    counts.add(row);
+    visible += visible_pairs(row);
+  }
+  const auto room = static_cast<double>(rows * job.max_seq_len);
+  return {counts.tokens / room, counts.labels / room,
+          std::min(visible / room / job.max_seq_len, 0.5), true};
+}
+
+}  // namespace lockstep::planner

@@ -1,0 +1,19 @@
+// A plan's shapes are upper bounds, and its time depends on how much of them the data fills.
+#pragma once
+
+#include "runtime/train/engine.h"
+
+namespace lockstep::planner {
+
+// Shares of a mean row. By default it is one full sequence with a label at every position.
+struct RowFill {
+  double tokens = 1;
+  double labels = 1;
+  double visible = 0.5;  // Of its pairs of a query and a key.
+  bool is_sampled = false;
+};
+
+// From the first rows of the job's training data, or the default if they cannot be read.
+RowFill sample_row_fill(const Job& job, const Json& model_config, int64_t vocabulary);
+
+}  // namespace lockstep::planner

@@ -1,0 +1,277 @@
+#include "compiler/planner/search.h"
+
+#include <cmath>
+#include <set>
+
+#include "compiler/planner/parallel.h"
+#include "runtime/train/devices.h"
+
+namespace lockstep::planner {
+namespace {
+
+// How far an estimate may be over the limit, with its plan still likely enough to fit.
+constexpr double kMemoryDoubt = 1.03;
+// Work is counted in layers and not in seconds, so that a search repeats.
+constexpr int64_t kLayersToCompile = 384;
+constexpr int64_t kFewestFinalists = 12;
+constexpr int64_t kMostDevices = 8192;
+
+bool is_better(const Finalist& first, const Finalist& second) {
+  const auto order = [](const Finalist& finalist) {
+    return std::tuple(!finalist.fits, finalist.fits ? finalist.time.total() : 0,
+                      peak_bytes(finalist.memory), finalist.time.total());
+  };
+  return order(first) < order(second);
+}
+
+int64_t layers_to_free(double bytes, double saving) {
+  return static_cast<int64_t>(std::clamp(std::ceil(bytes / saving), -1e6, 1e6));
+}
+
+Candidate without_recomputation(Candidate candidate) {
+  std::ranges::fill(candidate.recomputed, 0);
+  return candidate;
+}
+
+// A stage's search for the fewest recomputed layers.
+struct Bracket {
+  int64_t too_few = -1;
+  int64_t enough = 0;  // One more than there are, until some are found to be.
+
+  bool is_closed() const { return enough == too_few + 1; }
+};
+
+}  // namespace
+
+int64_t Finalist::total_bytes() const {
+  int64_t total = 0;
+  for (const MemoryUse& use : memory) {
+    total += use.total * candidate.layout.ranks_per_stage();
+  }
+  return total;
+}
+
+int64_t Search::limit_on(int64_t devices) const {
+  if (const int64_t given = space_.job().memory_limit.bytes; given > 0) {
+    return given;
+  }
+  // More ranks on the same CPUs have no more memory between them.
+  return hardware_.is_gpu ? hardware_.memory_bytes
+                          : hardware_.memory_bytes / devices * hardware_.devices;
+}
+
+absl::StatusOr<plan::Plan> Search::compile(const Candidate& candidate) const {
+  ASSIGN_OR_RETURN(const Job job, job_with(space_.job(), space_.keys_of(candidate)));
+  return build_plan(job);
+}
+
+// With the recomputation that is fastest among those that seem to fit.
+Search::Guess Search::guess(Candidate candidate,
+                            const std::vector<std::string>& granularities) const {
+  const auto limit = static_cast<double>(limit_on(candidate.layout.ranks()));
+  const Estimate as_given = estimator_.estimate(candidate);
+  Guess best = {candidate, as_given.seconds, as_given.peak()};
+  const bool is_open = space_.chooses_recomputed_layers();
+  if (is_open ? best.peak <= limit : !candidate.recomputes()) {
+    return best;
+  }
+  const std::vector<int64_t> layers = candidate.layers_per_stage();
+  for (const std::string& granularity : granularities) {
+    candidate.granularity = granularity;
+    for (int64_t stage = 0; is_open && stage < candidate.layout.pipeline; ++stage) {
+      candidate.recomputed[stage] = std::clamp<int64_t>(
+          layers_to_free(as_given.bytes[stage] - limit, estimator_.saving(candidate, stage)), 0,
+          layers[stage]);
+    }
+    const Estimate own = estimator_.estimate(candidate);
+    const auto order = [&](double peak, double seconds) {
+      return std::pair(std::max(peak, limit * (is_open ? kMemoryDoubt : 1)), seconds);
+    };
+    if (!best.candidate.recomputes() ||
+        order(own.peak(), own.seconds) < order(best.peak, best.seconds)) {
+      best = {candidate, own.seconds, own.peak()};
+    }
+  }
+  return best;
+}
+
+absl::StatusOr<std::vector<Search::Guess>> Search::guess_all(int64_t devices) {
+  ASSIGN_OR_RETURN(const std::vector<Candidate> candidates, space_.layouts(devices));
+  RETURN_IF_ERROR(estimator_.prepare(candidates));
+  const std::vector<std::string> granularities = space_.granularities();
+  std::vector<Guess> guesses;
+  for (const Candidate& candidate : candidates) {
+    guesses.push_back(guess(candidate, granularities));
+    if (space_.chooses_boundaries() && candidate.layout.pipeline > 1) {
+      if (Candidate balanced = estimator_.balanced(candidate); !balanced.is_split_evenly) {
+        guesses.push_back(guess(std::move(balanced), granularities));
+      }
+    }
+  }
+  return guesses;
+}
+
+// An estimate's error is much the same for near relatives, so each one that is taken makes the next
+// less worth compiling. That also gives the table real alternatives.
+std::vector<Candidate> Search::choose_finalists(std::vector<Guess> guesses, int64_t count) const {
+  const double limit = static_cast<double>(limit_on(guesses.front().candidate.layout.ranks()));
+  const auto order = [&](const Guess& guess) {
+    const bool may_fit = guess.peak <= limit * kMemoryDoubt;
+    return std::tuple(may_fit ? 0 : guess.peak, guess.seconds, guess.peak);
+  };
+  std::ranges::sort(guesses, {}, order);
+  const Candidate leanest = std::ranges::min_element(guesses, {}, &Guess::peak)->candidate;
+  std::map<std::pair<int64_t, int64_t>, int> with_degrees;
+  std::map<std::tuple<int64_t, int64_t, Schedule, bool>, int> with_schedule;
+  for (Guess& guess : guesses) {
+    const Layout& layout = guess.candidate.layout;
+    guess.seconds *=
+        1 + 0.005 * with_degrees[{layout.tensor, layout.pipeline}]++ / (1 + guesses.size() / 100) +
+        0.02 * with_schedule[{layout.tensor, layout.pipeline, layout.schedule,
+                              guess.candidate.is_split_evenly}]++;
+  }
+  std::ranges::sort(guesses, {}, order);
+  std::vector<Candidate> finalists;
+  bool is_one_safe = false;
+  for (const Guess& guess : std::span(guesses).first(std::min<size_t>(count, guesses.size()))) {
+    finalists.push_back(guess.candidate);
+    is_one_safe |= guess.peak * kMemoryDoubt * kMemoryDoubt < limit;
+  }
+  // In case the estimates of memory are all too low.
+  if (!is_one_safe && count < std::ssize(guesses)) {
+    const auto safe =
+        std::ranges::find_if(guesses, [&](const Guess& guess) { return guess.peak < 0.9 * limit; });
+    finalists.push_back(safe != guesses.end() ? safe->candidate : leanest);
+  }
+  return finalists;
+}
+
+absl::StatusOr<Finalist> Search::measure(const Candidate& candidate) const {
+  ASSIGN_OR_RETURN(const plan::Plan plan, compile(candidate));
+  ASSIGN_OR_RETURN(const Prediction prediction, predict(plan, prices_for(candidate.layout)));
+  const std::vector<MemoryUse> memory = with_scratch(space_.job(), memory_by_stage(plan));
+  return Finalist{candidate, space_.keys_of(candidate), prediction.time, memory,
+                  peak_bytes(memory) <= limit_on(candidate.layout.ranks())};
+}
+
+// A stage's memory depends on its own layers alone, so one compilation is a trial for all stages.
+absl::StatusOr<Finalist> Search::measure_fitted(Candidate candidate, bool finds_least) const {
+  const std::vector<int64_t> layers = candidate.layers_per_stage();
+  const int64_t limit = limit_on(candidate.layout.ranks());
+  std::vector<Bracket> brackets(layers.size());
+  std::ranges::transform(layers, brackets.begin(),
+                         [](int64_t count) { return Bracket{-1, count + 1}; });
+  for (;;) {
+    ASSIGN_OR_RETURN(Finalist finalist, measure(candidate));
+    if (!space_.chooses_recomputed_layers() || (finalist.fits && !finds_least)) {
+      return finalist;
+    }
+    const std::vector<int64_t> tried = candidate.recomputed;
+    for (size_t stage = 0; stage < layers.size(); ++stage) {
+      Bracket& bracket = brackets[stage];
+      const int64_t excess = finalist.memory[stage].total - limit;
+      if (!bracket.is_closed()) {
+        (excess > 0 ? bracket.too_few : bracket.enough) = tried[stage];
+      }
+      const int64_t hint =
+          tried[stage] + layers_to_free(static_cast<double>(excess),
+                                        estimator_.saving(candidate, static_cast<int64_t>(stage)));
+      const bool stays = bracket.is_closed() || (excess <= 0 && !finds_least);
+      candidate.recomputed[stage] = stays
+                                        ? std::min(bracket.enough, layers[stage])
+                                        : std::clamp(hint, bracket.too_few + 1, bracket.enough - 1);
+    }
+    if (candidate.recomputed != tried) {
+      continue;
+    }
+    const std::string strongest = space_.granularities().back();
+    if (finalist.fits || finds_least ||
+        std::exchange(candidate.granularity, strongest) == strongest) {
+      return finalist;
+    }
+    return measure_fitted(guess(without_recomputation(candidate), {strongest}).candidate, false);
+  }
+}
+
+// A candidate that the job's own plan does not suit is left out, unless all are.
+absl::StatusOr<std::vector<Finalist>> Search::measure_all(const std::vector<Candidate>& candidates,
+                                                          bool finds_least) const {
+  std::vector<absl::StatusOr<Finalist>> results(candidates.size());
+  in_parallel(candidates.size(), [&](size_t index) {
+    results[index] = measure_fitted(candidates[index], finds_least);
+  });
+  std::vector<Finalist> finalists;
+  std::set<std::string> seen;
+  for (absl::StatusOr<Finalist>& result : results) {
+    RETURN_IF_ERROR(absl::IsInvalidArgument(result.status()) ? absl::OkStatus() : result.status());
+    if (result.ok() && seen.insert(result->keys.dump()).second) {
+      finalists.push_back(*result);
+    }
+  }
+  RETURN_IF_ERROR(finalists.empty() ? results.front().status() : absl::OkStatus());
+  std::ranges::sort(finalists, is_better);
+  return finalists;
+}
+
+absl::Status Search::refine_recomputation(Finalist& winner) const {
+  const bool is_open = space_.chooses_recomputed_layers();
+  if (!winner.candidate.recomputes()) {
+    return absl::OkStatus();
+  }
+  std::vector<Candidate> variants;
+  for (const std::string& granularity : space_.granularities()) {
+    const bool is_own = granularity == winner.candidate.granularity;
+    Candidate variant =
+        is_open && !is_own ? guess(without_recomputation(winner.candidate), {granularity}).candidate
+                           : winner.candidate;
+    variant.granularity = granularity;
+    const double limit = static_cast<double>(limit_on(variant.layout.ranks()));
+    if (is_own ? is_open
+               : granularity == "full" || estimator_.estimate(variant).peak() < 1.1 * limit) {
+      variants.push_back(variant);
+    }
+  }
+  if (variants.empty()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::vector<Finalist> refined, measure_all(variants, true));
+  winner = std::min(refined.front(), winner, is_better);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Ranking> Search::rank(int64_t devices, std::optional<int64_t> finalists) {
+  ASSIGN_OR_RETURN(std::vector<Guess> guesses, guess_all(devices));
+  Ranking ranking = {.candidates = std::ssize(guesses)};
+  const int64_t count =
+      finalists.value_or(std::max(kFewestFinalists, kLayersToCompile / space_.model().layers));
+  ASSIGN_OR_RETURN(ranking.finalists,
+                   measure_all(choose_finalists(std::move(guesses), count), false));
+  RETURN_IF_ERROR(refine_recomputation(ranking.finalists.front()));
+  return ranking;
+}
+
+std::optional<int64_t> Search::fewest_devices(int64_t devices) {
+  constexpr int kMostTrials = 6;
+  const int64_t node = hardware_.is_gpu ? hardware_.devices_per_node : kMostDevices;
+  int trials = 0;
+  for (int64_t count = devices + 1; count <= kMostDevices && trials < kMostTrials; ++count) {
+    if (count > node && count % node != 0) {
+      continue;
+    }
+    const absl::StatusOr<std::vector<Guess>> guesses = guess_all(count);
+    if (!guesses.ok()) {
+      continue;
+    }
+    const Guess& leanest = *std::ranges::min_element(*guesses, {}, &Guess::peak);
+    if (leanest.peak <= 1.1 * static_cast<double>(limit_on(count))) {
+      ++trials;
+      if (const auto finalist = measure_fitted(leanest.candidate, false);
+          finalist.ok() && finalist->fits) {
+        return count;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep::planner
