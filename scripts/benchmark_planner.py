@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--job", type=Path, help="by default DPO on a 135M Llama")
     parser.add_argument("--layout", action="append", help="its keys, instead of the usual ones")
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=5)
     options, overrides = parser.parse_known_args()
     times = []
     print(f"{'predicted':>10}{'measured':>10}{'error':>8}  layout")

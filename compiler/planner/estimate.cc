@@ -148,7 +148,8 @@ double step_seconds(const std::vector<StageCost>& stages) {
           : 0;
   const double one_way = sum * (1 - weights_share) +
                          (count - 1) * slowest / static_cast<double>(layout.chunks_per_stage);
-  const double seconds = std::max(steady, one_way) + round_trip + update;
+  const double seconds = std::max(steady, one_way) + round_trip + update +
+                         count * slowest * prices.fill.straggling(layout);
   const double all_ranks =
       (count * sum + all_updates) * static_cast<double>(layout.ranks_per_stage());
   return prices.hardware.is_gpu

@@ -3,9 +3,11 @@
 #include "compiler/planner/local_hardware.h"
 
 #include <chrono>
+#include <cmath>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
+#include <numeric>
 #include <thread>
 
 #include "compiler/build_plan.h"
@@ -25,29 +27,30 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Samples = std::map<std::string, std::vector<double>>;  // A kernel's seconds in each step.
 
-constexpr double kMeasuringSeconds = 1.5;
+constexpr double kMeasuringSeconds = 2;
 constexpr int kFewestSteps = 3;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+// Not the median: a long run has its share of slow moments too.
+double mean(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
-absl::StatusOr<Job> trial_job(const Job& job) {
+absl::StatusOr<Job> trial_job(const Job& job, const RowFill& fill) {
   ASSIGN_OR_RETURN(const ModelOutline model, outline_model(job));
-  Json keys = {{"task", "pretrain"},
-               {"label_smoothing", 0},
-               {"do_train", true},
-               {"do_eval", false},
-               {"parallelize", nullptr},
-               {"max_tensor_parallel_degree", nullptr},
-               {"num_hidden_layers", 2},
-               {"max_seq_len", std::min<int64_t>(job.max_seq_len, 512)},
-               {"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
+  Json keys = {
+      {"task", "pretrain"},
+      {"label_smoothing", 0},
+      {"do_train", true},
+      {"do_eval", false},
+      {"parallelize", nullptr},
+      {"max_tensor_parallel_degree", nullptr},
+      {"num_hidden_layers", 2},
+      {"max_seq_len", std::clamp<int64_t>(std::lround(fill.tokens * job.max_seq_len), 2, 512)},
+      {"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
   if (model.parameters_per_layer > 5'000'000) {
     keys.update({{"hidden_size", 512},
                  {"intermediate_size", 1536},
@@ -75,8 +78,9 @@ absl::Status time_steps(const Job& job, const plan::Plan& plan, Device& device, 
         seconds[instruction.call.kernel] += seconds_since(before);
       }
     }
+    // The first step only warms up.
     for (const auto& [kernel, own] : seconds) {
-      samples[kernel].push_back(own);
+      samples[kernel].insert(samples[kernel].end(), step > 0 ? 1 : 0, own);
     }
   }
   return absl::OkStatus();
@@ -117,7 +121,7 @@ double copy_gbps() {
     asm volatile("" : : "r"(memory.data()) : "memory");
     seconds.push_back(seconds_since(start));
   }
-  return kPiece / median(seconds) / 1e9;
+  return kPiece / mean(seconds) / 1e9;
 }
 
 // For a thread to wake another and be woken by it.
@@ -156,14 +160,15 @@ void fit_rates(const Job& job, const plan::Plan& plan, const Samples& samples, H
   const auto largest =
       std::ranges::max_element(flops, {}, [](const auto& entry) { return entry.second; });
   hardware.tflops = hardware.float32_tflops =
-      largest->second / median(samples.at(largest->first)) / 1e12;
+      largest->second / mean(samples.at(largest->first)) / 1e12;
   for (const auto& [kernel, seconds] : sum_by_kernel(
            [&](const plan::Instruction& instruction) { return prices.of(0, instruction); })) {
-    hardware.kernel_factors[kernel] = median(samples.at(kernel)) / seconds;
+    hardware.kernel_factors[kernel] = mean(samples.at(kernel)) / seconds;
   }
 }
 
-absl::Status measure_cpu(const Job& job, int64_t ranks_here, Hardware& hardware) {
+absl::Status measure_cpu(const Job& job, const RowFill& fill, int64_t ranks_here,
+                         Hardware& hardware) {
   const bool is_launched = Processes::current().count() > 1;
   const int64_t cores = is_launched ? cpu::host_cores() : cpu::available_cores();
   const int64_t given = job.threads * (is_launched ? ranks_here : 1);
@@ -178,7 +183,7 @@ absl::Status measure_cpu(const Job& job, int64_t ranks_here, Hardware& hardware)
   if (!primitives.ok()) {
     return refusal(job.settings.cite("cpu_kernels"), ": ", primitives.status().message());
   }
-  ASSIGN_OR_RETURN(const Job trial, trial_job(job));
+  ASSIGN_OR_RETURN(const Job trial, trial_job(job, fill));
   ASSIGN_OR_RETURN(const plan::Plan plan, build_plan(trial));
   // More ranks than this would only cost memory.
   const int64_t measured_ranks = std::min<int64_t>(hardware.ranks_at_once, 8);
@@ -219,11 +224,12 @@ absl::StatusOr<Hardware> local_gpu(const Job& job, int64_t ranks_here, bool need
 
 }  // namespace
 
-absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks, bool needs_rates) {
+absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks,
+                                        const std::optional<RowFill>& fill) {
   const Processes& processes = Processes::current();
   const int64_t ranks_here = processes.count() > 1 ? std::ssize(processes.on_this_host()) : ranks;
   // Without rates of its own, any will do to tell less work from more.
-  ASSIGN_OR_RETURN(Hardware hardware, uses_gpu(job) ? local_gpu(job, ranks_here, needs_rates)
+  ASSIGN_OR_RETURN(Hardware hardware, uses_gpu(job) ? local_gpu(job, ranks_here, fill.has_value())
                                                     : *preset_named("A100-80"));
   hardware.name = "local";
   hardware.devices = ranks;
@@ -231,7 +237,7 @@ absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks, bool need
   if (!uses_gpu(job)) {
     hardware.is_gpu = false;
     hardware.memory_bytes = cpu::available_memory_bytes() / ranks_here;
-    RETURN_IF_ERROR(needs_rates ? measure_cpu(job, ranks_here, hardware) : absl::OkStatus());
+    RETURN_IF_ERROR(fill ? measure_cpu(job, *fill, ranks_here, hardware) : absl::OkStatus());
   }
   return hardware;
 }

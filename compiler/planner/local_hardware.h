@@ -2,11 +2,13 @@
 #pragma once
 
 #include "compiler/planner/hardware.h"
+#include "compiler/planner/row_fill.h"
 
 namespace lockstep::planner {
 
 // For the job on that many ranks. A GPU gets its preset's rates. A CPU is measured for a few
-// seconds if `needs_rates`, and otherwise has only its memory right.
-absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks, bool needs_rates);
+// seconds on rows as full as `fill`. Without that, only the memory is right.
+absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks,
+                                        const std::optional<RowFill>& fill);
 
 }  // namespace lockstep::planner

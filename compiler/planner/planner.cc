@@ -64,11 +64,11 @@ absl::StatusOr<Advice> advise(const Job& job, const AdviceOptions& options) {
   const int64_t devices = advice.job.devices;
   // Before any time goes into measuring.
   RETURN_IF_ERROR(space.layouts(devices).status());
-  ASSIGN_OR_RETURN(
-      advice.hardware,
-      cluster ? *cluster : local_hardware(advice.job, devices, options.searches_layout));
   advice.fill =
       options.reads_data ? sample_row_fill(job, model.config, model.vocabulary) : RowFill();
+  const auto to_measure = options.searches_layout ? std::optional(advice.fill) : std::nullopt;
+  ASSIGN_OR_RETURN(advice.hardware,
+                   cluster ? *cluster : local_hardware(advice.job, devices, to_measure));
 
   Search search(space, advice.hardware, advice.fill);
   advice.limit = search.limit_on(devices);

@@ -40,7 +40,8 @@ absl::StatusOr<Prediction> predict(const plan::Plan& plan, const Prices& prices)
   double end =
       prices.hardware.is_gpu ? 0 : all_ranks / static_cast<double>(prices.hardware.ranks_at_once);
   for (const verifier::StageTimes& times : prediction.stages) {
-    end = std::max(end, times.end);
+    end =
+        std::max(end, times.end + prediction.time.compute * prices.fill.straggling(prices.layout));
   }
   prediction.time.waiting = std::max(end - prediction.time.total(), 0.0);
   return prediction;

@@ -10,7 +10,7 @@ namespace lockstep::planner {
 struct StepTime {
   double compute = 0;
   double communication = 0;  // Of the passes, as far as nothing hides it.
-  double waiting = 0;        // For other stages, or on a CPU for a core.
+  double waiting = 0;        // For other stages, for ranks with longer rows, or for a core.
   double update = 0;         // With the gradients' reduction.
 
   double total() const { return compute + communication + waiting + update; }

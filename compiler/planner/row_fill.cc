@@ -1,5 +1,6 @@
 #include "compiler/planner/row_fill.h"
 
+#include <cmath>
 #include <sstream>
 
 #include "runtime/train/batch.h"
@@ -26,6 +27,15 @@ double visible_pairs(const Row& row) {
 
 }  // namespace
 
+double RowFill::straggling(const Layout& layout) const {
+  // Close to the expected largest of that many standard normal values.
+  const double largest = std::max(std::sqrt(2 * std::log(layout.data)) - 0.6, 0.0);
+  // From stage 2 on, the ranks meet in every micro-batch.
+  const int64_t rows_apart =
+      layout.micro_batch * (layout.sharding_level >= 2 ? 1 : layout.accumulation);
+  return std::min(spread * largest / std::sqrt(rows_apart), 1 / tokens - 1);
+}
+
 RowFill sample_row_fill(const Job& job, const Json& model_config, int64_t vocabulary) {
   if (job.task == "pretrain") {
     return {};
@@ -42,14 +52,18 @@ RowFill sample_row_fill(const Job& job, const Json& model_config, int64_t vocabu
   const int64_t rows = std::max<int64_t>(data->train->size() - (job.zero_padding ? 1 : 0), 1);
   StepCounts counts;
   double visible = 0;
+  double squares = 0;
   for (int64_t index = 0; index < rows; ++index) {
     const Row row = data->train->row(index).value_or(Row());
+    const int64_t before = counts.tokens;
     counts.add(row);
+    squares += std::pow(counts.tokens - before, 2);
     visible += visible_pairs(row);
   }
   const auto room = static_cast<double>(rows * job.max_seq_len);
   return {counts.tokens / room, counts.labels / room,
-          std::min(visible / room / job.max_seq_len, 0.5), true};
+          std::min(visible / room / job.max_seq_len, 0.5),
+          std::sqrt(std::max(squares * rows / std::pow(counts.tokens, 2) - 1, 0.0)), true};
 }
 
 }  // namespace lockstep::planner

@@ -10,7 +10,11 @@ struct RowFill {
   double tokens = 1;
   double labels = 1;
   double visible = 0.5;  // Of its pairs of a query and a key.
+  double spread = 0;     // The deviation of a row's tokens, as a share of their mean.
   bool is_sampled = false;
+
+  // By what share of the mean the slowest data rank is later, as their rows differ.
+  double straggling(const Layout& layout) const;
 };
 
 // From the first rows of the job's training data, or the default if they cannot be read.
