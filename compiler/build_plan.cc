@@ -55,6 +55,17 @@ std::vector<Module*> layers_of(Module& model) {
   return modules_where(model, [](Module& module) { return module.kind() == ModuleKind::kLayer; });
 }
 
+absl::Status check_layer_counts(const Job& job, int64_t chunks, int64_t layers) {
+  const std::vector<int64_t>& counts = job.layers_per_chunk;
+  if (std::ssize(counts) != chunks || std::ranges::min(counts) < 1 ||
+      std::ranges::max(counts) > layers || std::reduce(counts.begin(), counts.end()) != layers) {
+    return refusal(job.settings.cite("layers_per_chunk"), " does not fit.\n  Give ", chunks,
+                   " positive counts, one for each chunk, that add up to the model's ", layers,
+                   " layers.");
+  }
+  return absl::OkStatus();
+}
+
 // The job's layers_per_chunk stands in for the plan's split_spec.
 absl::Status set_boundaries(const Job& job, const Layout& layout, int64_t layers,
                             ParallelConfig& config) {
@@ -66,12 +77,7 @@ absl::Status set_boundaries(const Job& job, const Layout& layout, int64_t layers
     return refusal(job.settings.cite("layers_per_chunk"),
                    " contradicts pp_config in parallelize.\n  Keep one of the two.");
   }
-  if (std::ssize(counts) != layout.chunks() || std::ranges::min(counts) < 1 ||
-      std::ranges::max(counts) > layers || std::reduce(counts.begin(), counts.end()) != layers) {
-    return refusal(
-        job.settings.cite("layers_per_chunk"), " does not fit.\n  Give ", layout.chunks(),
-        " positive counts, one for each chunk, that add up to the model's ", layers, " layers.");
-  }
+  RETURN_IF_ERROR(check_layer_counts(job, layout.chunks(), layers));
   config.pp_config.split_spec = counts;
   return absl::OkStatus();
 }
@@ -114,6 +120,9 @@ absl::StatusOr<ModelOutline> outline_model(const Job& job) {
     return refusal(config.name,
                    ": the planner finds no layer in this model.\n  Give the layers the kind "
                    "ModuleKind::kLayer.");
+  }
+  if (!job.layers_per_chunk.empty()) {
+    RETURN_IF_ERROR(check_layer_counts(job, std::ssize(job.layers_per_chunk), std::ssize(layers)));
   }
   ModelOutline outline = {.config = config.object,
                           .heads = model->facts().heads,

@@ -34,8 +34,10 @@ absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& given, std::ostre
   std::vector<Contestant> contestants;
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   if (const std::string reason = manual::missing_support(job, config); reason.empty()) {
-    ASSIGN_OR_RETURN(contestants.emplace_back(),
-                     prepare(job, "manual", {{"engine", "manual"}}, log));
+    // The limit is one for the compiled plan, which the manual trainer may need more than.
+    ASSIGN_OR_RETURN(
+        contestants.emplace_back(),
+        prepare(job, "manual", {{"engine", "manual"}, {"memory_limit", nullptr}}, log));
   } else {
     log << "The manual trainer is left out: " << reason << ". Comparing with one device alone.\n";
   }

@@ -90,7 +90,8 @@ absl::Status set_split_points(Module& model, const PipelineConfig& config, const
   ASSIGN_OR_RETURN(const std::vector<Module*> layers, layers_under(model, ""));
   int64_t next = 0;
   for (const int64_t count : std::get<std::vector<int64_t>>(config.split_spec)) {
-    if ((next += count) < std::ssize(layers)) {
+    next += count;
+    if (next < std::ssize(layers)) {
       layers.at(next)->annotations.begins_chunk = true;
     }
   }

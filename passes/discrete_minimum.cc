@@ -81,7 +81,8 @@ class Eliminator {
   bool eliminate(int choice, const std::vector<int>& others) {
     size_t size = 1;
     for (const int other : others) {
-      if ((size *= sizes_[other]) > kLargestTable) {
+      size *= sizes_[other];
+      if (size > kLargestTable) {
         return false;
       }
     }

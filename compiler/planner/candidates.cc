@@ -177,9 +177,7 @@ void Space::add_data_layouts(Job& trial, std::vector<Layout>& found) const {
 }
 
 Candidate Space::candidate_for(const Layout& layout) const {
-  Candidate candidate = {.layout = layout,
-                         .granularity = granularities().back(),
-                         .recomputed = std::vector<int64_t>(layout.pipeline)};
+  Candidate candidate = {.layout = layout, .granularity = granularities().back()};
   for (int64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
     candidate.layers_per_chunk.push_back(layout.first_layer_of(chunk + 1, model_.layers) -
                                          layout.first_layer_of(chunk, model_.layers));
@@ -187,6 +185,11 @@ Candidate Space::candidate_for(const Layout& layout) const {
   if (std::ssize(job_.layers_per_chunk) == layout.chunks()) {
     candidate.layers_per_chunk = job_.layers_per_chunk;
   }
+  return with_given_recomputation(std::move(candidate));
+}
+
+Candidate Space::with_given_recomputation(Candidate candidate) const {
+  candidate.recomputed.assign(candidate.layout.pipeline, 0);
   int64_t layer = 0;
   for (const int64_t stage : candidate.stage_of_layers()) {
     const bool is_kept = std::ranges::count(job_.no_recompute_layers, layer++) > 0;
@@ -204,7 +207,7 @@ std::vector<std::string> Space::granularities() const {
 }
 
 bool Space::chooses_recomputed_layers() const {
-  return !job_.settings.has("no_recompute_layers") &&
+  return job_.no_recompute_layers.empty() &&
          (job_.recompute ? job_.recompute_granularity == "auto" : !is_given("recompute"));
 }
 
@@ -229,7 +232,7 @@ Json Space::keys_of(const Candidate& candidate) const {
   }
   // A key that the job gives stays as it is, even where this layout makes no use of it.
   const std::set<std::string> derived = {"devices", "gradient_accumulation_steps", "recompute",
-                                         "recompute_granularity"};
+                                         "recompute_granularity", "no_recompute_layers"};
   for (const auto& [key, setting] : job_.settings.by_key) {
     if (keys.contains(key) && !derived.contains(key)) {
       keys[key] = value_in(job_, key);

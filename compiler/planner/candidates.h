@@ -33,6 +33,7 @@ class Space {
   // why the job's own keys do not fit.
   absl::StatusOr<std::vector<Candidate>> layouts(int64_t devices) const;
 
+  Candidate with_given_recomputation(Candidate candidate) const;
   std::vector<std::string> granularities() const;
   bool chooses_recomputed_layers() const;
   bool chooses_boundaries() const;

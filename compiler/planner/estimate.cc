@@ -152,9 +152,7 @@ double step_seconds(const std::vector<StageCost>& stages) {
                          count * slowest * prices.fill.straggling(layout);
   const double all_ranks =
       (count * sum + all_updates) * static_cast<double>(layout.ranks_per_stage());
-  return prices.hardware.is_gpu
-             ? seconds
-             : std::max(seconds, all_ranks / static_cast<double>(prices.hardware.ranks_at_once));
+  return std::max(seconds, prices.on_shared_cores(all_ranks));
 }
 
 PartCost ends_on(const Layout& layout, int64_t stage, const ModelCost& model) {
@@ -281,10 +279,7 @@ Candidate Estimator::balanced(Candidate candidate) const {
     times[stage] += time_of(model.layer);
   }
   candidate.is_split_evenly = std::exchange(candidate.layers_per_chunk, layers) == layers;
-  if (candidate.recomputes()) {
-    candidate.recomputed = candidate.layers_per_stage();
-  }
-  return candidate;
+  return space_.with_given_recomputation(std::move(candidate));
 }
 
 }  // namespace lockstep::planner

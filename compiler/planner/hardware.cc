@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 
 #include "common/suggest.h"
+#include "runtime/cuda/back_end.h"
 #include "runtime/job/values.h"
 
 namespace lockstep::planner {
@@ -88,7 +89,7 @@ std::optional<std::string> read_member(const std::string& key, const Json& value
   }
   if (key == "memory") {
     hardware.memory_bytes = as_bytes(value).value_or(0);
-    return unless(hardware.memory_bytes > 0, "a size, such as \"78GiB\"");
+    return unless(hardware.memory_bytes >= 1 << 20, "a size with its unit, such as \"78GiB\"");
   }
   if (key == "device") {
     hardware.is_gpu = value != "cpu";
@@ -98,10 +99,12 @@ std::optional<std::string> read_member(const std::string& key, const Json& value
     for (const auto& [kernel, factor] : value.items()) {
       hardware.kernel_factors[kernel] = as_rate(factor, 1e-6).value_or(0);
     }
-    return unless(value.is_object() &&
-                      std::ranges::all_of(hardware.kernel_factors,
-                                          [](const auto& entry) { return entry.second > 0; }),
-                  "an object of positive numbers");
+    const std::unique_ptr<KernelSet> kernels = cuda::describe_kernels();
+    const auto is_fine = [&](const auto& entry) {
+      return entry.second > 0 && kernels->has_kernel(entry.first);
+    };
+    return unless(value.is_object() && std::ranges::all_of(hardware.kernel_factors, is_fine),
+                  "an object from kernels' names, such as linear, to positive numbers");
   }
   return std::nullopt;
 }

@@ -9,12 +9,13 @@ namespace {
 
 // The global batch is the job's as it is given, whatever the layout comes to be.
 absl::StatusOr<Job> with_devices_and_batch(Job job, const ModelOutline& model,
-                                           const std::optional<Hardware>& cluster) {
+                                           const std::optional<Hardware>& cluster,
+                                           bool searches_layout) {
   if (cluster && job.devices > cluster->devices) {
     return refusal(job.settings.cite("devices"), " is more than the ", cluster->devices, " of ",
                    cluster->name, ".\n  Remove the key, or plan for a larger cluster.");
   }
-  if (cluster && job.devices == 0) {
+  if (cluster && job.devices == 0 && searches_layout) {
     job.settings.by_key["devices"] = {"devices", job.devices = cluster->devices,
                                       job.settings.by_key.at("cluster").place};
   }
@@ -58,8 +59,9 @@ absl::StatusOr<Advice> advise(const Job& job, const AdviceOptions& options) {
   if (job.cluster != "local") {
     ASSIGN_OR_RETURN(cluster, read_cluster(job));
   }
-  Advice advice;
-  ASSIGN_OR_RETURN(advice.job, with_devices_and_batch(job, model, cluster));
+  Advice advice = {.searched_layout = options.searches_layout};
+  ASSIGN_OR_RETURN(advice.job,
+                   with_devices_and_batch(job, model, cluster, options.searches_layout));
   const Space space(advice.job, model, options.searches_layout);
   const int64_t devices = advice.job.devices;
   // Before any time goes into measuring.
@@ -74,7 +76,9 @@ absl::StatusOr<Advice> advise(const Job& job, const AdviceOptions& options) {
   advice.limit = search.limit_on(devices);
   ASSIGN_OR_RETURN(advice.ranking, search.rank(devices, options.finalists));
   const Finalist& best = advice.ranking.finalists.front();
-  advice.fewest_devices = best.fits ? std::nullopt : search.fewest_devices(devices);
+  if (!best.fits && options.searches_layout) {
+    advice.fewest_devices = search.fewest_devices(devices);
+  }
   if (options.keeps_best_plan) {
     ASSIGN_OR_RETURN(advice.best_plan, search.compile(best.candidate));
   }

@@ -11,6 +11,7 @@ struct Advice {
   Job job;  // With its devices and its global batch.
   Hardware hardware;
   RowFill fill;
+  bool searched_layout = true;
   int64_t limit = 0;  // Bytes for each rank.
   Ranking ranking;
   std::optional<int64_t> fewest_devices;  // If nothing fits and more would.

@@ -37,8 +37,7 @@ absl::StatusOr<Prediction> predict(const plan::Plan& plan, const Prices& prices)
                    verifier::simulate(plan, function_cost, [&](const verifier::Site& site) {
                      return prices.of(site.stage, site.instruction());
                    }));
-  double end =
-      prices.hardware.is_gpu ? 0 : all_ranks / static_cast<double>(prices.hardware.ranks_at_once);
+  double end = prices.on_shared_cores(all_ranks);
   for (const verifier::StageTimes& times : prediction.stages) {
     end =
         std::max(end, times.end + prediction.time.compute * prices.fill.straggling(prices.layout));

@@ -106,6 +106,17 @@ double Prices::reduction(Members members, double bytes) const {
   return members.count > 1 ? exchange(members, bytes) + memory(bytes) : 0;
 }
 
+double Prices::on_shared_cores(double seconds) const {
+  // Ranks that keep meeting take turns. The scheduler is taken to fill half of the room that a
+  // last, partial turn leaves.
+  const auto ranks = static_cast<double>(layout.ranks());
+  const double with_room =
+      (ranks + static_cast<double>(round_up(layout.ranks(), hardware.ranks_at_once))) / 2;
+  return hardware.is_gpu
+             ? 0
+             : seconds * with_room / ranks / static_cast<double>(hardware.ranks_at_once);
+}
+
 double Prices::transfer(int64_t from_stage, int64_t to_stage, double bytes) const {
   const auto node_of = [&](int64_t stage) {
     return stage * layout.ranks_per_stage() / hardware.devices_per_node;

@@ -35,6 +35,8 @@ struct Prices {
   // The same, and then each adds up what it got.
   double reduction(Members members, double bytes) const;
   double transfer(int64_t from_stage, int64_t to_stage, double bytes) const;
+  // The least time in which a CPU gets all ranks' `seconds` done. Zero on GPUs.
+  double on_shared_cores(double seconds) const;
   double memory(double bytes) const { return bytes / (hardware.memory_gbps * 1e9); }
 };
 

@@ -89,13 +89,19 @@ std::string describe_setting(const Advice& advice) {
 std::string describe_shortfall(const Advice& advice) {
   const Finalist& leanest = advice.ranking.finalists.front();
   const MemoryUse fullest = std::ranges::max(leanest.memory, {}, &MemoryUse::total);
-  return absl::StrCat("no layout fits in ", format_bytes(advice.limit), ". The smallest needs ",
+  std::string remedy =
+      advice.searched_layout
+          ? "More devices do not help with these keys and this batch. Remove layout keys"
+          : "Set layout to auto, with more devices if need be";
+  remedy += fullest.total - fullest.activations() < advice.limit ? ", or lower max_seq_len." : ".";
+  if (advice.fewest_devices) {
+    remedy = absl::StrCat("The fewest devices that would do are ", *advice.fewest_devices, ".");
+  }
+  return absl::StrCat(advice.searched_layout ? "no layout" : "no recomputation", " fits in ",
+                      format_bytes(advice.limit), ". The smallest needs ",
                       format_bytes(fullest.total - advice.limit),
                       " more: ", leanest.candidate.describe(), ".\n  ", fullest.describe(), ".\n  ",
-                      advice.fewest_devices ? absl::StrCat("The fewest devices that would do are ",
-                                                           *advice.fewest_devices, ".")
-                                            : "More devices do not help with these keys and this "
-                                              "batch. Remove layout keys, or lower max_seq_len.");
+                      remedy);
 }
 
 std::string describe_verdict(const Advice& advice) {
@@ -112,8 +118,8 @@ std::string describe_verdict(const Advice& advice) {
            other.candidate.layout.pipeline != best.candidate.layout.pipeline;
   });
   if (rival != finalists.end()) {
-    absl::StrAppend(&text, " The best with other degrees, number ", rival - finalists.begin() + 1,
-                    ", ", against_the_best(advice, *rival), ".");
+    absl::StrAppend(&text, " The best that was compiled with other degrees, number ",
+                    rival - finalists.begin() + 1, ", ", against_the_best(advice, *rival), ".");
   }
   return text;
 }

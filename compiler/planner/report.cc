@@ -79,8 +79,10 @@ std::string layouts_chart(const Advice& advice) {
   const std::vector<Finalist>& finalists = advice.ranking.finalists;
   const auto [fastest, slowest] =
       std::ranges::minmax(finalists, {}, [](const Finalist& one) { return one.time.total(); });
+  int64_t least = advice.limit;
   int64_t most = 0;
   for (const Finalist& finalist : finalists) {
+    least = std::min(least, peak_bytes(finalist.memory));
     most = std::max(most, peak_bytes(finalist.memory));
   }
   // A limit that is far away would squeeze the layouts together.
@@ -88,7 +90,8 @@ std::string layouts_chart(const Advice& advice) {
   most = shows_limit ? std::max(most, advice.limit) : most;
   const ByteUnit unit(static_cast<double>(most));
   const Scale time = {0.98 * fastest.time.total(), 1.02 * slowest.time.total(), "Seconds a step"};
-  Chart chart({0, 1.08 * unit(most), unit.name + " on the fullest rank"}, time, 280);
+  Chart chart({0.97 * unit(least), 1.03 * unit(most), unit.name + " on the fullest rank"}, time,
+              280);
   if (shows_limit) {
     chart.line({unit(advice.limit), time.low}, {unit(advice.limit), time.high}, "limit");
     chart.label({unit(advice.limit), time.high}, "limit", "above");
@@ -109,11 +112,14 @@ std::string layouts_chart(const Advice& advice) {
   return chart.html("Layouts by time against memory");
 }
 
-std::string timeline_chart(const plan::Plan& plan, const Prediction& prediction, double end) {
-  // Past this many, the boxes are thinner than a pixel.
-  constexpr int64_t kMostApart = 300;
+// Past this many, the boxes of a timeline are too thin to tell apart.
+constexpr int64_t kMostApart = 300;
+
+// Of what starts in the times from `from` to `end`.
+std::string timeline_chart(const plan::Plan& plan, const Prediction& prediction, double from,
+                           double end) {
   const int stages = plan.stages_size();
-  Chart chart({0, end, "Seconds"}, {0, static_cast<double>(stages), "", false},
+  Chart chart({from, end, "Seconds"}, {0, static_cast<double>(stages), "", false},
               std::min(36.0 * stages, 640.0));
   const std::array<const char*, 5> kinds = {"forward", "backward", "weight gradients", "update",
                                             "forward and backward"};
@@ -121,13 +127,15 @@ std::string timeline_chart(const plan::Plan& plan, const Prediction& prediction,
   for (int stage = 0; stage < stages; ++stage) {
     const double bottom = stages - 1 - stage;
     chart.label({0, bottom + 0.5}, absl::StrCat("stage ", stage), "before");
-    const std::vector<verifier::Span>& spans = prediction.stages[stage].spans;
-    for (const verifier::Span& span : spans) {
+    for (const verifier::Span& span : prediction.stages[stage].spans) {
+      if (span.end < from || span.start > end) {
+        continue;
+      }
       const std::optional<Work> work = work_of(*span.function);
       const size_t kind = work ? static_cast<size_t>(work->phase)
                                : (span.function == update_of(plan.stages(stage)) ? 3 : 4);
       const int64_t boxes = span.count <= kMostApart ? span.count : 1;
-      const bool is_apart = std::ssize(spans) <= kMostApart;
+
       const double each = (span.end - span.start) / static_cast<double>(boxes);
       for (int64_t box = 0; box < boxes; ++box) {
         const double start = span.start + each * static_cast<double>(box);
@@ -135,8 +143,8 @@ std::string timeline_chart(const plan::Plan& plan, const Prediction& prediction,
             absl::StrCat(span.function->name(),
                          kind == 3 ? "" : absl::StrCat(" on micro-batch ", span.micro_batch + box),
                          ": ", format_seconds(each));
-        chart.box({start, bottom + 0.1}, {start + each, bottom + 0.9},
-                  colour(kind) + (is_apart ? " apart" : ""), is_apart ? tip : "");
+        chart.box({std::max(start, from), bottom + 0.1},
+                  {std::min(start + each, end), bottom + 0.9}, colour(kind) + " apart", tip);
       }
       is_used[kind] = true;
     }
@@ -147,6 +155,18 @@ std::string timeline_chart(const plan::Plan& plan, const Prediction& prediction,
     }
   }
   return chart.html("What each stage does over a step");
+}
+
+// A long step is shown by its two ends, where the pipeline fills and drains.
+std::string timeline(const plan::Plan& plan, const Prediction& prediction, double end) {
+  const std::vector<verifier::Span>& spans = prediction.stages.front().spans;
+  if (std::ssize(spans) <= kMostApart) {
+    return timeline_chart(plan, prediction, 0, end);
+  }
+  return absl::StrCat(
+      "<p>The step's start and its end. Between them, the pattern repeats.</p>\n",
+      timeline_chart(plan, prediction, 0, spans[kMostApart / 2].start),
+      timeline_chart(plan, prediction, spans[spans.size() - kMostApart / 2].start, end));
 }
 
 std::string memory_chart(const Advice& advice, const Prediction& prediction, int stage,
@@ -179,7 +199,9 @@ std::string memory_chart(const Advice& advice, const Prediction& prediction, int
   chart.add_to_legend(colour(1), "live activations and buffers");
   chart.line({0, unit(use.total)}, {end, unit(use.total)}, "limit");
   chart.label({end / 2, unit(use.total)}, "planned: " + format_bytes(use.total), "above");
-  return chart.html("Memory over a step, by kind");
+  return chart.html("Memory over a step, by kind") +
+         "<p>Every buffer has a fixed place, so the plan also holds the gaps between live "
+         "ones.</p>\n";
 }
 
 std::string collectives_chart(const plan::Plan& plan, int stage) {
@@ -222,7 +244,7 @@ absl::StatusOr<std::string> to_html(const Advice& advice) {
       escape_html(describe_setting(advice)), "</p>\n<p>", escape_html(describe_verdict(advice)),
       "</p>\n<pre>", escape_html(best.keys.dump()), "</pre>\n", table_of(advice),
       "<h2>Time against memory</h2>\n", layouts_chart(advice),
-      "<h2>Timeline of the first layout</h2>\n", timeline_chart(plan, prediction, end),
+      "<h2>Timeline of the first layout</h2>\n", timeline(plan, prediction, end),
       "<h2>Memory of a rank", where, "</h2>\n", memory_chart(advice, prediction, fullest, end),
       "<h2>Collectives of that rank</h2>\n", collectives_chart(plan, fullest), "</body></html>\n");
 }

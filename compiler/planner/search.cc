@@ -14,6 +14,7 @@ constexpr double kMemoryDoubt = 1.03;
 // Work is counted in layers and not in seconds, so that a search repeats.
 constexpr int64_t kLayersToCompile = 384;
 constexpr int64_t kFewestFinalists = 12;
+constexpr size_t kMostRefined = 2;
 constexpr int64_t kMostDevices = 8192;
 
 bool is_better(const Finalist& first, const Finalist& second) {
@@ -111,6 +112,21 @@ absl::StatusOr<std::vector<Search::Guess>> Search::guess_all(int64_t devices) {
   return guesses;
 }
 
+// The formulas know least about how much of ZeRO's traffic hides, so each stage of it gets a trial
+// if it comes near. The best guess is the first.
+std::vector<Candidate> Search::best_of_each_sharding(std::span<const Guess> guesses, double limit) {
+  std::vector<Candidate> found;
+  std::set<int64_t> levels;
+  for (const Guess& guess : guesses) {
+    const Layout& layout = guess.candidate.layout;
+    if (guess.peak <= limit * kMemoryDoubt && guess.seconds < 1.1 * guesses.front().seconds &&
+        layout.pipeline == 1 && levels.insert(layout.sharding_level).second) {
+      found.push_back(guess.candidate);
+    }
+  }
+  return found;
+}
+
 // An estimate's error is much the same for near relatives, so each one that is taken makes the next
 // less worth compiling. That also gives the table real alternatives.
 std::vector<Candidate> Search::choose_finalists(std::vector<Guess> guesses, int64_t count) const {
@@ -121,20 +137,25 @@ std::vector<Candidate> Search::choose_finalists(std::vector<Guess> guesses, int6
   };
   std::ranges::sort(guesses, {}, order);
   const Candidate leanest = std::ranges::min_element(guesses, {}, &Guess::peak)->candidate;
+  std::vector<Candidate> finalists = best_of_each_sharding(guesses, limit);
+  const size_t crowding = 1 + guesses.size() / 100;
   std::map<std::pair<int64_t, int64_t>, int> with_degrees;
   std::map<std::tuple<int64_t, int64_t, Schedule, bool>, int> with_schedule;
   for (Guess& guess : guesses) {
     const Layout& layout = guess.candidate.layout;
     guess.seconds *=
-        1 + 0.005 * with_degrees[{layout.tensor, layout.pipeline}]++ / (1 + guesses.size() / 100) +
+        1 +
+        0.005 * with_degrees[{layout.tensor, layout.pipeline}]++ / static_cast<double>(crowding) +
         0.02 * with_schedule[{layout.tensor, layout.pipeline, layout.schedule,
                               guess.candidate.is_split_evenly}]++;
   }
   std::ranges::sort(guesses, {}, order);
-  std::vector<Candidate> finalists;
   bool is_one_safe = false;
   for (const Guess& guess : std::span(guesses).first(std::min<size_t>(count, guesses.size()))) {
-    finalists.push_back(guess.candidate);
+    if (std::ranges::find(finalists, guess.candidate.describe(), &Candidate::describe) ==
+        finalists.end()) {
+      finalists.push_back(guess.candidate);
+    }
     is_one_safe |= guess.peak * kMemoryDoubt * kMemoryDoubt < limit;
   }
   // In case the estimates of memory are all too low.
@@ -246,7 +267,17 @@ absl::StatusOr<Ranking> Search::rank(int64_t devices, std::optional<int64_t> fin
       finalists.value_or(std::max(kFewestFinalists, kLayersToCompile / space_.model().layers));
   ASSIGN_OR_RETURN(ranking.finalists,
                    measure_all(choose_finalists(std::move(guesses), count), false));
-  RETURN_IF_ERROR(refine_recomputation(ranking.finalists.front()));
+  // A layer or two less to recompute can change the order of close rivals.
+  const double near = 1.005 * ranking.finalists.front().time.total();
+  for (size_t index = 0; index < std::min(kMostRefined, ranking.finalists.size()); ++index) {
+    Finalist& finalist = ranking.finalists[index];
+    if (index == 0 || (finalist.fits && finalist.time.total() < near)) {
+      RETURN_IF_ERROR(refine_recomputation(finalist));
+    }
+  }
+  std::ranges::sort(ranking.finalists, is_better);
+  const auto repeats = std::ranges::unique(ranking.finalists, {}, &Finalist::keys);
+  ranking.finalists.erase(repeats.begin(), repeats.end());
   return ranking;
 }
 

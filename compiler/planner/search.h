@@ -47,6 +47,7 @@ class Search {
 
   absl::StatusOr<std::vector<Guess>> guess_all(int64_t devices);
   Guess guess(Candidate candidate, const std::vector<std::string>& granularities) const;
+  static std::vector<Candidate> best_of_each_sharding(std::span<const Guess> guesses, double limit);
   std::vector<Candidate> choose_finalists(std::vector<Guess> guesses, int64_t count) const;
   absl::StatusOr<Finalist> measure(const Candidate& candidate) const;
   absl::StatusOr<Finalist> measure_fitted(Candidate candidate, bool finds_least) const;

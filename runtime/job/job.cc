@@ -102,7 +102,7 @@ absl::Status check_combinations(const Job& job) {
     return refusal(settings.cite("fp16"), " and ", settings.cite("bf16"),
                    " ask for two precisions.\n  Set one of them to false.");
   }
-  if (job.recompute && job.recompute_granularity == "auto" && settings.has("no_recompute_layers")) {
+  if (job.recompute && job.recompute_granularity == "auto" && !job.no_recompute_layers.empty()) {
     return refusal(
         settings.cite("no_recompute_layers"),
         " is what recompute_granularity auto chooses.\n  Remove the key, or name a granularity.");

@@ -191,6 +191,19 @@ TEST_F(PlannerTest, AutomaticRecomputationIsTheLeastOnEachStage) {
   }
 }
 
+TEST_F(PlannerTest, AutomaticRecomputationKeepsTheJobsDevicesAndBatch) {
+  const Json keys = {{"cluster", "8xA100-80"},
+                     {"recompute_granularity", "auto"},
+                     {"no_recompute_layers", Json::array()}};
+  const Job chosen =
+      planner::settle(job(file_, with(keys, {{"memory_limit", "26GiB"}})), false, log_).value();
+  EXPECT_EQ(chosen.devices, 1);
+  EXPECT_THAT(
+      refusal_message(
+          planner::settle(job(file_, with(keys, {{"memory_limit", "2GiB"}})), false, log_)),
+      has_all("no recomputation fits", "Set layout to auto, with more devices if need be."));
+}
+
 TEST_F(PlannerTest, AnAutomaticLayoutTrainsInsideATightLimitWithTheBitsOfOneDevice) {
   file_ = small_job({{"num_hidden_layers", 4}});
   const int64_t limit = peak_bytes(compiled_memory(Json::object())) / 3;
@@ -242,6 +255,10 @@ TEST_F(PlannerTest, ABadClusterIsRefusedWithItsPlace) {
   EXPECT_THAT(file(R"({"preset": "H200", "devices": 8, "tflops": 0})"),
               has_all("tflops 0", "positive"));
   EXPECT_THAT(file(R"({"devices": 8, "memory": "24GiB"})"), has_all("tflops is missing"));
+  EXPECT_THAT(file(R"({"preset": "H200", "devices": 8, "memory": 80})"),
+              has_all("memory 80", "unit"));
+  EXPECT_THAT(file(R"({"preset": "H200", "devices": 8, "kernel_factors": {"gemm": 2}})"),
+              has_all("gemm", "kernels' names"));
 }
 
 TEST_F(PlannerTest, LiveMemoryRisesToNearlyWhatIsPlanned) {

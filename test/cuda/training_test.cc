@@ -22,8 +22,8 @@ class EmulatedGpuTest : public JobTest {
     for (const std::string& setting : settings) {
       words.push_back("LOCKSTEP_EMULATED_" + setting);
     }
-    words.insert(words.end(), {LOCKSTEP_BIN_DIR "/lockstep", "train", file_, "--output_dir=out",
-                               "--overwrite_output_dir"});
+    words.insert(words.end(), {absl::StrCat(LOCKSTEP_BIN_DIR, "/lockstep"), "train", file_,
+                               "--output_dir=out", "--overwrite_output_dir"});
     const Json all = with(keys_, keys);
     for (const auto& [key, value] : all.items()) {
       words.push_back("--" + key + "=" +
