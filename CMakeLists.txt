@@ -5,7 +5,7 @@ project(Lockstep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LOCKSTEP_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
 option(LOCKSTEP_BUILD_CUDA "Build the CUDA back end, if the toolkit and NCCL are found" ON)
-option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ON)
+option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 set(LOCKSTEP_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
 
 include(cmake/Options.cmake)
@@ -18,11 +18,17 @@ add_subdirectory(runtime)
 
 if(LOCKSTEP_BUILD_COMPILER)
   include(cmake/Mlir.cmake)
+  include(cmake/Tablegen.cmake)
   add_subdirectory(dialects)
   add_subdirectory(passes)
   add_subdirectory(frontend)
   add_subdirectory(models)
   add_subdirectory(compiler)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+  include(cmake/Package.cmake)
 endif()
 
 if(LOCKSTEP_BUILD_TESTS)

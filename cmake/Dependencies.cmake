@@ -1,4 +1,5 @@
 # Libraries that the runtime uses. scripts/install-dependencies names their Debian packages.
+# The installed package includes this file too.
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
@@ -17,7 +18,7 @@ pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
 # SentencePiece's shared library holds another version of Protobuf under the same symbols. If either
 # sees the other's, the program crashes. So ours is linked statically and kept out of sight.
 find_library(LOCKSTEP_PROTOBUF_ARCHIVE libprotobuf-lite.a REQUIRED)
-add_library(lockstep_protobuf INTERFACE)
+add_library(lockstep_protobuf INTERFACE IMPORTED)
 target_include_directories(lockstep_protobuf SYSTEM INTERFACE ${Protobuf_INCLUDE_DIRS})
 target_link_options(lockstep_protobuf INTERFACE
                     LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/hide_protobuf.map)

@@ -4,6 +4,16 @@ function(lockstep_library name)
   add_library(lockstep_${name} STATIC ${argument_SOURCES})
   target_link_libraries(lockstep_${name} PUBLIC lockstep_headers ${argument_PUBLIC}
                         PRIVATE ${argument_PRIVATE})
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_LIBRARIES lockstep_${name})
+endfunction()
+
+# lockstep_generate_messages(NAME) makes NAME.pb.h and NAME.pb.cc from NAME.proto.
+function(lockstep_generate_messages name)
+  add_custom_command(
+    OUTPUT ${name}.pb.cc ${name}.pb.h
+    COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
+    DEPENDS ${name}.proto)
 endfunction()
 
 # lockstep_test(NAME SOURCES ... LIBRARIES ...) makes a GoogleTest program and registers its cases.
@@ -20,5 +30,8 @@ endfunction()
 
 # Every include is spelled from the root of the source tree, or of the build tree if generated.
 add_library(lockstep_headers INTERFACE)
-target_include_directories(lockstep_headers INTERFACE ${PROJECT_SOURCE_DIR})
-target_include_directories(lockstep_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
+target_include_directories(lockstep_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+                           $<INSTALL_INTERFACE:include/lockstep>)
+target_include_directories(lockstep_headers SYSTEM INTERFACE
+                           $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
+target_compile_features(lockstep_headers INTERFACE cxx_std_20)

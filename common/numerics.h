@@ -72,4 +72,8 @@ constexpr bool is_packed_for_transfer(int64_t dimension, bool has_live_counts) {
 // Of every buffer in an arena: a cache line, and what cuBLASLt asks of a workspace.
 inline constexpr int64_t kBufferAlignment = 256;
 
+// GELU(x) is taken as x σ(kGeluScale (x + kGeluCubic x³)), which is the approximation by tanh.
+inline constexpr float kGeluScale = 1.5957691216F;  // 2 sqrt(2 / π)
+inline constexpr float kGeluCubic = 0.044715F;
+
 }  // namespace lockstep

@@ -26,6 +26,10 @@ inline constexpr char kUpdateNumber[] = "update_number";  // From 1.
 inline constexpr char kGradientNorm[] = "grad_norm";
 inline constexpr char kFaults[] = "faults";  // A word for each gradient, in their order.
 
+// Pairs of floats that the step was asked to hand back, a word for each.
+inline constexpr char kRecorded[] = "recorded";
+inline constexpr int kRecordedWords = 2048;
+
 // The metric that every objective reports.
 inline constexpr char kLoss[] = "loss";
 // The share of labels that are the likeliest token, for objectives that have it.

@@ -51,6 +51,15 @@ absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCou
   return resolve_layout(job, heads);
 }
 
+absl::Status check_row_length(const Job& job, const ModelFacts& facts) {
+  if (job.max_seq_len > facts.most_positions) {
+    return refusal(job.settings.cite("max_seq_len"),
+                   " is more than the model has positions for.\n  Set it to at most ",
+                   facts.most_positions, ".");
+  }
+  return absl::OkStatus();
+}
+
 std::vector<Module*> layers_of(Module& model) {
   return modules_where(model, [](Module& module) { return module.kind() == ModuleKind::kLayer; });
 }
@@ -88,6 +97,8 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
   const ModelFacts facts = model->facts();
+  RETURN_IF_ERROR(check_loss_type(job));
+  RETURN_IF_ERROR(check_row_length(job, facts));
   ASSIGN_OR_RETURN(ParallelConfig parallel_config, parallel_config_of(job, *model));
   ASSIGN_OR_RETURN(const Layout layout, layout_for(job, parallel_config, facts.heads));
   RETURN_IF_ERROR(set_boundaries(job, layout, std::ssize(layers_of(*model)), parallel_config));
@@ -104,7 +115,9 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   export_weights(graph, plan);
   RETURN_IF_ERROR(run_pipeline(graph, job, layout, options, *found));
   export_stages(graph, plan);
-  store_program({job, layout, config.object, facts.vocabulary, facts.redundant_tensors}, plan);
+  store_program({job, layout, config.object, facts.vocabulary, facts.redundant_tensors,
+                 facts.transposed_tensors},
+                plan);
   if (options.remarks != nullptr) {
     *options.remarks = *std::move(found);
   }

@@ -1,6 +1,8 @@
 #include "compiler/parity.h"
 
 #include "compiler/compile.h"
+#include "compiler/pages/page.h"
+#include "compiler/pages/runs_page.h"
 #include "compiler/planner/planner.h"
 #include "models/manual/manual_program.h"
 #include "runtime/job/model_source.h"
@@ -22,6 +24,9 @@ absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, Jso
                   {"tensor_digests", true},
                   {"logging_steps", 1},
                   {"resume_from_checkpoint", false}});
+  if (!job.logging_dir.empty()) {
+    changes["logging_dir"] = (std::filesystem::path(job.logging_dir) / label).string();
+  }
   ASSIGN_OR_RETURN(const Job changed, changed_job(job, changes));
   ASSIGN_OR_RETURN(Program program, make_program(changed, {log, {}}));
   return Contestant{label, std::move(program)};
@@ -56,7 +61,17 @@ absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& given, std::ostre
 
 }  // namespace
 
-absl::Status check_parity(const Job& job, const TrainingOptions& options) {
+absl::Status announce(const absl::StatusOr<std::string>& verdict, std::span<const FinishedRun> runs,
+                      std::ostream& log, const std::filesystem::path& report) {
+  const std::string text = verdict.ok() ? *verdict : std::string(verdict.status().message());
+  log << (verdict.ok() ? text + "\n" : "");
+  absl::Status status = verdict.status();
+  status.Update(report.empty() ? absl::OkStatus() : write_report(report, runs_page(runs, text)));
+  return status;
+}
+
+absl::Status check_parity(const Job& job, const TrainingOptions& options,
+                          const std::filesystem::path& report) {
   if (Processes::current().count() > 1) {
     return refusal(
         "parity also trains on one device, which a launcher's processes cannot.\n"
@@ -75,7 +90,7 @@ absl::Status check_parity(const Job& job, const TrainingOptions& options) {
     RETURN_IF_ERROR(train(program, own));
     ASSIGN_OR_RETURN(runs.emplace_back(), FinishedRun::read(label, output_folder(program.job)));
   }
-  return compare_runs(runs, options.log);
+  return announce(compare_runs(runs, options.log), runs, options.log, report);
 }
 
 }  // namespace lockstep

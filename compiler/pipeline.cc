@@ -57,6 +57,9 @@ void add_layout(const Job& job, const Layout& layout, Passes& passes) {
   passes.push_back(createLocalizePass());
   const std::string schedule = lockstep::name_of(layout.schedule);
   passes.push_back(createSplitStagesPass({layout.pipeline, layout.chunks(), schedule}));
+  passes.push_back(createFuseSiblingsPass());
+  passes.push_back(createFuseResidualNormPass());
+  passes.push_back(createFuseUpdatePass());
   passes.push_back(
       createSchedulePass({layout.pipeline, layout.chunks(), schedule, layout.accumulation}));
   passes.push_back(createFormBucketsPass());

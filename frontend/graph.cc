@@ -55,6 +55,36 @@ ls::GlobalOp add_input(GraphIr& ir, const std::string& name, mlir::RankedTensorT
   return global;
 }
 
+mlir::Value load_rows(GraphIr& ir, const std::string& name, int64_t rows,
+                      llvm::ArrayRef<int64_t> row_shape, const std::string& counts,
+                      mlir::Type element) {
+  llvm::SmallVector<int64_t> shape = {rows};
+  llvm::append_range(shape, row_shape);
+  const auto live =
+      ls::LiveAttr::get(&ir.context, mlir::FlatSymbolRefAttr::get(&ir.context, counts), {}, {});
+  return ls::load(ir.micro_batch,
+                  add_input(ir, name, mlir::RankedTensorType::get(shape, element, live)));
+}
+
+// Adds `terms` to a sum over the step by an `Op`. Returns the sum, and the output that gets it.
+template <typename Op>
+std::pair<ls::GlobalOp, ls::GlobalOp> sum_over_step(GraphIr& ir, const std::string& name,
+                                                    mlir::RankedTensorType type,
+                                                    llvm::SmallVector<mlir::Value> terms) {
+  const mlir::Location location = named_location(&ir.context, name);
+  const ls::GlobalOp sum = ls::add_global(ir.symbols, location, "sum." + name, ls::Role::Sum, type);
+  terms.push_back(ls::load(ir.micro_batch, sum));
+  ls::store(ir.micro_batch, ls::create<Op>(ir.micro_batch, type, terms), sum);
+
+  ls::GlobalOp output =
+      ls::add_global(ir.symbols, location, "output." + name, ls::Role::Output, type);
+  output.setSource(name);
+  ir.update.setLoc(location);
+  ls::store(ir.update, ls::load(ir.update, sum), output);
+  ls::clear(ir.update, sum);
+  return {sum, output};
+}
+
 ls::GlobalOp add_weight(GraphIr& ir, const std::string& symbol, ls::Role role,
                         const Parameter& parameter) {
   const ParameterOptions& options = parameter.options();
@@ -97,12 +127,14 @@ void Graph::declare_counts(const std::string& name) {
 
 Tensor Graph::row_input(const std::string& name, const std::vector<int64_t>& row_shape,
                         const std::string& counts) {
-  llvm::SmallVector<int64_t> shape = {rows_};
-  llvm::append_range(shape, row_shape);
-  const auto live =
-      ls::LiveAttr::get(&ir_->context, mlir::FlatSymbolRefAttr::get(&ir_->context, counts), {}, {});
-  const auto type = mlir::RankedTensorType::get(shape, ir_->micro_batch.getI32Type(), live);
-  return tensor_of(*this, ls::load(ir_->micro_batch, add_input(*ir_, name, type)));
+  return tensor_of(*this,
+                   load_rows(*ir_, name, rows_, row_shape, counts, ir_->micro_batch.getI32Type()));
+}
+
+Tensor Graph::float_row_input(const std::string& name, const std::vector<int64_t>& row_shape,
+                              const std::string& counts) {
+  return tensor_of(*this,
+                   load_rows(*ir_, name, rows_, row_shape, counts, ir_->micro_batch.getF32Type()));
 }
 
 Tensor Graph::scalar_input(const std::string& name) {
@@ -173,23 +205,18 @@ void Graph::minimize(Tensor terms, Tensor weight) {
 }
 
 void Graph::report(const std::string& name, Tensor terms, const std::string& mean_over) {
-  const mlir::Location location = named_location(&ir_->context, name);
-  const mlir::RankedTensorType type = ls::wide_sum_type(&ir_->context);
-  ls::GlobalOp sum = ls::add_global(ir_->symbols, location, "sum." + name, ls::Role::Sum, type);
+  auto [sum, output] = sum_over_step<ls::AccumulateSumOp>(
+      *ir_, name, ls::wide_sum_type(&ir_->context), {value_of(terms)});
   // Evaluation reads it without an update.
   sum.setSource(name);
-  const mlir::Value earlier = ls::load(ir_->micro_batch, sum);
-  ls::store(ir_->micro_batch,
-            ls::create<ls::AccumulateSumOp>(ir_->micro_batch, type, {value_of(terms), earlier}),
-            sum);
-
-  ls::GlobalOp output =
-      ls::add_global(ir_->symbols, location, "output." + name, ls::Role::Output, type);
-  output.setSource(name);
   output.setMeanOver(mean_over);
-  ir_->update.setLoc(location);
-  ls::store(ir_->update, ls::load(ir_->update, sum), output);
-  ls::clear(ir_->update, sum);
+}
+
+void Graph::record(Tensor first, Tensor second, Tensor places) {
+  const auto type =
+      mlir::RankedTensorType::get({step_names::kRecordedWords}, ir_->micro_batch.getI64Type());
+  sum_over_step<ls::RecordOp>(*ir_, step_names::kRecorded, type,
+                              {value_of(first), value_of(second), value_of(places)});
 }
 
 Graph::Scope::Scope(Graph& graph, const std::string& path)

@@ -35,6 +35,8 @@ class Graph {
   // An int32 input of [rows, row_shape...], whose first row dimension is live up to `counts`.
   Tensor row_input(const std::string& name, const std::vector<int64_t>& row_shape,
                    const std::string& counts);
+  Tensor float_row_input(const std::string& name, const std::vector<int64_t>& row_shape,
+                         const std::string& counts);
   Tensor scalar_input(const std::string& name);
 
   Tensor weight(const Parameter& parameter);
@@ -58,6 +60,12 @@ class Graph {
   void minimize(Tensor terms, Tensor weight);
   // Logs the sum of `terms` over the step, divided by the step's total of the counts `mean_over`.
   void report(const std::string& name, Tensor terms, const std::string& mean_over);
+
+  // Hands pairs of values back to the trainer, each at its place among the step's. Call it once.
+  void record(Tensor first, Tensor second, Tensor places);
+
+  // Another number at each call, and the same ones on every layout.
+  int64_t next_dropout_site() { return dropout_sites_++; }
 
   // Gives new ops the location `path` for as long as it lives.
   class Scope {
@@ -84,6 +92,7 @@ class Graph {
   int64_t chunk_ = 0;
   bool is_recomputed_ = false;
   int64_t sections_ = 0;
+  int64_t dropout_sites_ = 0;
 };
 
 }  // namespace lockstep

@@ -5,11 +5,26 @@
 namespace lockstep {
 
 Linear::Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs,
-               double deviation)
+               double deviation, bool has_bias)
     : Layer(parent, name),
-      weight_(*this, "weight", {.shape = {outputs, inputs}, .deviation = deviation}) {}
+      weight_(*this, "weight", {.shape = {outputs, inputs}, .deviation = deviation}) {
+  if (has_bias) {
+    bias_.emplace(*this, "bias", ParameterOptions{.shape = {outputs}, .decays = false});
+  }
+}
 
-Tensor Linear::forward(Tensor input) const { return linear(input, input.graph().weight(weight_)); }
+Tensor Linear::forward(Tensor input) const {
+  const Tensor product = linear(input, input.graph().weight(weight_));
+  return bias_ ? add_bias(product, input.graph().weight(*bias_)) : product;
+}
+
+std::optional<SplittableWeight> Linear::splittable_weight() {
+  SplittableWeight splittable = {.weights = {&weight_}, .column_dimension = 0, .row_dimension = 1};
+  if (bias_) {
+    splittable.biases = {&*bias_};
+  }
+  return splittable;
+}
 
 FusedLinear::FusedLinear(Module& parent, const std::string& name, int64_t inputs,
                          const std::vector<int64_t>& outputs, double deviation, bool has_bias)
@@ -70,6 +85,17 @@ RmsNorm::RmsNorm(Module& parent, const std::string& name, int64_t width, double 
 
 Tensor RmsNorm::forward(Tensor input) const {
   return rms_norm(input, input.graph().weight(weight_), epsilon_);
+}
+
+LayerNorm::LayerNorm(Module& parent, const std::string& name, int64_t width, double epsilon)
+    : Layer(parent, name),
+      weight_(*this, "weight", {.shape = {width}, .mean = 1, .decays = false}),
+      bias_(*this, "bias", {.shape = {width}, .decays = false}),
+      epsilon_(epsilon) {}
+
+Tensor LayerNorm::forward(Tensor input) const {
+  const Tensor normed = rms_norm(center(input), input.graph().weight(weight_), epsilon_);
+  return add_bias(normed, input.graph().weight(bias_));
 }
 
 }  // namespace lockstep

@@ -9,14 +9,15 @@ namespace lockstep {
 
 class Linear : public Layer<Linear> {
  public:
-  Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs,
-         double deviation);
+  Linear(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, double deviation,
+         bool has_bias = false);
 
   Tensor forward(Tensor input) const;
-  std::optional<SplittableWeight> splittable_weight() override { return {{{&weight_}, 0, 1}}; }
+  std::optional<SplittableWeight> splittable_weight() override;
 
  private:
   Parameter weight_;
+  std::optional<Parameter> bias_;
 };
 
 // Several linear layers on one input, whose weights a checkpoint stacks into one tensor. Each part
@@ -70,6 +71,18 @@ class RmsNorm : public Layer<RmsNorm> {
 
  private:
   Parameter weight_;
+  double epsilon_;
+};
+
+class LayerNorm : public Layer<LayerNorm> {
+ public:
+  LayerNorm(Module& parent, const std::string& name, int64_t width, double epsilon);
+
+  Tensor forward(Tensor input) const;
+
+ private:
+  Parameter weight_;
+  Parameter bias_;
   double epsilon_;
 };
 

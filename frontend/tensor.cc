@@ -41,6 +41,20 @@ Tensor binary(Tensor left, Tensor right) {
   return emit<Op>(type_of(left), {left, right});
 }
 
+// Gives an op its last operand and two attributes, if it is to drop anything.
+bool add_dropout(const Dropout& dropout, llvm::SmallVectorImpl<Tensor>& operands,
+                 mlir::NamedAttrList& attributes) {
+  LOCKSTEP_CHECK(dropout.probability >= 0 && dropout.probability < 1);
+  if (!dropout.noise || dropout.probability == 0) {
+    return false;
+  }
+  mlir::Builder& builder = builder_of(*dropout.noise);
+  operands.push_back(*dropout.noise);
+  attributes.set("probability", builder.getF64FloatAttr(dropout.probability));
+  attributes.set("site", builder.getI64IntegerAttr(dropout.noise->graph().next_dropout_site()));
+  return true;
+}
+
 }  // namespace
 
 Tensor operator+(Tensor left, Tensor right) { return binary<ls::AddOp>(left, right); }
@@ -64,6 +78,7 @@ Tensor broadcast_like(Tensor scalar, Tensor model) {
 }
 
 Tensor silu(Tensor input) { return emit<ls::SiluOp>(type_of(input), input); }
+Tensor gelu(Tensor input) { return emit<ls::GeluOp>(type_of(input), input); }
 Tensor log_sigmoid(Tensor input) { return emit<ls::LogSigmoidOp>(type_of(input), input); }
 Tensor exp(Tensor input) { return emit<ls::ExpOp>(type_of(input), input); }
 Tensor log_complement(Tensor input) { return emit<ls::LogComplementOp>(type_of(input), input); }
@@ -85,6 +100,16 @@ Tensor rms_norm(Tensor input, Tensor weight, double epsilon) {
                              {{"epsilon", builder_of(input).getF64FloatAttr(epsilon)}});
 }
 
+Tensor center(Tensor input) { return emit<ls::CenterOp>(type_of(input), input); }
+
+Tensor dropout(Tensor input, const Dropout& dropout) {
+  llvm::SmallVector<Tensor> operands = {input};
+  mlir::NamedAttrList attributes;
+  return add_dropout(dropout, operands, attributes)
+             ? emit<ls::DropoutOp>(type_of(input), operands, attributes)
+             : input;
+}
+
 Tensor rotary_angles(Tensor positions, const std::vector<float>& frequencies) {
   return emit<ls::RotaryAnglesOp>(
       per_token(positions, 2 * std::ssize(frequencies)), positions,
@@ -102,12 +127,16 @@ Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size) {
                              {"interleaved_head", builder_of(input).getI64IntegerAttr(head_size)}});
 }
 
-Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size) {
+Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
+                 const Dropout& dropout) {
   LOCKSTEP_CHECK(head_size > 0);
+  llvm::SmallVector<Tensor> operands = {query, key, value, key_limits};
+  mlir::NamedAttrList attributes;
+  attributes.set("head_size", builder_of(query).getI64IntegerAttr(head_size));
+  add_dropout(dropout, operands, attributes);
   const auto attend = [&] {
     return emit<ls::AttentionOp>({type_of(query), per_token(query, size_of(query, 2) / head_size)},
-                                 {query, key, value, key_limits},
-                                 {{"head_size", builder_of(query).getI64IntegerAttr(head_size)}});
+                                 operands, attributes);
   };
   return query.graph().recomputes_attention ? query.graph().recomputed(attend) : attend();
 }

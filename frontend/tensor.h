@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace lockstep {
@@ -36,6 +37,8 @@ Tensor broadcast_like(Tensor scalar, Tensor model);
 Tensor constant_like(double value, Tensor model);
 
 Tensor silu(Tensor input);
+// The approximation by tanh.
+Tensor gelu(Tensor input);
 Tensor log_sigmoid(Tensor input);
 Tensor exp(Tensor input);
 // ln(1 - exp(input))
@@ -46,6 +49,15 @@ Tensor linear(Tensor input, Tensor weight);
 Tensor add_bias(Tensor input, Tensor bias);
 Tensor embedding(Tensor ids, Tensor table);
 Tensor rms_norm(Tensor input, Tensor weight, double epsilon);
+// Takes each token's mean off its features.
+Tensor center(Tensor input);
+
+// `noise` is the batch's. Without it, as in a frozen model, nothing is dropped.
+struct Dropout {
+  std::optional<Tensor> noise;
+  double probability = 0;
+};
+Tensor dropout(Tensor input, const Dropout& dropout);
 
 // A head has two features for each frequency.
 Tensor rotary_angles(Tensor positions, const std::vector<float>& frequencies);
@@ -55,7 +67,8 @@ Tensor rotary(Tensor input, Tensor angles);
 Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size);
 
 // The heads lie side by side in the features. A key is seen from its own position up to its limit.
-Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size);
+Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
+                 const Dropout& dropout = {});
 
 // Picks tokens of each row by their distinct places.
 Tensor select_tokens(Tensor input, Tensor places);

@@ -54,6 +54,17 @@ void ConfigReader::refuse(const std::string& key, const std::string& problem,
                          fix, "."));
 }
 
+double ConfigReader::probability(const std::string& key, double fallback) {
+  const Json value = find(key);
+  if (value.is_number() && value >= 0 && value < 1) {
+    return value.get<double>();
+  }
+  if (!value.is_null()) {
+    refuse(key, "is not a probability", "Give a number from 0 to below 1");
+  }
+  return fallback;
+}
+
 int64_t ConfigReader::layer_count(const std::string& key) {
   constexpr int64_t kMostLayers = 1024;
   const int64_t layers = size(key);

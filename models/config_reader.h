@@ -18,6 +18,7 @@ class ConfigReader {
   // A key without a fallback must be there. After an error these return harmless values.
   int64_t size(const std::string& key, std::optional<int64_t> fallback = std::nullopt);
   double positive_number(const std::string& key, std::optional<double> fallback = std::nullopt);
+  double probability(const std::string& key, double fallback);  // Below 1.
   int64_t layer_count(const std::string& key);
   bool flag(const std::string& key, bool fallback);
 

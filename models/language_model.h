@@ -1,6 +1,8 @@
 // What an objective needs of a model.
 #pragma once
 
+#include <limits>
+
 #include "frontend/parallelize.h"
 
 namespace lockstep {
@@ -12,6 +14,7 @@ struct TokenBatch {
   Tensor key_limits;
   Tensor label_places;
   Tensor label_ids;
+  std::optional<Tensor> noise;  // For dropout. A frozen model gets none.
 };
 
 // What attention needs to know about the row.
@@ -25,6 +28,9 @@ struct ModelFacts {
   int64_t vocabulary = 0;
   // Endings of the names of tensors that checkpoints may hold and the model does not use.
   std::vector<std::string> redundant_tensors;
+  // Endings of the names of matrices that checkpoints hold as [inputs, outputs].
+  std::vector<std::string> transposed_tensors;
+  int64_t most_positions = std::numeric_limits<int64_t>::max();
 };
 
 class LanguageModel : public Module {

@@ -115,12 +115,13 @@ dist::AxisList FactorSharding::summed_axes(size_t index) const {
 }
 
 dist::AxisList FactorSharding::axes_where(bool dist::Factor::* flag) const {
+  dist::AxisList axes;
   for (const auto [factor, sharding] : llvm::zip(rule_.factors(), factors_)) {
     if (factor.*flag) {
-      return sharding.axes;
+      llvm::append_range(axes, sharding.axes);
     }
   }
-  return {};
+  return axes;
 }
 
 mlir::StringAttr FactorSharding::cause_of_rival(int factor, const dist::AxisList& axes) const {

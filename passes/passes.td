@@ -147,6 +147,19 @@ def SplitStagesPass : StepPass<"dist-split-stages"> {
   let options = PipelineOptions;
 }
 
+def FuseSiblingsPass : StepPass<"ls-fuse-siblings"> {
+  let summary = "Makes one product of linear layers on one input, such as Q, K and V";
+  let description = "Weights that ZeRO gathers stay apart, so that they are not all needed at once.";
+}
+
+def FuseResidualNormPass : StepPass<"ls-fuse-residual-norm"> {
+  let summary = "Adds a residual inside the norm that follows it";
+}
+
+def FuseUpdatePass : StepPass<"ls-fuse-update"> {
+  let summary = "Makes one sweep of a weight's update, its rounding and the clearing of its gradient";
+}
+
 def SchedulePass : StepPass<"dist-schedule"> {
   let summary = "Gives each stage its `@schedule`, with the starts and finishes of its transfers";
   let options = PipelineOptions # [

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Times a DPO job in Lockstep and in PyTorch on the same cores, and measures their peak memory.
+"""Measures Lockstep against PyTorch, against the processor's peak, and against itself.
 
-The contestants take turns. A run's time is the mean of its steps after the first, which see the
-same rows in every contestant. PyTorch gets its best time and its lowest memory over the
-micro-batch sizes, with and without a malloc that keeps its memory.
+The contestants of a measure take turns on the same cores. A run's time is the mean of its steps
+after the first, which see the same rows in every contestant. PyTorch first tries its settings, and
+enters with the fastest.
 """
 
 import argparse
@@ -11,10 +11,12 @@ import json
 import statistics
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmark_job import LOCKSTEP, ROOT, run_measured, write_default_job
+from benchmark_job import LOCKSTEP, ROOT, run_measured, write_default_job, write_pretraining_job
 
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
@@ -25,69 +27,148 @@ class Contestant:
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
     metrics_file: Path | None = None  # Standard output has the metrics if there is none.
+    times_whole_process: bool = False
     seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
 
     def run(self) -> None:
+        start = time.monotonic()
         output, peak_bytes = run_measured(self.command, self.environment)
+        whole = time.monotonic() - start
         lines = (self.metrics_file.read_text() if self.metrics_file else output).splitlines()
         if len(lines) < 2:
             sys.exit("The job must log at least two steps.")
-        self.seconds.append(statistics.mean(json.loads(line)["step_seconds"] for line in lines[1:]))
+        step = statistics.mean(json.loads(line)["step_seconds"] for line in lines[1:])
+        self.seconds.append(whole if self.times_whole_process else step)
         self.peak_bytes = max(self.peak_bytes, peak_bytes)
 
     def median(self) -> float:
         return statistics.median(self.seconds)
 
+    def report(self) -> None:
+        spread = f"{min(self.seconds):.2f} to {max(self.seconds):.2f}"
+        size = f"{self.peak_bytes / 1e9:.2f} GB"
+        print(f"  {self.name:56}{self.median():7.2f} s ({spread}), {size}", flush=True)
 
-def pytorch_contestants(
-    python: str, oracle: Path, job: Path, micro_batches: list[int]
-) -> list[Contestant]:
-    return [
-        Contestant(
-            f"PyTorch, micro-batch {rows}{label}",
-            [python, str(oracle), str(job), "--per_device_train_batch_size", str(rows)],
-            environment,
+
+def flags(keys: dict[str, object]) -> list[str]:
+    return [word for key, value in keys.items() for word in (f"--{key}", str(value).lower())]
+
+
+@dataclass
+class Bench:
+    options: argparse.Namespace
+    output: Path
+
+    def lockstep(self, name: str, job: Path, **keys: object) -> Contestant:
+        keys = {"max_steps": self.options.steps, "overwrite_output_dir": True} | keys
+        command = [str(self.options.lockstep), "train", str(job), "--output_dir", str(self.output)]
+        return Contestant(name, command + flags(keys), metrics_file=self.output / "metrics.jsonl")
+
+    def pytorch(self, job: Path, bf16: bool, rows: int, mode: str) -> Contestant:
+        keys: dict[str, object] = {
+            "max_steps": self.options.steps,
+            "per_device_train_batch_size": rows,
+            "bf16": bf16,
+            "compile": mode == "compiled",
+        }
+        return Contestant(
+            f"PyTorch, micro-batch {rows}, {mode}",
+            [self.options.python, str(self.options.oracle), str(job), *flags(keys)],
+            {} if mode == "eager, plain malloc" else KEEP_MEMORY,
         )
-        for rows in micro_batches
-        for label, environment in (("", {}), (", keeping memory", KEEP_MEMORY))
-    ]
+
+    def race(self, first: Contestant, second: Contestant) -> float:
+        """Returns the first one's median time over the second one's."""
+        for _ in range(self.options.rounds):
+            first.run()
+            second.run()
+        first.report()
+        second.report()
+        return first.median() / second.median()
+
+    def against_pytorch(self, job: Path, bf16: bool) -> None:
+        trials: dict[tuple[int, str], Contestant] = {}
+
+        def fastest_after(rows: int, mode: str) -> tuple[int, str]:
+            trial = trials[rows, mode] = self.pytorch(job, bf16, rows, mode)
+            trial.name = f"Trial: {trial.name}"
+            trial.run()
+            trial.report()
+            return min(trials, key=lambda setting: trials[setting].median())
+
+        fastest_after(1, "eager, plain malloc")
+        fastest_after(1, "eager")
+        rows, _ = fastest_after(4, "eager")
+        best = self.pytorch(job, bf16, *fastest_after(rows, "compiled"))
+        ours = self.lockstep("Lockstep", job, bf16=bf16)
+        speed = self.race(best, ours)
+        memory = ours.peak_bytes / min(trial.peak_bytes for trial in trials.values())
+        print(f"  Lockstep is {speed:.2f}x as fast, in {memory:.2f}x PyTorch's least memory.")
+
+    def against_itself(self, first: dict[str, object], second: dict[str, object]) -> None:
+        """The first key of each names it."""
+        contestants = [
+            self.lockstep(" ".join(flags(keys)[:2]), self.options.dpo, **keys)
+            for keys in (first, second)
+        ]
+        print(f"  Ratio of times: {self.race(*contestants):.2f}")
+
+    def engines(self, **layout: object) -> None:
+        self.against_itself({"engine": "auto"} | layout, {"engine": "manual"} | layout)
+
+    def ranks(self, tensor: int, **shape: object) -> None:
+        two: dict[str, object] = {"devices": 2, "threads": 2, "tensor_parallel_degree": tensor}
+        self.against_itself(two | shape, {"devices": 1, "threads": 2} | shape)
+
+    def tenfold(self, key: str) -> None:
+        base = {"max_steps": 2, "num_hidden_layers": 3, "global_batch_size": 4}
+        contestants = [
+            self.lockstep(f"--{key} {size}", self.options.pretrain, **base | {key: size})
+            for size in (10 * base[key], base[key])
+        ]
+        for each in contestants:
+            each.times_whole_process = True
+        print(f"  Ratio of the whole commands' times: {self.race(*contestants):.2f}")
+
+    def products(self) -> None:
+        print(run_measured([str(self.options.kernels)])[0], end="")
 
 
-def report(ours: Contestant, peers: list[Contestant]) -> None:
-    print(f"{'':42}{'s/step':>8}{'lowest':>8}{'highest':>8}{'peak GB':>9}")
-    for each in [ours, *peers]:
-        times = "".join(f"{t:8.2f}" for t in (each.median(), min(each.seconds), max(each.seconds)))
-        print(f"{each.name:42}{times}{each.peak_bytes / 1e9:9.2f}")
-    speed = min(peer.median() for peer in peers) / ours.median()
-    memory = ours.peak_bytes / min(peer.peak_bytes for peer in peers)
-    print(f"Lockstep is {speed:.2f}x as fast as PyTorch's best, in {memory:.2f}x its least memory.")
+MEASURES: dict[str, Callable[[Bench], None]] = {
+    "dpo": lambda bench: bench.against_pytorch(bench.options.dpo, False),
+    "dpo-bf16": lambda bench: bench.against_pytorch(bench.options.dpo, True),
+    "pretrain": lambda bench: bench.against_pytorch(bench.options.pretrain, False),
+    "pretrain-bf16": lambda bench: bench.against_pytorch(bench.options.pretrain, True),
+    "products": Bench.products,
+    "exact": lambda bench: bench.against_itself({"numerics": "exact"}, {"numerics": "fast"}),
+    "manual-tensor": lambda bench: bench.engines(tensor_parallel_degree=3),
+    "manual-pipeline": lambda bench: bench.engines(pipeline_parallel_degree=2),
+    "ranks-data": lambda bench: bench.ranks(1),
+    "ranks-tensor": lambda bench: bench.ranks(2, num_attention_heads=8, num_key_value_heads=4, hidden_size=512),
+    "tenfold-tokens": lambda bench: bench.tenfold("global_batch_size"),
+    "tenfold-layers": lambda bench: bench.tenfold("num_hidden_layers"),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", type=Path, help="a job on token ids; default: made up")
+    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--dpo", type=Path, help="a job on token ids; default: made up")
+    parser.add_argument("--pretrain", type=Path, help="likewise")
     parser.add_argument("--python", default=sys.executable, help="one with torch and transformers")
     parser.add_argument("--oracle", type=Path, default=ROOT / "test/outside/reference.py")
     parser.add_argument("--lockstep", type=Path, default=LOCKSTEP)
+    parser.add_argument("--kernels", type=Path, default=ROOT / "build/test/kernel_benchmark")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--micro-batches", type=int, nargs="+", default=[1, 4], help="PyTorch's")
-    arguments = parser.parse_args()
+    parser.add_argument("--steps", type=int, default=5)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        job = arguments.job or write_default_job(Path(scratch))
-        output = Path(scratch) / "output"
-        command = [str(arguments.lockstep), "train", str(job), "--output_dir", str(output)]
-        ours = Contestant(
-            "Lockstep", [*command, "--overwrite_output_dir"], metrics_file=output / "metrics.jsonl"
-        )
-        peers = pytorch_contestants(
-            arguments.python, arguments.oracle, job, arguments.micro_batches
-        )
-        for round_number in range(1, arguments.rounds + 1):
-            for each in [ours, *peers]:
-                each.run()
-                print(f"round {round_number}: {each.name}: {each.seconds[-1]:.2f} s", flush=True)
-    report(ours, peers)
+        options.dpo = options.dpo or write_default_job(Path(scratch))
+        options.pretrain = options.pretrain or write_pretraining_job(Path(scratch))
+        for name in options.measures:
+            print(name, flush=True)
+            MEASURES[name](Bench(options, Path(scratch) / "output"))
 
 
 if __name__ == "__main__":

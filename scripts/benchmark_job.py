@@ -3,12 +3,24 @@
 import json
 import os
 import random
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LOCKSTEP = ROOT / "build/bin/lockstep"
+# The shape of SmolLM2-135M.
+CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "vocab_size": 49152,
+    "tie_word_embeddings": True,
+}
 
 
 def run_measured(command: list[str], environment: dict[str, str] | None = None) -> tuple[str, int]:
@@ -23,17 +35,7 @@ def run_measured(command: list[str], environment: dict[str, str] | None = None) 
 
 
 def write_default_job(folder: Path) -> Path:
-    """A Llama of SmolLM2-135M's shape, on random tokens in pairs as long as GSM8K's."""
-    config = {
-        "model_type": "llama",
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-        "vocab_size": 49152,
-        "tie_word_embeddings": True,
-    }
+    """DPO on random tokens, in pairs as long as GSM8K's."""
     job = {
         "task": "dpo",
         "model_name_or_path": str(folder),
@@ -51,7 +53,32 @@ def write_default_job(folder: Path) -> Path:
         {key: generator.sample(range(49152), generator.randint(*to)) for key, to in lengths.items()}
         for _ in range(20)
     ]
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(CONFIG))
     (folder / "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "job.json").write_text(json.dumps(job))
     return folder / "job.json"
+
+
+def write_pretraining_job(folder: Path) -> Path:
+    """Pretraining on one document of random tokens, in Megatron's format."""
+    count = 100_000
+    tokens = random.Random(0).choices(range(49152), k=count)
+    unsigned_16_bits = 8
+    index = struct.pack("<9sQBQQiqqq", b"MMIDIDX", 1, unsigned_16_bits, 1, 2, count, 0, 0, 1)
+    job = {
+        "task": "pretrain",
+        "model_name_or_path": str(folder),
+        "input_dir": "corpus",
+        "split": "1,0,0",
+        "continue_training": False,
+        "dataloader_shuffle": False,
+        "max_seq_length": 512,
+        "global_batch_size": 4,
+        "max_steps": 5,
+    }
+    (folder / "corpus").mkdir()
+    (folder / "corpus/text.bin").write_bytes(struct.pack(f"<{count}H", *tokens))
+    (folder / "corpus/text.idx").write_bytes(index)
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    (folder / "pretrain.json").write_text(json.dumps(job))
+    return folder / "pretrain.json"

@@ -44,6 +44,7 @@ absl::StatusOr<Job> trial_job(const Job& job, const RowFill& fill) {
   Json keys = {
       {"task", "pretrain"},
       {"label_smoothing", 0},
+      {"loss_type", nullptr},
       {"do_train", true},
       {"do_eval", false},
       {"parallelize", nullptr},
@@ -66,7 +67,7 @@ absl::Status time_steps(const Job& job, const plan::Plan& plan, Device& device, 
   const std::vector<int32_t> ids(job.max_seq_len + 1, 0);
   const std::vector<Row> rows = {{.examples = {{ids, ids}}}};
   RETURN_IF_ERROR(binder.inputs.upload(
-      device, micro_batch_of({job, layout_of(plan)}, rows, count_step(rows), 0, 0, 1)));
+      device, micro_batch_of({job, layout_of(plan)}, rows, count_step(rows), 0, 0, {.number = 1})));
   RETURN_IF_ERROR(binder.inputs.upload_schedule(device, 0, 1));
   const Clock::time_point start = Clock::now();
   for (int step = 0; step < kFewestSteps || seconds_since(start) < kMeasuringSeconds; ++step) {

@@ -60,11 +60,10 @@ double Prices::of(int stage, const plan::Instruction& instruction) const {
   if (instruction.op() == plan_ops::kFinish) {
     return 0;
   }
-  if (is_transfer(instruction)) {
-    return transfer(stage, instruction.stages(0),
-                    static_cast<double>(payload_bytes(instruction)) * row_scale);
-  }
   const Load load = load_of(instruction, fill, row_scale);
+  if (is_transfer(instruction)) {
+    return transfer(stage, instruction.stages(0), std::max(load.read_bytes, load.written_bytes));
+  }
   return is_collective(instruction) ? collective_seconds(*this, stage, instruction, load)
                                     : kernel_seconds(*this, instruction.op(), load);
 }

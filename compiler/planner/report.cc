@@ -2,49 +2,15 @@
 
 #include "absl/strings/str_format.h"
 
+#include "compiler/pages/page.h"
+#include "compiler/pages/svg.h"
 #include "compiler/planner/memory_profile.h"
 #include "compiler/planner/ranking_text.h"
-#include "compiler/planner/svg.h"
-#include "runtime/io/file.h"
 #include "runtime/job/values.h"
 #include "runtime/plan/inspection.h"
 
 namespace lockstep::planner {
 namespace {
-
-constexpr char kHead[] = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="lockstep plan">
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-)";
-
-constexpr char kStyle[] = R"(<style>
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 2em auto; padding: 0 1em; }
-h1, p, pre { overflow-wrap: anywhere; white-space: pre-wrap; }
-h2 { margin: 1.8em 0 0.3em; }
-table { border-collapse: collapse; font-size: 13px; width: 100%; }
-td, th { border-bottom: 1px solid #8884; padding: 4px 8px; text-align: right; white-space: nowrap; }
-tr > :nth-child(2), tr > :last-child { text-align: left; white-space: normal; }
-pre { background: #8882; font-size: 13px; padding: 0.7em; }
-svg { width: 100%; }
-text { fill: currentColor; font-size: 12px; dominant-baseline: middle; }
-.before { text-anchor: end; translate: -8px 0; }
-.after { translate: 9px 0; }
-.below { text-anchor: middle; translate: 0 14px; }
-.title { text-anchor: middle; translate: 0 34px; }
-.above { translate: 0 -14px; }
-.grid { stroke: #8883; }
-.limit { stroke: #d55e00; stroke-dasharray: 6 4; }
-.apart { stroke: Canvas; stroke-width: 0.6; }
-.legend { font-size: 13px; margin: 0 0 0.6em; }
-.legend span { margin-right: 1.4em; }
-.legend i { display: inline-block; height: 0.8em; margin-right: 0.4em; width: 0.8em; }
-.c0 { background: #0072b2; fill: #0072b2; } .c1 { background: #e69f00; fill: #e69f00; }
-.c2 { background: #009e73; fill: #009e73; } .c3 { background: #cc79a7; fill: #cc79a7; }
-.c4 { background: #56b4e9; fill: #56b4e9; } .c5 { background: #999999; fill: #999999; }
-</style>
-)";
 
 constexpr double kGibibyte = 1 << 30;
 
@@ -58,22 +24,6 @@ struct ByteUnit {
   double size;
   std::string name;
 };
-
-std::string colour(size_t index) { return absl::StrCat("c", index); }
-
-std::string table_of(const Advice& advice) {
-  std::string html = "<table>\n";
-  const char* cell = "th";
-  for (const std::vector<std::string>& row : ranking_rows(advice)) {
-    html += "<tr>";
-    for (const std::string& text : row) {
-      absl::StrAppend(&html, "<", cell, ">", escape_html(text), "</", cell, ">");
-    }
-    html += "</tr>\n";
-    cell = "td";
-  }
-  return html + "</table>\n";
-}
 
 std::string layouts_chart(const Advice& advice) {
   const std::vector<Finalist>& finalists = advice.ranking.finalists;
@@ -236,25 +186,19 @@ absl::StatusOr<std::string> to_html(const Advice& advice) {
       std::ranges::max_element(prediction.stages, {}, &verifier::StageTimes::end)->end;
   const auto fullest = static_cast<int>(
       std::ranges::max_element(best.memory, {}, &MemoryUse::total) - best.memory.begin());
-  const std::string title = escape_html("Layouts for " + advice.job.settings.job_name);
+
   const std::string where =
       plan.stages_size() > 1 ? absl::StrCat(" of stage ", fullest, ", the fullest") : "";
-  return absl::StrCat(
-      kHead, "<title>", title, "</title>\n", kStyle, "</head><body>\n<h1>", title, "</h1>\n<p>",
-      escape_html(describe_setting(advice)), "</p>\n<p>", escape_html(describe_verdict(advice)),
-      "</p>\n<pre>", escape_html(best.keys.dump()), "</pre>\n", table_of(advice),
-      "<h2>Time against memory</h2>\n", layouts_chart(advice),
-      "<h2>Timeline of the first layout</h2>\n", timeline(plan, prediction, end),
-      "<h2>Memory of a rank", where, "</h2>\n", memory_chart(advice, prediction, fullest, end),
-      "<h2>Collectives of that rank</h2>\n", collectives_chart(plan, fullest), "</body></html>\n");
-}
-
-bool may_write_report(const std::filesystem::path& file) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(file, ignored)) {
-    return true;
-  }
-  return is_file(file) && (file.extension() == ".html" || std::filesystem::is_empty(file, ignored));
+  return html_page(
+      "Layouts for " + advice.job.settings.job_name,
+      absl::StrCat("<p>", escape_html(describe_setting(advice)), "</p>\n<p>",
+                   escape_html(describe_verdict(advice)), "</p>\n<pre>",
+                   escape_html(best.keys.dump()), "</pre>\n", html_table(ranking_rows(advice)),
+                   "<h2>Time against memory</h2>\n", layouts_chart(advice),
+                   "<h2>Timeline of the first layout</h2>\n", timeline(plan, prediction, end),
+                   "<h2>Memory of a rank", where, "</h2>\n",
+                   memory_chart(advice, prediction, fullest, end),
+                   "<h2>Collectives of that rank</h2>\n", collectives_chart(plan, fullest)));
 }
 
 }  // namespace lockstep::planner

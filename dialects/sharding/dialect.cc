@@ -224,8 +224,7 @@ mlir::Value in_place_result(mlir::OpOperand& operand) {
 }
 
 mlir::Value first_version(mlir::Value value) {
-  while (true) {
-    mlir::Operation* op = value.getDefiningOp();
+  while (mlir::Operation* op = value.getDefiningOp()) {
     const llvm::MutableArrayRef<mlir::OpOperand> operands = in_place_operands(op);
     const unsigned from_end =
         op->getNumResults() - mlir::cast<mlir::OpResult>(value).getResultNumber();
@@ -234,6 +233,7 @@ mlir::Value first_version(mlir::Value value) {
     }
     value = operands.take_back(from_end).front().get();
   }
+  return value;
 }
 
 int64_t byte_size(mlir::Type tensor_type) {

@@ -10,11 +10,13 @@ using dist::Sum;
 
 // h counts KV heads, and g the query heads that share one.
 template <typename Op>
-FactorRule attention_rule(Op op, llvm::StringRef rest) {
+FactorRule attention_rule(Op op, llvm::StringRef operands, llvm::StringRef results) {
   const int64_t key_width = dist::shape_of(op.getKey()).back();
-  return FactorRule(op, ("rT(hg),rTh,rTh,rT" + rest).str())
-      .size('h', key_width / static_cast<int64_t>(op.getHeadSize()))
+  FactorRule rule(
+      op, ("rT(hg),rTh,rTh,rT" + operands + (op.getNoise() ? ",rT->" : "->") + results).str());
+  rule.size('h', key_width / static_cast<int64_t>(op.getHeadSize()))
       .size('g', dist::shape_of(op.getQuery()).back() / std::max<int64_t>(key_width, 1));
+  return op.getNoise() ? rule.indexed('h').indexed('g') : rule;
 }
 
 FactorRule wide_sum_rule(mlir::Operation* op) {
@@ -59,6 +61,8 @@ FactorRule EmbeddingGradOp::getFactorRule() {
   return FactorRule(*this, "rt,rth,vh->vh").sum("rt", Sum::kInteger).indexed('v');
 }
 
+FactorRule DropoutOp::getFactorRule() { return FactorRule(*this, "rth,rt->rth").indexed('h'); }
+FactorRule CenterOp::getFactorRule() { return {*this, "rtH->rtH"}; }
 FactorRule RmsNormOp::getFactorRule() { return {*this, "rtH,H->rtH"}; }
 FactorRule RmsNormInputGradOp::getFactorRule() { return {*this, "rtH,H,rtH->rtH"}; }
 
@@ -73,14 +77,14 @@ FactorRule RotaryOp::getFactorRule() {
       .size('h', dist::shape_of(getInput()).back() / getHeadSize());
 }
 
-FactorRule AttentionOp::getFactorRule() { return attention_rule(*this, "->rT(hg),rT(hg)"); }
+FactorRule AttentionOp::getFactorRule() { return attention_rule(*this, "", "rT(hg),rT(hg)"); }
 
 FactorRule AttentionQueryGradOp::getFactorRule() {
-  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)->rT(hg),rT(hg)");
+  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)", "rT(hg),rT(hg)");
 }
 
 FactorRule AttentionKeyValueGradOp::getFactorRule() {
-  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)->rTh,rTh")
+  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)", "rTh,rTh")
       .sum("g", Sum::kTree)
       .grains('g', getGrains());
 }
@@ -113,6 +117,9 @@ FactorRule HeadGradOp::getFactorRule() {
 }
 
 FactorRule AccumulateSumOp::getFactorRule() { return wide_sum_rule(*this).without_padding(); }
+FactorRule RecordOp::getFactorRule() {
+  return FactorRule(*this, "rt,rt,rt,W->W").sum("rt", Sum::kInteger).without_padding();
+}
 FactorRule ClipScaleOp::getFactorRule() { return {*this, getLossScale() ? "_,_,->," : "_,_->,"}; }
 
 // These three leave the zeros alone that fill up the last shards of the optimizer's state.

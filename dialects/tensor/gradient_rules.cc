@@ -82,6 +82,10 @@ void SiluOp::differentiate(Value gradient, Backward& backward) {
   add_through<SiluGradOp>(backward, getInput(), {getInput(), gradient});
 }
 
+void GeluOp::differentiate(Value gradient, Backward& backward) {
+  add_through<GeluGradOp>(backward, getInput(), {getInput(), gradient});
+}
+
 void SwigluOp::differentiate(Value gradient, Backward& backward) {
   auto both = ls::create<SwigluGradOp>(backward.builder(), {getType(), getType()},
                                        {getGate(), getUp(), gradient});
@@ -105,6 +109,15 @@ void EmbeddingOp::differentiate(Value gradient, Backward& backward) {
   accumulate_through<EmbeddingGradOp>(backward, getTable(), getIds(), gradient);
 }
 
+void DropoutOp::differentiate(Value gradient, Backward& backward) {
+  add_through<DropoutOp>(backward, getInput(), {gradient, getNoise()},
+                         (*this)->getAttrDictionary().getValue());
+}
+
+void CenterOp::differentiate(Value gradient, Backward& backward) {
+  add_through<CenterOp>(backward, getInput(), gradient);
+}
+
 void RmsNormOp::differentiate(Value gradient, Backward& backward) {
   const mlir::NamedAttribute epsilon(getEpsilonAttrName(), getEpsilonAttr());
   add_through<RmsNormInputGradOp>(backward, getInput(), {getInput(), getWeight(), gradient},
@@ -123,16 +136,19 @@ void RotaryOp::differentiate(Value gradient, Backward& backward) {
 }
 
 void AttentionOp::differentiate(Value gradient, Backward& backward) {
-  const mlir::NamedAttribute head_size(getHeadSizeAttrName(), getHeadSizeAttr());
+  const auto operands_with = [&](mlir::ValueRange middle) {
+    llvm::SmallVector<Value> operands = getOperands();
+    operands.insert(operands.begin() + getKeyLimitsMutable().getOperandNumber() + 1, middle.begin(),
+                    middle.end());
+    return operands;
+  };
+  const auto attributes = (*this)->getAttrDictionary().getValue();
   auto by_query = ls::create<AttentionQueryGradOp>(
       backward.builder(), getResultTypes(),
-      {getQuery(), getKey(), getValue(), getKeyLimits(), getResult(), getNormalizers(), gradient},
-      head_size);
+      operands_with({getResult(), getNormalizers(), gradient}), attributes);
   auto by_key = ls::create<AttentionKeyValueGradOp>(
       backward.builder(), {getKey().getType(), getValue().getType()},
-      {getQuery(), getKey(), getValue(), getKeyLimits(), getNormalizers(), by_query.getDeltas(),
-       gradient},
-      head_size);
+      operands_with({getNormalizers(), by_query.getDeltas(), gradient}), attributes);
   backward.add(getQuery(), [&] { return by_query.getResult(); });
   backward.add(getKey(), [&] { return by_key.getKeyGradient(); });
   backward.add(getValue(), [&] { return by_key.getValueGradient(); });

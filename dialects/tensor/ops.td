@@ -143,6 +143,9 @@ def Ls_LogSigmoidGradOp
     : Ls_ElementwiseOp<"log_sigmoid_grad", "gradient × σ(-input)", UnaryGradient>;
 def Ls_SiluOp : Ls_ElementwiseOp<"silu", "input × σ(input)", Unary, [Differentiable]>;
 def Ls_SiluGradOp : Ls_ElementwiseOp<"silu_grad", "gradient × the slope of SiLU", UnaryGradient>;
+def Ls_GeluOp
+    : Ls_ElementwiseOp<"gelu", "GELU, in its approximation by tanh", Unary, [Differentiable]>;
+def Ls_GeluGradOp : Ls_ElementwiseOp<"gelu_grad", "gradient × the slope of GELU", UnaryGradient>;
 def Ls_SwigluOp : Ls_ElementwiseOp<"swiglu", "silu(gate) × up, with the roundings of those two ops",
                                    (ins Ls_Floats:$gate, Ls_Floats:$up), [Differentiable]>;
 def Ls_SwigluGradOp : Ls_ElementwiseOp<"swiglu_grad", "Both gradients of `swiglu`",
@@ -196,6 +199,23 @@ def Ls_EmbeddingGradOp : Ls_WeightGradientOp<
   let summary = "Adds each token's gradient to its entry";
 }
 
+def Ls_DropoutOp : Ls_ComputeOp<"dropout", [Differentiable]> {
+  let summary = "Zeroes each element with `probability`, and scales the others up";
+  let description = [{
+    The choice is a function of the token's word in `noise`, of `site` and of the feature's index on
+    one device. So it is the same on every layout, in a recomputation and in the backward pass. A
+    word of zero drops nothing.
+  }];
+  let arguments = (ins Ls_Activation:$input, Ls_Indices:$noise, F64Attr:$probability, I64Attr:$site);
+  let results = (outs Ls_Activation:$result);
+}
+
+def Ls_CenterOp : Ls_ComputeOp<"center", [Differentiable]> {
+  let summary = "input - mean(input), for each token";
+  let arguments = (ins Ls_Activation:$input);
+  let results = (outs Ls_Activation:$result);
+}
+
 def Ls_RmsNormOp : Ls_ComputeOp<"rms_norm", [Differentiable]> {
   let summary = "input / sqrt(mean(input²) + epsilon) × weight";
   let arguments = (ins Ls_Activation:$input, Ls_Floats:$weight, F64Attr:$epsilon);
@@ -238,13 +258,17 @@ def Ls_RotaryOp : Ls_ComputeOp<"rotary", [Differentiable]> {
 defvar AttentionOperands = (ins Ls_Activation:$query, Ls_Activation:$key, Ls_Activation:$value,
                                 Ls_Indices:$key_limits, Ls_Count:$head_size);
 
+defvar AttentionDropout = (ins Optional<Ls_Indices>:$noise, OptionalAttr<F64Attr>:$probability,
+                               OptionalAttr<I64Attr>:$site);
+
 def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable, Float32ResultOpInterface]> {
   let summary = "Scaled dot-product attention with grouped KV heads";
   let description = [{
     Key k is seen by the queries q with k <= q < key_limits[k], which covers causal, packed and
-    shared-prompt rows. `normalizers` has the log of each query head's sum of exponentials.
+    shared-prompt rows. `normalizers` has the log of each query head's sum of exponentials. With
+    `noise`, the probabilities go through `dropout`.
   }];
-  let arguments = AttentionOperands;
+  let arguments = !con(AttentionOperands, AttentionDropout);
   let results = (outs Ls_Activation:$result, Ls_Activation:$normalizers);
   let hasVerifier = 1;
 }
@@ -253,7 +277,7 @@ def Ls_AttentionQueryGradOp
     : Ls_ComputeOp<"attention_query_grad", [Float32ResultOpInterface]> {
   let summary = "The gradient of the queries, and each query head's output · gradient";
   let arguments = !con(AttentionOperands, (ins Ls_Activation:$output, Ls_Activation:$normalizers,
-                                               Ls_Activation:$gradient));
+                                               Ls_Activation:$gradient), AttentionDropout);
   let results = (outs Ls_Activation:$result, Ls_Activation:$deltas);
 }
 
@@ -261,7 +285,8 @@ def Ls_AttentionKeyValueGradOp : Ls_ComputeOp<"attention_key_value_grad"> {
   let summary = "The gradients of keys and values, summed over a group's query heads in `grains`";
   let arguments = !con(AttentionOperands,
                        (ins Ls_Activation:$normalizers, Ls_Activation:$deltas,
-                            Ls_Activation:$gradient, OptionalAttr<Ls_Count>:$grains));
+                            Ls_Activation:$gradient, OptionalAttr<Ls_Count>:$grains),
+                       AttentionDropout);
   let results = (outs Ls_Activation:$key_gradient, Ls_Activation:$value_gradient);
 }
 
@@ -335,6 +360,13 @@ def Ls_AccumulateSumOp : Ls_WideSumOp<"accumulate_sum", Ls_Float32s> {
   let summary = "Adds all live terms to a wide sum";
 }
 
+def Ls_RecordOp : Ls_ComputeOp<"record", [InPlaceOpInterface, AllTypesMatch<["sum", "new_sum"]>]> {
+  let summary = "Writes the bits of two floats into the word at their place, unless that is negative";
+  let description = "No place is used twice in a step, so the ranks' words add up to all of them.";
+  let arguments = (ins Ls_Float32s:$first, Ls_Float32s:$second, Ls_Indices:$places, Ls_Words:$sum);
+  let results = (outs Ls_Words:$new_sum);
+}
+
 def Ls_AccumulateSquaresOp : Ls_WideSumOp<"accumulate_squares", Ls_Gradient> {
   let summary = "Adds the squares of a gradient to a wide sum";
 }
@@ -356,6 +388,35 @@ def Ls_AdamwOp : Ls_ComputeOp<"adamw", [InPlaceOpInterface]> {
   let results = (outs Ls_Floats:$new_weight, Ls_Floats:$new_first_moment,
                       Ls_Floats:$new_second_moment);
   let extraClassDeclaration = "unsigned getInPlaceCount() { return 3; }";
+}
+
+// Fused ops. They appear once shapes are local, and round where the ops that they replace do.
+
+class Ls_FusedOp<string mnemonic, list<Trait> traits = []> : Ls_Op<mnemonic, [Pure] # traits> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Ls_LinearsOp : Ls_FusedOp<"linears"> {
+  let summary = "`linear` with each of several weights";
+  let arguments = (ins Ls_Activation:$input, Variadic<Ls_Floats>:$weights, Ls_Count:$grains);
+  let results = (outs Variadic<Ls_Activation>:$products);
+}
+
+def Ls_AddRmsNormOp : Ls_FusedOp<"add_rms_norm"> {
+  let summary = "`add`, and `rms_norm` of its result";
+  let arguments = (ins Ls_Activation:$left, Ls_Activation:$right, Ls_Floats:$weight, F64Attr:$epsilon);
+  let results = (outs Ls_Activation:$sum, Ls_Activation:$normed);
+}
+
+def Ls_AdamwSweepOp : Ls_FusedOp<"adamw_sweep", [InPlaceOpInterface]> {
+  let summary = "`adamw`, which also sets the gradient to zeros and may round the new weight";
+  let arguments = (ins 0DTensorOf<[F32]>:$scale, 0DTensorOf<[F32]>:$learning_rate,
+                       0DTensorOf<[I32]>:$update_number, Ls_Gradient:$gradient, Ls_Float32s:$weight,
+                       Ls_Float32s:$first_moment, Ls_Float32s:$second_moment, F64Attr:$beta1,
+                       F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay);
+  let results = (outs Optional<Ls_Floats>:$rounded, Ls_Gradient:$zeros, Ls_Floats:$new_weight,
+                      Ls_Floats:$new_first_moment, Ls_Floats:$new_second_moment);
+  let extraClassDeclaration = "unsigned getInPlaceCount() { return 4; }";
 }
 
 #endif

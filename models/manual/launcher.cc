@@ -1,5 +1,7 @@
 #include "models/manual/launcher.h"
 
+#include "runtime/transport/pinned_counts.h"
+
 namespace lockstep::manual {
 namespace {
 
@@ -100,10 +102,14 @@ void Launcher::all_gather(const RankGroup& group, Tensors shards, Tensors wholes
 
 void Launcher::start_send(Stream stream, int peer, Tensors tensors) {
   if (status_.ok()) {
-    status_ = on(stream).start([peer, tensors = std::move(tensors)](Collectives& collectives) {
-      collectives.site = "a send";
-      return collectives.send(peer, tensors);
+    const PinnedCounts counts(tensors, [](const TensorView& view) {
+      return std::vector(view.live, view.live + view.rows());
     });
+    status_ =
+        on(stream).start([peer, counts, tensors = std::move(tensors)](Collectives& collectives) {
+          collectives.site = "a send";
+          return collectives.send(peer, tensors);
+        });
   }
 }
 

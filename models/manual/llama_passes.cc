@@ -46,6 +46,9 @@ void LlamaPasses::forward(Copy copy, const Slot& slot) {
     mlp_up(copy, weights, saved);
     close_block(saved.activated, weights.down->*copy, saved.middle, stream(layer + 1));
   }
+  if (const std::optional<Residual> last = std::exchange(residual_, std::nullopt)) {
+    launch_("add", {last->input, temporaries_.stream[1]}, {last->result});
+  }
   if (groups_.is_last_stage()) {
     head_forward(copy, gathered(stream(slot.layers.size())));
   }
@@ -71,7 +74,13 @@ void LlamaPasses::reduce(const TensorView& partial, const TensorView& stream) {
 void LlamaPasses::open_block(const TensorView& input, const TensorView& norm,
                              const TensorView& normed) {
   const bool is_split = setup_.layout.sequence_parallel;
-  launch_("rms_norm", {input, norm}, {is_split ? temporaries_.stream[1] : normed}, {epsilon_});
+  const TensorView& own = is_split ? temporaries_.stream[1] : normed;
+  if (const std::optional<Residual> last = std::exchange(residual_, std::nullopt)) {
+    launch_("add_rms_norm", {last->input, temporaries_.stream[1], norm}, {last->result, own},
+            {epsilon_});
+  } else {
+    launch_("rms_norm", {input, norm}, {own}, {epsilon_});
+  }
   if (is_split) {
     launch_.all_gather(groups_.tensor, {temporaries_.stream[1]}, {normed}, 1);
   }
@@ -81,39 +90,34 @@ void LlamaPasses::attention_forward(Copy copy, const LayerWeights& weights, cons
                                     const LayerActivations& saved) {
   const KernelAttribute forwards = {"inverse", 0};
   open_block(input, weights.input_norm->*copy, saved.normed);
-  launch_("linear", {saved.normed, weights.query->*copy}, {temporaries_.query[0]}, {whole_});
+  const bool is_shared = groups_.key_value.size() > 1;
+  launch_("linears", {saved.normed, weights.query->*copy, weights.key->*copy, weights.value->*copy},
+          {temporaries_.query[0], is_shared ? temporaries_.narrow[0] : temporaries_.key[0],
+           is_shared ? temporaries_.narrow[1] : saved.value},
+          {whole_});
+  launch_.all_gather(groups_.key_value, {temporaries_.narrow[0]}, {temporaries_.key[0]}, 2);
+  launch_.all_gather(groups_.key_value, {temporaries_.narrow[1]}, {saved.value}, 2);
   launch_("rotary", {temporaries_.query[0], memory_.angles}, {saved.query}, {forwards});
-  project_key_or_value(saved.normed, weights.key->*copy, temporaries_.key[0]);
   launch_("rotary", {temporaries_.key[0], memory_.angles}, {saved.key}, {forwards});
-  project_key_or_value(saved.normed, weights.value->*copy, saved.value);
   launch_("attention", {saved.query, saved.key, saved.value, memory_.inputs[names::kKeyLimits]},
           {saved.attended, saved.normalizers}, {head_size_});
   close_block(saved.attended, weights.output->*copy, input, saved.middle);
 }
 
-void LlamaPasses::project_key_or_value(const TensorView& input, const TensorView& weight,
-                                       const TensorView& result) {
-  if (groups_.key_value.size() == 1) {
-    launch_("linear", {input, weight}, {result}, {whole_});
-    return;
-  }
-  launch_("linear", {input, weight}, {temporaries_.narrow[0]}, {whole_});
-  launch_.all_gather(groups_.key_value, {temporaries_.narrow[0]}, {result}, 2);
-}
-
 void LlamaPasses::mlp_up(Copy copy, const LayerWeights& weights, const LayerActivations& saved) {
   open_block(saved.middle, weights.mlp_norm->*copy, saved.middle_normed);
-  launch_("linear", {saved.middle_normed, weights.gate->*copy}, {saved.gate}, {whole_});
-  launch_("linear", {saved.middle_normed, weights.up->*copy}, {saved.up}, {whole_});
+  launch_("linears", {saved.middle_normed, weights.gate->*copy, weights.up->*copy},
+          {saved.gate, saved.up}, {whole_});
   launch_("swiglu", {saved.gate, saved.up}, {saved.activated});
 }
 
-// The row-parallel layer that ends a block, its reduction, and the residual.
+// The row-parallel layer that ends a block, and its reduction. The next block's norm adds the
+// residual.
 void LlamaPasses::close_block(const TensorView& input, const TensorView& weight,
                               const TensorView& residual, const TensorView& result) {
   launch_("linear", {input, weight}, {temporaries_.partial_hidden}, {grains_});
   reduce(temporaries_.partial_hidden, temporaries_.stream[1]);
-  launch_("add", {residual, temporaries_.stream[1]}, {result});
+  residual_ = {residual, result};
 }
 
 void LlamaPasses::head_forward(Copy copy, const TensorView& input) {

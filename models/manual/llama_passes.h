@@ -28,8 +28,7 @@ class LlamaPasses {
                          const LayerActivations& saved);
   void mlp_up(Copy copy, const LayerWeights& weights, const LayerActivations& saved);
   void head_forward(Copy copy, const TensorView& input);
-  void project_key_or_value(const TensorView& input, const TensorView& weight,
-                            const TensorView& result);
+
   void open_block(const TensorView& input, const TensorView& norm, const TensorView& normed);
   void close_block(const TensorView& input, const TensorView& weight, const TensorView& residual,
                    const TensorView& result);
@@ -53,6 +52,11 @@ class LlamaPasses {
   const Memory& memory_;
   const Temporaries& temporaries_;
   Launcher& launch_;
+  // An addition that waits for the norm after it.
+  struct Residual {
+    TensorView input, result;
+  };
+  std::optional<Residual> residual_;
   // Sums over the hidden size are whole. Sums over a split dimension have the rank's grains.
   const KernelAttribute whole_ = {"grains", 1};
   const KernelAttribute grains_;

@@ -69,18 +69,20 @@ void update_weights(const Setup& setup, const Groups& groups, const Memory& memo
   reduce_gradients(setup, groups, memory, launch);
   find_clip_scale(setup, groups, memory, launch);
   for (const Weight& weight : memory.weights) {
-    launch("adamw",
-           {weight.own_gradient, memory.clip_scale, memory.inputs[step_names::kLearningRate],
+    Launcher::Tensors state = {weight.own_gradient, weight.master, weight.first_moment,
+                               weight.second_moment};
+    state.insert(state.begin(), job.precision() == ElementType::kFloat32 ? 0 : 1, weight.own_value);
+    launch("adamw_sweep",
+           {memory.clip_scale, memory.inputs[step_names::kLearningRate],
             memory.inputs[step_names::kUpdateNumber]},
-           {weight.master, weight.first_moment, weight.second_moment},
+           state,
            {{"beta1", job.adam_beta1},
             {"beta2", job.adam_beta2},
             {"epsilon", job.adam_epsilon},
             {"weight_decay", weight.decays ? job.weight_decay : 0}});
-    if (job.precision() != ElementType::kFloat32) {
-      launch("convert", {weight.master}, {weight.own_value});
+    if (groups.sharding.size() > 1) {
+      launch("clear", {}, {weight.gradient});
     }
-    launch("clear", {}, {weight.gradient});
   }
   launch.all_gather(groups.sharding, each(memory, &Weight::own_value), each(memory, &Weight::value),
                     0);

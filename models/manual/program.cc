@@ -9,6 +9,9 @@ std::string missing_support(const Job& job, const JsonDocument& model_config) {
   if (model_config.object.value("model_type", Json()) != "llama") {
     return "it has only Llama";
   }
+  if (job.has_own_loss()) {
+    return "it does not have this loss_type";
+  }
   if (job.task == "dpo" && job.loss_type != "sigmoid") {
     return "its only DPO loss is sigmoid";
   }

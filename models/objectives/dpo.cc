@@ -9,36 +9,34 @@ namespace {
 
 namespace names = batch_names;
 
-struct Inputs {
-  TokenBatch tokens;
-  Replies ranges;
-};
-
-Inputs declare_inputs(Graph& graph, const BatchShape& shape) {
-  const TokenBatch tokens = declare_token_inputs(graph, shape);
-  graph.declare_counts(names::kPairCounts);
+Replies declare_ranges(Graph& graph, const BatchShape& shape, const std::string& prefix) {
   const auto ranges = [&](const char* name) {
-    return graph.row_input(name, {shape.most_pairs, 2}, names::kPairCounts);
+    return graph.row_input(prefix + name, {shape.most_pairs, 2}, names::kPairCounts);
   };
-  return {tokens, {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)}};
+  return {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)};
 }
 
-struct LogProbs {
-  Tensor chosen_sum;
-  Replies scores;  // What the loss compares: sums, or means per token.
-};
+Replies sum_replies(Tensor per_label, const Replies& ranges) {
+  return {segment_sum(per_label, ranges.chosen), segment_sum(per_label, ranges.rejected)};
+}
 
-LogProbs log_probs(const LanguageModel& model, const Inputs& inputs, const Job& job) {
-  const Tensor per_label = model.label_log_probs(inputs.tokens);
-  const Replies sums = {segment_sum(per_label, inputs.ranges.chosen),
-                        segment_sum(per_label, inputs.ranges.rejected)};
-  if (job.loss_type != "ipo" && job.loss_type != "simpo" && job.loss_type != "or") {
-    return {sums.chosen, sums};
-  }
-  const Tensor ones = constant_like(1, per_label);
-  return {sums.chosen,
-          {sums.chosen / segment_sum(ones, inputs.ranges.chosen),
-           sums.rejected / segment_sum(ones, inputs.ranges.rejected)}};
+// A row's sums are either computed or known from an earlier epoch, and the other is zero.
+Replies reference_sums(Graph& graph, const LanguageModel& model, const BatchShape& shape) {
+  std::optional<Replies> sums;
+  graph.with_frozen_weights([&] {
+    const TokenBatch tokens = declare_token_inputs(graph, shape, names::kOfReference);
+    const Tensor per_label = model.label_log_probs(tokens);
+    const Replies computed =
+        sum_replies(per_label, declare_ranges(graph, shape, names::kOfReference));
+    graph.record(computed.chosen, computed.rejected,
+                 graph.row_input(names::kRecordPlaces, {shape.most_pairs}, names::kPairCounts));
+    const auto known = [&](const char* name) {
+      return graph.float_row_input(name, {shape.most_pairs}, names::kPairCounts);
+    };
+    sums = {computed.chosen + known(names::kKnownChosen),
+            computed.rejected + known(names::kKnownRejected)};
+  });
+  return *sums;
 }
 
 }  // namespace
@@ -46,14 +44,27 @@ LogProbs log_probs(const LanguageModel& model, const Inputs& inputs, const Job& 
 void add_dpo_objective(Graph& graph, const LanguageModel& model, const Job& job,
                        const Layout& layout) {
   const Graph::Scope scope(graph, "dpo");
-  const Inputs inputs = declare_inputs(graph, batch_shape(job, layout));
+  const BatchShape shape = batch_shape(job, layout);
+  const TokenBatch tokens = declare_noisy_inputs(graph, shape);
+  graph.declare_counts(names::kPairCounts);
+  const Replies ranges = declare_ranges(graph, shape, "");
 
   // The reference goes first, so that its activations are gone before the policy's pile up.
   std::optional<Replies> reference;
   if (!job.reference_free) {
-    graph.with_frozen_weights([&] { reference = log_probs(model, inputs, job).scores; });
+    reference = reference_sums(graph, model, shape);
   }
-  const auto [chosen_sum, policy] = log_probs(model, inputs, job);
+  const Tensor per_label = model.label_log_probs(tokens);
+  Replies policy = sum_replies(per_label, ranges);
+  const Tensor chosen_sum = policy.chosen;
+  if (job.loss_type == "ipo" || job.loss_type == "simpo" || job.loss_type == "or") {
+    const Replies lengths = sum_replies(constant_like(1, per_label), ranges);
+    const auto per_token = [&](const Replies& sums) {
+      return Replies{sums.chosen / lengths.chosen, sums.rejected / lengths.rejected};
+    };
+    policy = per_token(policy);
+    reference = reference ? std::optional(per_token(*reference)) : std::nullopt;
+  }
   const Replies ratios =
       reference ? Replies{policy.chosen - reference->chosen, policy.rejected - reference->rejected}
                 : policy;

@@ -1,5 +1,6 @@
 #include "models/objectives/pair_losses.h"
 
+#include "models/registry.h"
 #include "runtime/train/batch.h"
 
 namespace lockstep {
@@ -68,6 +69,9 @@ Tensor unsmoothed_loss(const Job& job, Tensor a, Tensor b, Tensor margin) {
 }  // namespace
 
 Tensor pair_losses(const Job& job, const Replies& ratios, Tensor margin) {
+  if (job.has_own_loss()) {
+    return own_pair_loss(job)(job, ratios) * job.pref_loss_ratio;
+  }
   if (job.loss_type == "sigmoid" || job.loss_type == "simpo") {
     return smoothed_sigmoid_loss(job,
                                  job.loss_type == "simpo" ? margin + -job.simpo_gamma : margin);

@@ -5,18 +5,26 @@
 
 namespace lockstep {
 
-// The inputs that every objective has.
-inline TokenBatch declare_token_inputs(Graph& graph, const BatchShape& shape) {
+// The inputs that every objective has, under names that start with `prefix`. They have no noise.
+inline TokenBatch declare_token_inputs(Graph& graph, const BatchShape& shape,
+                                       const std::string& prefix = "") {
   namespace names = batch_names;
-  graph.declare_counts(names::kTokenCounts);
-  graph.declare_counts(names::kLabelCounts);
+  graph.declare_counts(prefix + names::kTokenCounts);
+  graph.declare_counts(prefix + names::kLabelCounts);
   const auto row = [&](const char* name, const char* counts) {
-    return graph.row_input(name, {shape.row_length}, counts);
+    return graph.row_input(prefix + name, {shape.row_length}, prefix + counts);
   };
   return {row(names::kTokenIds, names::kTokenCounts), row(names::kPositions, names::kTokenCounts),
           row(names::kKeyLimits, names::kTokenCounts),
           row(names::kLabelPlaces, names::kLabelCounts),
           row(names::kLabelIds, names::kLabelCounts)};
+}
+
+// For the model that is trained.
+inline TokenBatch declare_noisy_inputs(Graph& graph, const BatchShape& shape) {
+  TokenBatch batch = declare_token_inputs(graph, shape);
+  batch.noise = graph.row_input(batch_names::kNoise, {shape.row_length}, batch_names::kTokenCounts);
+  return batch;
 }
 
 }  // namespace lockstep

@@ -19,10 +19,13 @@ class Floats {
   Floats(const Floats&) = delete;
   Floats& operator=(const Floats&) = delete;
 
-  ~Floats() {
+  ~Floats() { flush(); }
+
+  void flush() {
     for (const Pending& pending : pending_) {
       primitives_.narrow(pending.staged, pending.count, pending.type, pending.destination);
     }
+    pending_.clear();
   }
 
   const float* read(const TensorView& view, int64_t offset, int64_t count) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
+#include "runtime/cpu/operands.h"
 #include "runtime/cpu/sum_tree.h"
 
 namespace lockstep::cpu {
@@ -10,6 +12,10 @@ namespace {
 
 // Below this many multiply-adds, sharing a product costs more than it saves.
 constexpr int64_t kMinimumSharedWork = int64_t{1} << 19;
+// A multiple of what every path's strips have.
+constexpr int64_t kRowUnit = 96;
+// A multiple of what every path adds in one step, so that the cut changes no bit.
+constexpr int64_t kDepthUnit = 32;
 
 struct Range {
   int64_t first;
@@ -17,58 +23,129 @@ struct Range {
 };
 
 // Part `index` of `parts` nearly equal ones, cut at multiples of `unit`.
-Range part_of(int64_t total, int64_t unit, int64_t parts, int64_t index) {
-  const int64_t units = divide_up(total, unit);
+Range part_of(Range whole, int64_t unit, int64_t parts, int64_t index) {
+  const int64_t units = divide_up(whole.count, unit);
   const int64_t first = units * index / parts * unit;
-  return {first, std::min(total, units * (index + 1) / parts * unit) - first};
+  return {whole.first + first, std::min(whole.count, units * (index + 1) / parts * unit) - first};
 }
 
-// How the result is cut into blocks. A block's whole depth stays on one thread, so the cut changes
-// no bit.
-struct Grid {
-  int64_t row_parts;
-  int64_t column_parts;
-
-  int64_t blocks() const { return row_parts * column_parts; }
+// A part of a result. Its whole depth stays on one thread, so the cut changes no bit.
+struct Block {
+  const Product* product;
+  Range rows;
+  Range columns;
 };
+using Blocks = absl::InlinedVector<Block, 64>;
 
-Grid choose_grid(const Primitives& primitives, const Product& product, int64_t threads) {
-  Grid grid = {divide_up(product.rows, kMaxBlockRows),
-               divide_up(product.columns, kMaxBlockColumns)};
-  const int64_t row_tiles = divide_up(product.rows, primitives.tile_rows);
-  // With few blocks, a number that the threads do not divide leaves some idle for long.
-  while (grid.blocks() % threads != 0 && grid.blocks() < 8 * threads) {
-    // Each row part packs the right operand again, which costs more than reading the left again.
-    if (product.columns / (grid.column_parts + 1) >= std::max<int64_t>(96, kMaxTileColumns)) {
-      ++grid.column_parts;
-    } else if (grid.row_parts < row_tiles) {
-      ++grid.row_parts;
-    } else {
-      break;
+Blocks cut_into_blocks(const Primitives& primitives, std::span<const Product> products,
+                       int64_t most_columns) {
+  Blocks blocks;
+  for (const Product& product : products) {
+    const int64_t row_parts = divide_up(product.rows, kMaxBlockRows);
+    const int64_t column_parts = divide_up(product.columns, most_columns);
+    for (int64_t index = 0; index < row_parts * column_parts; ++index) {
+      blocks.push_back({&product,
+                        part_of({0, product.rows}, kRowUnit, row_parts, index / column_parts),
+                        part_of({0, product.columns}, primitives.tile_columns, column_parts,
+                                index % column_parts)});
     }
   }
-  return grid;
+  return blocks;
+}
+
+// The blocks that would leave threads idle in the last round are cut by rows. That packs their
+// right operand more than once, so the others stay whole.
+Blocks share_among_threads(const Primitives& primitives, std::span<const Product> products,
+                           int64_t threads) {
+  Blocks blocks = cut_into_blocks(primitives, products, kMaxBlockColumns);
+  if (2 * std::ssize(blocks) < threads) {
+    blocks = cut_into_blocks(primitives, products, kMaxTileColumns);
+  }
+  const int64_t rest = std::ssize(blocks) % threads;
+  const Blocks last(blocks.end() - rest, blocks.end());
+  blocks.resize(blocks.size() - rest);
+  for (const Block& block : last) {
+    const int64_t parts =
+        std::min(threads / std::gcd(rest, threads), divide_up(block.rows.count, kRowUnit / 2));
+    for (int64_t part = 0; part < parts; ++part) {
+      blocks.push_back(
+          {block.product, part_of(block.rows, primitives.tile_rows, parts, part), block.columns});
+    }
+  }
+  return blocks;
+}
+
+// One stretch of one term's depth.
+struct Pass {
+  const ProductTerm* term;
+  Range depth;
+  int64_t grain;
+  bool starts_chain;
+  bool ends_chain;
+};
+using Passes = absl::InlinedVector<Pass, 32>;
+
+OperandForm form_of(const Primitives& primitives, const ProductTerm& term) {
+  return {primitives, term.left.type, term.right.type};
+}
+
+Passes passes_of(const Primitives& primitives, const Product& product) {
+  Passes passes;
+  for (int64_t grain = 0; grain < product.grains; ++grain) {
+    for (const ProductTerm& term : product.terms) {
+      const int64_t depth = term.depth / product.grains;
+      const int64_t parts =
+          divide_up(form_of(primitives, term).steps(depth), primitives.block_depth);
+      const bool is_first = product.adds_terms_apart || &term == &product.terms.front();
+      const bool is_last = product.adds_terms_apart || &term == &product.terms.back();
+      for (int64_t part = 0; part < parts; ++part) {
+        passes.push_back({&term, part_of({grain * depth, depth}, kDepthUnit, parts, part), grain,
+                          is_first && part == 0 && !product.continues_result,
+                          is_last && part + 1 == parts});
+      }
+    }
+  }
+  return passes;
+}
+
+Upcoming right_operand_of(const Pass& pass, Range columns) {
+  const Operand right = pass.term->right.from(pass.depth.first, columns.first);
+  const int64_t size = element_bytes(right.type);
+  return right.column_stride == 1
+             ? Upcoming{right.data, pass.depth.count, columns.count * size, right.row_stride * size}
+             : Upcoming{right.data, columns.count, pass.depth.count * size,
+                        right.column_stride * size};
 }
 
 class BlockMultiplier {
  public:
-  BlockMultiplier(const Primitives& primitives, Scratch& scratch, const Product& product, Grid grid,
-                  int64_t index)
+  BlockMultiplier(const Primitives& primitives, Scratch& scratch, const Block& block)
       : primitives_(primitives),
         scratch_(scratch),
-        product_(product),
-        rows_(
-            part_of(product.rows, primitives.tile_rows, grid.row_parts, index / grid.column_parts)),
-        columns_(part_of(product.columns, primitives.tile_columns, grid.column_parts,
-                         index % grid.column_parts)) {}
+        product_(*block.product),
+        rows_(block.rows),
+        columns_(block.columns) {}
 
-  bool run() {
+  // `next` is the block that this thread is likely to take afterwards, if any.
+  bool run(const Block* next) {
+    const Passes passes = passes_of(primitives_, product_);
     bool in_range = true;
-    for (int64_t grain = 0; grain < product_.grains; ++grain) {
-      in_range &= multiply_grain(grain);
-    }
-    if (product_.sum.data == nullptr && !sums_in_result()) {
-      round_into_result();
+    for (const Pass& pass : passes) {
+      const OperandForm form = form_of(primitives_, *pass.term);
+      BlockProduct block = prepare(form, pass);
+      if (&pass != &passes.back()) {
+        block.upcoming = right_operand_of((&pass)[1], columns_);
+      } else if (next != nullptr) {
+        block.upcoming =
+            right_operand_of(passes_of(primitives_, *next->product).front(), next->columns);
+      }
+      const TreeStep step = tree_step(pass.grain, product_.grains);
+      block.initial = pass.starts_chain ? Rows{} : stack(step.level);
+      block.result = stack(step.level);
+      if (pass.ends_chain) {
+        add_epilogue(block, step, pass.grain + 1 == product_.grains);
+      }
+      in_range &= form.multiply(block);
     }
     return in_range;
   }
@@ -87,69 +164,21 @@ class BlockMultiplier {
     return {reinterpret_cast<float*>(result.data), result.row_stride};
   }
 
-  void round_into_result() const {
-    for (int64_t row = 0; row < rows_.count; ++row) {
-      const Operand result = product_.result.from(rows_.first + row, columns_.first);
-      primitives_.narrow(scratch_.levels[0] + row * kMaxBlockColumns, columns_.count, result.type,
-                         result.data);
-    }
-  }
-
-  bool multiply_grain(int64_t grain) {
-    const TreeStep step = tree_step(grain, product_.grains);
-    bool started = product_.continues_result;
-    bool in_range = true;
-    for (const ProductTerm& term : product_.terms) {
-      const int64_t grain_depth = term.depth / product_.grains;
-      const int64_t parts = divide_up(grain_depth, kMaxBlockDepth);
-      for (int64_t part = 0; part < parts; ++part) {
-        Range depth = part_of(grain_depth, 8, parts, part);
-        depth.first += grain * grain_depth;
-        BlockProduct block = prepare(term, depth);
-        block.initial = started ? stack(step.level) : Rows{};
-        block.result = stack(step.level);
-        if (&term == &product_.terms.back() && part + 1 == parts) {
-          add_epilogue(block, step, grain + 1 == product_.grains);
-        }
-        in_range &= primitives_.multiply_block(block);
-        started = true;
-      }
-    }
-    return in_range;
-  }
-
-  BlockProduct prepare(const ProductTerm& term, Range depth) {
-    pack(as_floats(primitives_, term.right.from(depth.first, columns_.first), depth.count,
-                   columns_.count, scratch_.staged),
-         depth.count);
+  BlockProduct prepare(const OperandForm& form, const Pass& pass) {
+    const auto [first, depth] = pass.depth;
+    form.pack(pass.term->right.from(first, columns_.first), depth, columns_.count, scratch_.staged,
+              scratch_.panels);
     return {.rows = rows_.count,
             .columns = columns_.count,
-            .depth = depth.count,
-            .left = as_floats(primitives_, term.left.from(rows_.first, depth.first), rows_.count,
-                              depth.count, scratch_.staged),
+            .depth = form.steps(depth),
+            .left = form.read(pass.term->left.from(rows_.first, first), rows_.count, depth,
+                              scratch_.staged),
             .right = scratch_.panels,
             .right_depth_stride = primitives_.tile_columns,
-            .right_panel_stride = primitives_.tile_columns * depth.count};
+            .right_panel_stride = primitives_.tile_columns * form.steps(depth)};
   }
 
-  void pack(Matrix right, int64_t depth) {
-    if (right.column_stride == 1) {
-      primitives_.pack_panels(right, depth, columns_.count, scratch_.panels);
-      return;
-    }
-    const int64_t width = primitives_.tile_columns;
-    for (int64_t column = 0; column < columns_.count; column += width) {
-      float* panel = scratch_.panels + column * depth;
-      const int64_t columns = std::min(width, columns_.count - column);
-      if (columns < width) {
-        std::fill_n(panel, width * depth, 0.0F);
-      }
-      primitives_.transpose({right.data + column * right.column_stride, right.column_stride},
-                            columns, depth, {panel, width});
-    }
-  }
-
-  // The tree's additions and the rounding to fixed point happen while the sums are in registers.
+  // The tree's additions and the roundings happen while the sums are at hand.
   void add_epilogue(BlockProduct& block, TreeStep step, bool is_last_grain) {
     for (int merge = 0; merge < step.merges; ++merge) {
       addends_[merge] = stack(step.level - 1 - merge);
@@ -161,6 +190,9 @@ class BlockMultiplier {
       block.sum = product_.sum;
       block.sum.data +=
           rows_.first * block.sum.stride_bytes + columns_.first * element_bytes(block.sum.type);
+    } else if (is_last_grain && !sums_in_result()) {
+      const Operand result = product_.result.from(rows_.first, columns_.first);
+      block.rounded = {result.data, result.type, result.row_stride * element_bytes(result.type)};
     }
   }
 
@@ -172,31 +204,24 @@ class BlockMultiplier {
   std::array<Rows, kMaxTreeLevels> addends_;
 };
 
-}  // namespace
-
-Matrix as_floats(const Primitives& primitives, const Operand& operand, int64_t rows,
-                 int64_t columns, float* room) {
-  if (operand.type == ElementType::kFloat32) {
-    return {reinterpret_cast<const float*>(operand.data), operand.row_stride,
-            operand.column_stride};
-  }
-  if (operand.column_stride != 1) {
-    as_floats(primitives, operand.transposed(), columns, rows, room);
-    return {room, 1, rows};
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    primitives.widen(operand.type, operand.from(row, 0).data, columns, room + row * columns);
-  }
-  return {room, columns, 1};
+bool multiply_block(const Primitives& primitives, Scratch& scratch, const Blocks& blocks,
+                    int64_t index, int64_t threads) {
+  return BlockMultiplier(primitives, scratch, blocks[index])
+      .run(index + threads < std::ssize(blocks) ? &blocks[index + threads] : nullptr);
 }
 
-bool multiply(Workers& workers, const Product& product) {
-  const int64_t work = product.rows * product.columns * product.terms.front().depth;
-  const Grid grid =
-      choose_grid(workers.primitives(), product, work < kMinimumSharedWork ? 1 : workers.threads());
+}  // namespace
+
+bool multiply(Workers& workers, std::span<const Product> products) {
+  int64_t work = 0;
+  for (const Product& product : products) {
+    work += product.rows * product.columns * product.terms.front().depth;
+  }
+  const int64_t threads = work < kMinimumSharedWork ? 1 : workers.threads();
+  const Blocks blocks = share_among_threads(workers.primitives(), products, threads);
   std::atomic<bool> in_range = true;
-  workers.for_each_task(grid.blocks(), [&](int64_t index, Scratch& scratch) {
-    if (!BlockMultiplier(workers.primitives(), scratch, product, grid, index).run()) {
+  workers.for_each_task(std::ssize(blocks), [&](int64_t index, Scratch& scratch) {
+    if (!multiply_block(workers.primitives(), scratch, blocks, index, threads)) {
       in_range = false;
     }
   });
@@ -205,10 +230,10 @@ bool multiply(Workers& workers, const Product& product) {
 
 bool multiply_on_this_thread(const Primitives& primitives, Scratch& scratch,
                              const Product& product) {
-  const Grid grid = choose_grid(primitives, product, 1);
+  const Blocks blocks = cut_into_blocks(primitives, {&product, 1}, kMaxBlockColumns);
   bool in_range = true;
-  for (int64_t index = 0; index < grid.blocks(); ++index) {
-    in_range &= BlockMultiplier(primitives, scratch, product, grid, index).run();
+  for (int64_t index = 0; index < std::ssize(blocks); ++index) {
+    in_range &= multiply_block(primitives, scratch, blocks, index, 1);
   }
   return in_range;
 }

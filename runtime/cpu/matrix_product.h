@@ -8,10 +8,6 @@
 
 namespace lockstep::cpu {
 
-// The first `rows` × `columns` elements as float32: in place if they are that, and else in `room`.
-Matrix as_floats(const Primitives& primitives, const Operand& operand, int64_t rows,
-                 int64_t columns, float* room);
-
 // The sum of the terms. Each term's depth is cut into `grains`. A grain is one chain of FMAs that
 // runs through its part of every term, and the grains are added by the fixed tree.
 struct Product {
@@ -23,10 +19,16 @@ struct Product {
   // The only grain's chain goes on from the values in `result`, which is float32.
   bool continues_result = false;
   GradientRows sum;  // If set, the product is added here and `result` is unused.
+  // Each term is a contribution of its own to `sum`. A block of that stays in the cache for all.
+  bool adds_terms_apart = false;
 };
 
-// Both return false if a contribution to `sum` was out of range.
-bool multiply(Workers& workers, const Product& product);
+// These return false if a contribution to `sum` was out of range. Products that are given together
+// share the threads, and must have results of their own.
+bool multiply(Workers& workers, std::span<const Product> products);
+inline bool multiply(Workers& workers, const Product& product) {
+  return multiply(workers, std::span(&product, 1));
+}
 bool multiply_on_this_thread(const Primitives& primitives, Scratch& scratch,
                              const Product& product);
 

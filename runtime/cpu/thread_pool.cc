@@ -17,7 +17,7 @@ ThreadPool::ThreadPool(int threads, bool may_spin) : may_spin_(may_spin) {
 }
 
 void ThreadPool::stop() {
-  task_ = nullptr;
+  is_stopped_ = true;
   ++round_;
   round_.notify_all();
 }
@@ -31,40 +31,44 @@ void ThreadPool::run(int64_t task_count, Task task) {
   }
   task_ = &task;
   task_count_ = task_count;
-  next_task_ = 0;
-  busy_helpers_ = static_cast<int>(helpers_.size());
+  unfinished_ = task_count;
+  unclaimed_ = task_count;
   ++round_;
   round_.notify_all();
   take_tasks(0);
-  for (int busy = busy_helpers_; busy != 0; busy = busy_helpers_) {
-    wait_for_change(busy_helpers_, busy);
+  // Only for those that took a task: a helper that has no core just now holds nobody up.
+  for (int64_t rest = unfinished_; rest != 0; rest = unfinished_) {
+    wait_for_change(unfinished_, rest);
   }
 }
 
 void ThreadPool::serve(int thread) {
-  int seen = 0;
-  while (true) {
+  for (int64_t seen = 0;; take_tasks(thread)) {
     wait_for_change(round_, seen);
     seen = round_;
-    if (task_ == nullptr) {
+    if (is_stopped_) {
       return;
     }
-    take_tasks(thread);
-    if (--busy_helpers_ == 0) {
-      busy_helpers_.notify_one();
+  }
+}
+
+// A claim keeps its round from ending, and so makes it safe to read the round's task.
+void ThreadPool::take_tasks(int thread) {
+  for (int64_t rest = unclaimed_; rest > 0;) {
+    if (unclaimed_.compare_exchange_weak(rest, rest - 1)) {
+      (*task_)(task_count_ - rest, thread);
+      if (--unfinished_ == 0) {
+        unfinished_.notify_one();
+      }
+      rest = unclaimed_;
     }
   }
 }
 
-void ThreadPool::take_tasks(int thread) {
-  for (int64_t index = next_task_++; index < task_count_; index = next_task_++) {
-    (*task_)(index, thread);
-  }
-}
-
-void ThreadPool::wait_for_change(const std::atomic<int>& word, int old_value) const {
+void ThreadPool::wait_for_change(const std::atomic<int64_t>& word, int64_t old_value) const {
   if (may_spin_) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
+    // A virtual machine takes about this long to wake a core that it has put to sleep.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(3);
     while (word == old_value && std::chrono::steady_clock::now() < deadline) {
       std::this_thread::yield();
     }

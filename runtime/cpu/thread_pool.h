@@ -30,14 +30,15 @@ class ThreadPool {
   void stop();
   void serve(int thread);
   void take_tasks(int thread);
-  void wait_for_change(const std::atomic<int>& word, int old_value) const;
+  void wait_for_change(const std::atomic<int64_t>& word, int64_t old_value) const;
 
   const bool may_spin_;
-  const Task* task_ = nullptr;  // Null tells the helpers to stop.
+  const Task* task_ = nullptr;
   int64_t task_count_ = 0;
-  alignas(64) std::atomic<int64_t> next_task_ = 0;
-  alignas(64) std::atomic<int> round_ = 0;
-  alignas(64) std::atomic<int> busy_helpers_ = 0;
+  std::atomic<bool> is_stopped_ = false;
+  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
+  alignas(64) std::atomic<int64_t> unfinished_ = 0;
+  alignas(64) std::atomic<int64_t> round_ = 0;
   std::vector<std::jthread> helpers_;
 };
 

@@ -16,6 +16,7 @@ constexpr std::string_view kKernels[] = {
     "rms_norm_weight_grad", "rotary", "rotary_angles", "segment_sum", "segment_sum_grad",
     "select_tokens", "select_tokens_grad", "silu", "silu_grad", "slice", "subtract", "sum_shards",
     "swiglu", "swiglu_grad", "zeros", "add_bias", "bias_grad", "divide", "exp", "log_complement",
+    "linears", "add_rms_norm", "adamw_sweep", "record", "center", "gelu", "gelu_grad", "dropout",
     // clang-format on
 };
 

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include "common/installation.h"
 #include "runtime/cuda/back_end.h"
 
 namespace lockstep::cuda {
@@ -14,9 +15,7 @@ const char* chosen_module() { return std::getenv("LOCKSTEP_CUDA_MODULE"); }
 absl::StatusOr<BackEnd*> load() {
   prepare_environment();
   std::error_code ignored;
-  const std::filesystem::path own =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "lib" /
-      "liblockstep_cuda.so";
+  const std::filesystem::path own = tools_folder().parent_path() / "lib" / "liblockstep_cuda.so";
   if (chosen_module() == nullptr && !std::filesystem::exists(own, ignored)) {
     return failure("Lockstep was built without the CUDA Toolkit, as ", own.string(), " is missing");
   }

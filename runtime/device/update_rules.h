@@ -79,9 +79,9 @@ struct AdamStep {
 // The scalars of an `adamw` call. It points into device memory.
 struct AdamRule {
   explicit AdamRule(const KernelCall& call)
-      : scale(call.inputs[1].as<float>()),
-        learning_rate(call.inputs[2].as<float>()),
-        update_number(call.inputs[3].as<int32_t>()),
+      : scale(call.inputs.end()[-3].as<float>()),
+        learning_rate(call.inputs.end()[-2].as<float>()),
+        update_number(call.inputs.back().as<int32_t>()),
         beta1(call.number("beta1")),
         beta2(call.number("beta2")),
         epsilon(call.number("epsilon")),

@@ -40,6 +40,10 @@ class WeightReader {
 
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 
+  // A model that was saved without its head lacks the first part of each name. If that is how the
+  // files have `name`, this puts the part back on all of them.
+  void restore_prefix_of(const std::string& name);
+
   // Reads a block of an F32, F16 or BF16 tensor as float32. Rows of `destination` lie `stride`
   // elements apart. Any thread may call it. It maps no file, so that resident memory stays low.
   absl::Status read(const std::string& name, const Block& block, float* destination,

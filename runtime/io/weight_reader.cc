@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "common/check.h"
 #include "runtime/io/descriptor.h"
@@ -100,6 +101,15 @@ absl::StatusOr<WeightReader> WeightReader::open(const std::filesystem::path& fol
     }
   }
   return explain_missing_weights(folder);
+}
+
+void WeightReader::restore_prefix_of(const std::string& name) {
+  const std::string prefix = name.substr(0, name.find('.') + 1);
+  if (!tensors_.contains(name) && tensors_.contains(name.substr(prefix.size()))) {
+    for (auto& [short_name, tensor] : std::exchange(tensors_, {})) {
+      tensors_[prefix + short_name] = std::move(tensor);
+    }
+  }
 }
 
 absl::Status WeightReader::read(const std::string& name, const Block& block, float* destination,

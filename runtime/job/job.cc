@@ -59,7 +59,7 @@ void apply_evaluation(Job& job) {
 absl::Status check_evaluation(const Job& job) {
   const Settings& settings = job.settings;
   std::vector<std::string> metrics = metric_names(job);
-  if (job.task != "dpo") {
+  if (job.task != "dpo" && !job.has_own_loss()) {
     metrics.emplace_back("ppl");
   }
   if (job.do_eval && std::ranges::count(metrics, job.metric_for_best_model) == 0) {
@@ -197,5 +197,7 @@ std::vector<std::string> metric_names(const Job& job) {
   return {step_names::kLoss,    "rewards/chosen", "rewards/rejected", "rewards/margins",
           "rewards/accuracies", "logps/chosen",   "logps/rejected"};
 }
+
+bool Job::has_own_loss() const { return std::ranges::count(kPairLosses, loss_type) == 0; }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // A job's checked settings. key_table.cc describes each, and the values here are the defaults.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -10,6 +11,9 @@
 #include "runtime/job/settings.h"
 
 namespace lockstep {
+
+inline constexpr std::array kPairLosses = {"sigmoid", "hinge", "ipo",       "simpo",    "or",
+                                           "orpo",    "dpop",  "sppo_hard", "nca_pair", "kto_pair"};
 
 struct FlagOrPath {
   bool flag = true;
@@ -69,6 +73,8 @@ struct Job {
   bool continue_training = true;
   int64_t seed = 42;
   double initializer_range = 0;
+  double hidden_dropout_prob = -1;
+  double attention_probs_dropout_prob = -1;
   int64_t num_hidden_layers = 0;
   int64_t hidden_size = 0;
   int64_t intermediate_size = 0;
@@ -118,6 +124,8 @@ struct Job {
   int64_t logging_steps = 1;
   bool disable_tqdm = false;
   bool tensor_digests = false;
+  bool profile = false;
+  std::string logging_dir;
 
   bool do_train = true;
   bool do_eval = false;
@@ -135,6 +143,8 @@ struct Job {
   FlagOrPath resume_from_checkpoint;
 
   bool is_exact() const { return numerics == "exact"; }
+  // One that a program registered, which the runtime knows only by name.
+  bool has_own_loss() const;
   bool chooses_shardings() const { return parallelize == "auto"; }
   // Of activations, and of the weights that they meet.
   ElementType precision() const;

@@ -5,18 +5,46 @@
 namespace lockstep {
 namespace {
 
+// A model takes these keys if its config.json has them, or GPT-2's names for them.
+absl::Status override_dropout(const Job& job, Json& config) {
+  const std::tuple<const char*, std::vector<const char*>, double> rates[] = {
+      {"hidden_dropout_prob", {"embd_pdrop", "resid_pdrop"}, job.hidden_dropout_prob},
+      {"attention_probs_dropout_prob", {"attn_pdrop"}, job.attention_probs_dropout_prob}};
+  const Json type = member(config, "model_type");
+  for (const auto& [key, gpt2_names, rate] : rates) {
+    if (rate >= 0 && type == "gpt2") {
+      for (const char* name : gpt2_names) {
+        config[name] = rate;
+      }
+    } else if (rate >= 0 && config.contains(key) && type != "llama" && type != "chatglm") {
+      config[key] = rate;
+    } else if (rate > 0) {
+      return refusal(job.settings.cite(key),
+                     " asks for dropout, which this model does not have.\n  Set it to 0.");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status override_shape(const Job& job, JsonDocument& config) {
-  // The job's key, ChatGLM2's name for it, and its value.
-  const std::tuple<const char*, const char*, int64_t> shape[] = {
-      {"num_hidden_layers", "num_layers", job.num_hidden_layers},
-      {"hidden_size", "hidden_size", job.hidden_size},
-      {"intermediate_size", "ffn_hidden_size", job.intermediate_size},
-      {"num_attention_heads", "num_attention_heads", job.num_attention_heads},
-      {"num_key_value_heads", "multi_query_group_num", job.num_key_value_heads},
-      {"vocab_size", "padded_vocab_size", job.vocab_size}};
+  // The job's key, ChatGLM2's and GPT-2's names for it, and its value.
+  const std::tuple<const char*, const char*, const char*, int64_t> shape[] = {
+      {"num_hidden_layers", "num_layers", "n_layer", job.num_hidden_layers},
+      {"hidden_size", "hidden_size", "n_embd", job.hidden_size},
+      {"intermediate_size", "ffn_hidden_size", "n_inner", job.intermediate_size},
+      {"num_attention_heads", "num_attention_heads", "n_head", job.num_attention_heads},
+      {"num_key_value_heads", "multi_query_group_num", "n_head", job.num_key_value_heads},
+      {"vocab_size", "padded_vocab_size", "vocab_size", job.vocab_size}};
+  const Json type = member(config.object, "model_type");
+  if (type == "gpt2" && job.num_key_value_heads != 0 &&
+      job.num_key_value_heads != job.num_attention_heads) {
+    return refusal(job.settings.cite("num_key_value_heads"),
+                   " cannot be used: GPT-2 has a KV head for each head.\n  Remove the key.");
+  }
   std::string overrides;
-  for (const auto& [key, chatglm_name, size] : shape) {
-    const char* name = member(config.object, "model_type") == "chatglm" ? chatglm_name : key;
+  for (const auto& [key, chatglm_name, gpt2_name, size] : shape) {
+    const char* other_name = type == "gpt2" ? gpt2_name : key;
+    const char* name = type == "chatglm" ? chatglm_name : other_name;
     if (size == 0 || config.object.value(name, Json()) == size) {
       continue;
     }
@@ -72,6 +100,7 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
 absl::StatusOr<JsonDocument> read_model_config(const Job& job) {
   ASSIGN_OR_RETURN(JsonDocument config, read_given_config(job));
   RETURN_IF_ERROR(override_shape(job, config));
+  RETURN_IF_ERROR(override_dropout(job, config.object));
   return config;
 }
 

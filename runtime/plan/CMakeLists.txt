@@ -1,8 +1,4 @@
-add_custom_command(
-  OUTPUT plan.pb.cc plan.pb.h
-  COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR}
-          ${CMAKE_CURRENT_SOURCE_DIR}/plan.proto
-  DEPENDS plan.proto)
+lockstep_generate_messages(plan)
 
 lockstep_library(plan
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/plan.pb.cc binder.cc executor.cc inspection.cc plan_file.cc

@@ -101,6 +101,8 @@ void Binder::bind(const plan::Global& global) {
     outputs.gradient_norm = view;
   } else if (global.source() == step_names::kFaults) {
     outputs.faults = view;
+  } else if (global.source() == step_names::kRecorded) {
+    outputs.recorded = view;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/plan/binder.h"
 #include "runtime/transport/communication_stream.h"
+#include "runtime/transport/pinned_counts.h"
 
 namespace lockstep {
 namespace {
@@ -76,7 +77,7 @@ class Executor final : public Engine {
 
   absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) override {
     RETURN_IF_ERROR(binder_.inputs.upload_schedule(device_, learning_rate, number));
-    RETURN_IF_ERROR(run(binder_.update()));
+    RETURN_IF_ERROR(run(binder_.update(), [] { return MicroBatch(); }));
     return binder_.outputs.download(device_);
   }
 
@@ -90,13 +91,23 @@ class Executor final : public Engine {
         if (function.has_kernels && std::exchange(uploaded, index) != index) {
           RETURN_IF_ERROR(binder_.inputs.upload(device_, micro_batch(index)));
         }
-        RETURN_IF_ERROR(run(function));
+        RETURN_IF_ERROR(run(function, [&] { return micro_batch(index); }));
       }
     }
     return absl::OkStatus();
   }
 
-  absl::Status run(const BoundFunction& function) {
+  // It takes a copy, as the next task may move the buffers while this is in flight.
+  absl::Status start_transfer(BoundInstruction own, const MicroBatch& batch) {
+    const PinnedCounts counts(
+        own.call.inputs.empty() ? own.call.outputs : own.call.inputs,
+        [&](const TensorView& view) { return binder_.inputs.counts_in(batch, view); });
+    return streams_[own.source->stream()].start([this, own, counts](Collectives& collectives) {
+      return located(own, communicate(own, collectives));
+    });
+  }
+
+  absl::Status run(const BoundFunction& function, absl::FunctionRef<MicroBatch()> batch) {
     const auto end = function.instructions.end();
     for (auto at = function.instructions.begin(); at != end; ++at) {
       const plan::Instruction& source = *at->source;
@@ -112,10 +123,7 @@ class Executor final : public Engine {
       } else if (is_own_finish(*at)) {
         RETURN_IF_ERROR(stream.finish());
       } else if (is_transfer(source)) {
-        // A copy, as the next task may move the buffers while this is in flight.
-        RETURN_IF_ERROR(stream.start([this, own = *at](Collectives& collectives) {
-          return located(own, communicate(own, collectives));
-        }));
+        RETURN_IF_ERROR(start_transfer(*at, batch()));
       } else if (stream.is_idle() && at + 1 != end && is_own_finish(at[1])) {
         RETURN_IF_ERROR(stream.run(work));
         ++at;

@@ -57,6 +57,8 @@ void store_program(const Program& program, plan::Plan& plan) {
   plan.set_vocabulary(program.vocabulary);
   plan.mutable_redundant_tensors()->Assign(program.redundant_tensors.begin(),
                                            program.redundant_tensors.end());
+  plan.mutable_transposed_tensors()->Assign(program.transposed_tensors.begin(),
+                                            program.transposed_tensors.end());
   set_layout(program.layout, plan);
 }
 
@@ -116,7 +118,8 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
       .layout = layout_of(plan),
       .model_config = std::move(config.object),
       .vocabulary = plan.vocabulary(),
-      .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()}};
+      .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()},
+      .transposed_tensors = {plan.transposed_tensors().begin(), plan.transposed_tensors().end()}};
   for (const plan::Weight& weight : plan.weights()) {
     program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
   }

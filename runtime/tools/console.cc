@@ -55,7 +55,8 @@ void print_notes(const Job& job) {
           " gives plain data parallelism, as sharding is not set.");
   note_if(job.label_smoothing != 0 && job.loss_type != "sigmoid" && job.loss_type != "simpo",
           "label_smoothing", " has no part in this loss_type.");
-  note_if(job.task != "dpo", "loss_type", " has no effect, as the task is not DPO.");
+  note_if(job.task != "dpo" && !job.has_own_loss(), "loss_type",
+          " has no effect, as the task is not DPO.");
   note_if(!job.recompute && job.recompute_granularity != "full", "recompute_granularity",
           " has no effect, as recompute is not set.");
   note_if(job.is_exact() && !job.amp_master_grad, "amp_master_grad",

@@ -1,7 +1,10 @@
 #include "runtime/train/batch.h"
 
+#include <numeric>
+
 #include "common/check.h"
 #include "common/step_names.h"
+#include "runtime/train/random.h"
 
 namespace lockstep {
 namespace {
@@ -69,6 +72,51 @@ void append_count(std::vector<std::byte>& tensor, size_t count) {
 void append_ratio(std::vector<std::byte>& tensor, int64_t above, int64_t below) {
   append<float>(tensor,
                 {static_cast<float>(static_cast<double>(above) / std::max<int64_t>(below, 1))}, 1);
+}
+
+// By the row's place in the step, which no layout changes.
+void append_noise(MicroBatch& batch, const Job& job, int64_t step, int64_t first_row,
+                  int64_t rows) {
+  const RandomStream random(job.seed, absl::StrCat("dropout ", step));
+  std::vector<int32_t> words(rows * job.max_seq_len);
+  for (size_t index = 0; step > 0 && index < words.size(); ++index) {
+    words[index] = static_cast<int32_t>(random.bits(first_row * job.max_seq_len + index) | 1);
+  }
+  append(batch[names::kNoise], words, std::ssize(words));
+}
+
+void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
+                          std::span<const RowReference> references) {
+  const auto of_reference = [&](const char* name) -> auto& {
+    return batch[absl::StrCat(names::kOfReference, name)];
+  };
+  for (const char* name : {names::kTokenCounts, names::kLabelCounts, names::kTokenIds,
+                           names::kPositions, names::kKeyLimits, names::kLabelPlaces,
+                           names::kLabelIds, names::kChosenRanges, names::kRejectedRanges}) {
+    of_reference(name) = batch[name];
+  }
+  for (int64_t row = 0; row < shape.rows; ++row) {
+    const RowReference reference = references.empty() ? RowReference() : references[row];
+    std::vector<float> chosen;
+    std::vector<float> rejected;
+    for (const auto [of_chosen, of_rejected] : reference.known) {
+      chosen.push_back(of_chosen);
+      rejected.push_back(of_rejected);
+    }
+    append(batch[names::kKnownChosen], chosen, shape.most_pairs);
+    append(batch[names::kKnownRejected], rejected, shape.most_pairs);
+    std::vector<int32_t> places(shape.most_pairs, -1);
+    if (reference.first_place >= 0) {
+      std::iota(places.begin(), places.end(), reference.first_place);
+    }
+    append(batch[names::kRecordPlaces], places, shape.most_pairs);
+    for (const char* name :
+         {names::kTokenCounts, names::kLabelCounts, names::kChosenRanges, names::kRejectedRanges}) {
+      const int64_t bytes = std::ssize(of_reference(name)) / shape.rows;
+      std::fill_n(of_reference(name).begin() + row * bytes, reference.known.empty() ? 0 : bytes,
+                  std::byte{0});
+    }
+  }
 }
 
 }  // namespace
@@ -151,12 +199,18 @@ MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCou
 }
 
 MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
-                          int64_t index, float loss_scale) {
+                          int64_t index, const TrainingStep& step) {
   const Layout& layout = program.layout;
   const int64_t first = (index * layout.data + layout.data_index_of(rank)) * layout.micro_batch;
   MicroBatch batch = make_micro_batch(rows.subspan(first, layout.micro_batch),
                                       batch_shape(program.job, layout), counts);
-  append<float>(batch[step_names::kLossScale], {loss_scale}, 1);
+  append<float>(batch[step_names::kLossScale], {step.loss_scale}, 1);
+  append_noise(batch, program.job, step.number, first, layout.micro_batch);
+  if (!program.job.reference_free) {
+    add_reference_inputs(
+        batch, batch_shape(program.job, layout),
+        step.references.empty() ? step.references : step.references.subspan(first));
+  }
   return batch;
 }
 

@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-// All are int32 but the scalars.
+// All are int32 unless they say otherwise.
 namespace batch_names {
 
 // [rows]
@@ -28,12 +28,22 @@ inline constexpr char kKeyLimits[] = "key_limits";  // The first query that cann
 // [rows, row length], live up to kLabelCounts.
 inline constexpr char kLabelPlaces[] = "label_places";  // Which token of the row predicts it.
 inline constexpr char kLabelIds[] = "label_ids";
+// [rows, row length], live up to kTokenCounts: a random word for each token, or 0 for no dropout.
+inline constexpr char kNoise[] = "noise";
 // [rows, most pairs, 2], live up to kPairCounts: where a reply's labels begin and end.
 inline constexpr char kChosenRanges[] = "chosen_ranges";
 inline constexpr char kRejectedRanges[] = "rejected_ranges";
 // [rows, 1, 2], live up to kFilledCounts: the range of all of the row's pairs.
 inline constexpr char kPairRange[] = "pair_range";
-// Scalars, from the counts of the whole step.
+// Before the name of a count, of tokens, of labels or of ranges: the same for DPO's reference
+// model, where a row that it has seen before is empty. See reference_cache.h.
+inline constexpr char kOfReference[] = "reference_";
+// [rows, most pairs], live up to kPairCounts. The reference's float32 values for such a row, and
+// else zeros; and where in the step's output to record them, or -1.
+inline constexpr char kKnownChosen[] = "known_chosen";
+inline constexpr char kKnownRejected[] = "known_rejected";
+inline constexpr char kRecordPlaces[] = "record_places";
+// Float32 scalars, from the counts of the whole step.
 inline constexpr char kLabelWeight[] = "label_weight";
 inline constexpr char kPairWeight[] = "pair_weight";
 inline constexpr char kPairsPerChosenToken[] = "pairs_per_chosen_token";
@@ -72,8 +82,20 @@ StepCounts count_step(RowList rows);
 
 MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts);
 
+struct RowReference {
+  std::span<const PairOfFloats> known;  // Chosen and rejected, for all of the row's pairs or none.
+  int32_t first_place = -1;
+};
+
+// The defaults are those of an evaluation.
+struct TrainingStep {
+  int64_t number = 0;  // From 1. Zero turns dropout off.
+  float loss_scale = 1;
+  std::span<const RowReference> references;  // For each of the step's rows, if not empty.
+};
+
 // Each micro-batch takes the next rows of the step, and each data rank its part of those.
 MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
-                          int64_t index, float loss_scale);
+                          int64_t index, const TrainingStep& step = {});
 
 }  // namespace lockstep

@@ -43,7 +43,9 @@ absl::StatusOr<Cluster> Cluster::start(const Program& program) {
   ASSIGN_OR_RETURN(cluster.ranks_, uses_gpu(program.job) ? make_gpu_ranks(program, neighbours)
                                                          : make_cpu_ranks(program, neighbours));
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) -> absl::Status {
-    ASSIGN_OR_RETURN(rank.engine, program.make_engine(*rank.device, *rank.transport));
+    rank.profiler = program.job.profile ? std::make_unique<Profiler>(*rank.device) : nullptr;
+    ASSIGN_OR_RETURN(rank.engine, program.make_engine(rank.profiler ? *rank.profiler : *rank.device,
+                                                      *rank.transport));
     return absl::OkStatus();
   }));
   RETURN_IF_ERROR(cluster.connect());

@@ -18,6 +18,7 @@ class Cluster {
   ~Cluster();
 
   const Rank& first() const { return ranks_.front(); }
+  std::span<const Rank> ranks() const { return ranks_; }
 
   // Runs work that exchanges nothing on all ranks at once. Every process gets the first error.
   absl::Status on_every_rank(Work work);

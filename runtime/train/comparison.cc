@@ -8,20 +8,14 @@
 
 #include "common/numerics.h"
 #include "common/step_names.h"
-#include "runtime/io/records.h"
+#include "runtime/device/tensor_view.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/train/run_folder.h"
 
 namespace lockstep {
 namespace {
 
 // Empty if there is none.
 using Difference = std::string;
-
-double number_in(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_number() ? found->get<double>() : NAN;
-}
 
 template <typename Key>
 Json find_line(const std::map<Key, Json>& lines, const Key& key) {
@@ -31,7 +25,8 @@ Json find_line(const std::map<Key, Json>& lines, const Key& key) {
 
 bool should_have_logged(const FinishedRun& run, int64_t step) {
   const double interval = number_in(run.summary, "logging_steps");
-  return !(interval > 1) || step % static_cast<int64_t>(interval) == 0;
+  const bool was_skipped = static_cast<double>(step) <= number_in(run.summary, "resumed_from_step");
+  return !was_skipped && (!(interval > 1) || step % static_cast<int64_t>(interval) == 0);
 }
 
 Difference compare_metrics(const FinishedRun& first, const FinishedRun& second, int64_t step) {
@@ -164,44 +159,46 @@ void print_losses(std::span<const FinishedRun> runs, std::ostream& out) {
   out << absl::StrFormat("Largest loss difference over %d steps: %.3g\n", count, largest);
 }
 
-}  // namespace
-
-absl::StatusOr<FinishedRun> FinishedRun::read(const std::string& label,
-                                              const std::filesystem::path& folder) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(folder / run_files::kSummary, ignored)) {
-    return refusal(folder.string(), ": no finished run is here, as there is no ",
-                   run_files::kSummary, ".\n  Give the output_dir of a run that has ended.");
-  }
-  ASSIGN_OR_RETURN(JsonDocument summary, read_json_document(folder / run_files::kSummary));
-  FinishedRun run = {label, folder, std::move(summary.object), {}, {}};
-  const auto read_line = [&](const Record& record) {
-    const Json& line = record.object;
-    if (!line.value("step", Json()).is_number_integer()) {
-      return refusal(record.place, ": the line has no step.\n  Restore the file from the run.");
+void print_speeds(std::span<const FinishedRun> runs, std::ostream& out) {
+  for (const FinishedRun& run : runs) {
+    if (!run.is_foreign) {
+      out << absl::StrFormat("Speed of %s: %.0f tokens/s, %.2f s in all\n", run.label,
+                             number_in(run.summary, "effective_tokens_per_second"),
+                             number_in(run.summary, "train_runtime"));
     }
-    if (line.value("tensors", Json()).is_object() && line.value("kind", Json()).is_string()) {
-      run.digests[{line["step"], line["kind"]}] = line["tensors"];
-    } else {
-      // A step's evaluation has a line of its own.
-      run.metrics.try_emplace(line["step"], Json::object()).first->second.update(line);
-    }
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(for_each_record(folder / run_files::kMetrics, read_line));
-  if (std::filesystem::exists(folder / run_files::kDigests, ignored)) {
-    RETURN_IF_ERROR(for_each_record(folder / run_files::kDigests, read_line));
   }
-  return run;
 }
 
-absl::Status compare_runs(std::span<const FinishedRun> runs, std::ostream& out) {
+}  // namespace
+
+absl::StatusOr<std::string> compare_losses(std::span<const FinishedRun, 2> runs, double tolerance,
+                                           std::ostream& out) {
   print_losses(runs, out);
-  for (const FinishedRun& run : runs) {
-    out << absl::StrFormat("Speed of %s: %.0f tokens/s, %.2f s in all\n", run.label,
-                           number_in(run.summary, "effective_tokens_per_second"),
-                           number_in(run.summary, "train_runtime"));
+  print_speeds(runs, out);
+  int64_t shared_steps = 0;
+  for (const auto& [step, line] : runs[0].metrics) {
+    if (!line.contains(step_names::kLoss) ||
+        !find_line(runs[1].metrics, step).contains(step_names::kLoss)) {
+      continue;
+    }
+    ++shared_steps;
+    if (!(std::abs(runs[0].loss_at(step) - runs[1].loss_at(step)) <= tolerance)) {
+      return failure(absl::StrFormat(
+          "DIFFERENT: at step %d, the loss is %.9g against %.9g, which is more than %g apart.",
+          step, runs[0].loss_at(step), runs[1].loss_at(step), tolerance));
+    }
   }
+  if (shared_steps == 0) {
+    return refusal(runs[0].label, " and ", runs[1].label,
+                   " logged no loss at the same step.\n  Run both with logging_steps 1.");
+  }
+  return absl::StrCat("CLOSE: the losses are within ", tolerance, " at the ", shared_steps,
+                      " steps that both runs logged.");
+}
+
+absl::StatusOr<std::string> compare_runs(std::span<const FinishedRun> runs, std::ostream& out) {
+  print_losses(runs, out);
+  print_speeds(runs, out);
   std::vector<std::string> verdicts;
   std::string agreements;
   for (const FinishedRun& run : runs.subspan(1)) {
@@ -219,9 +216,8 @@ absl::Status compare_runs(std::span<const FinishedRun> runs, std::ostream& out) 
   if (!verdicts.empty()) {
     return failure(absl::StrJoin(verdicts, "\n"), agreements);
   }
-  out << "IDENTICAL: the weights, the optimizer state and every step that all runs logged agree "
-         "bit for bit.\n";
-  return absl::OkStatus();
+  return "IDENTICAL: the weights, the optimizer state and every step that all runs logged agree "
+         "bit for bit.";
 }
 
 }  // namespace lockstep

@@ -1,29 +1,21 @@
-// Whether finished runs gave the same bits, and where they first part if not.
+// Whether finished runs agree, and where they first part if not.
 #pragma once
 
-#include <filesystem>
-#include <map>
 #include <ostream>
 #include <span>
 
-#include "runtime/io/json.h"
+#include "runtime/train/finished_run.h"
 
 namespace lockstep {
 
-struct FinishedRun {
-  std::string label;
-  std::filesystem::path folder;
-  Json summary;
-  std::map<int64_t, Json> metrics;  // By step.
-  // By step and kind. Empty unless the job set tensor_digests.
-  std::map<std::pair<int64_t, std::string>, Json> digests;
+// Both print the losses, their difference and the speeds, with each run held against the first.
+// They return the verdict if all agree, and else a failure that names the first step that does not.
 
-  static absl::StatusOr<FinishedRun> read(const std::string& label,
-                                          const std::filesystem::path& folder);
-};
+// Bit for bit, with the weights and the optimizer's state. A failure also names the first tensor.
+absl::StatusOr<std::string> compare_runs(std::span<const FinishedRun> runs, std::ostream& out);
 
-// Prints the losses, their difference, the speeds and the verdict, with each run held against the
-// first. Returns a failure that names the first step and tensor if any differ.
-absl::Status compare_runs(std::span<const FinishedRun> runs, std::ostream& out);
+// Only the losses, at the steps that both logged.
+absl::StatusOr<std::string> compare_losses(std::span<const FinishedRun, 2> runs, double tolerance,
+                                           std::ostream& out);
 
 }  // namespace lockstep

@@ -9,6 +9,16 @@ bool uses_gpu(const Job& job) {
   return job.device == "auto" ? cuda::is_gpu_here() : job.device != "cpu";
 }
 
+std::string product_path(const Job& job) {
+  if (uses_gpu(job)) {
+    return "cuda";
+  }
+  const absl::StatusOr<const cpu::Primitives*> primitives = cpu::select_primitives(job.cpu_kernels);
+  return job.bf16 && primitives.ok() && (*primitives)->multiply_pairs != nullptr
+             ? (*primitives)->name
+             : "float32";
+}
+
 std::unique_ptr<KernelSet> kernels_for(const Job& job) {
   if (uses_gpu(job)) {
     return cuda::describe_kernels();

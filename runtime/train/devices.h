@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/train/engine.h"
+#include "runtime/train/profiler.h"
 
 namespace lockstep {
 
@@ -9,10 +10,14 @@ struct Rank {
   int index = 0;
   std::unique_ptr<Device> device;
   std::unique_ptr<Transport> transport;
+  std::unique_ptr<Profiler> profiler;  // If the job asks for one.
   std::unique_ptr<Engine> engine;
 };
 
 bool uses_gpu(const Job& job);
+
+// What multiplies the job's matrices here. Two runs share their bits only if they share this.
+std::string product_path(const Job& job);
 
 // Of the job's kind of device, which this machine need not have.
 std::unique_ptr<KernelSet> kernels_for(const Job& job);

@@ -53,6 +53,8 @@ struct MetricSum {
   WideSum sum;
 };
 
+using PairOfFloats = std::array<float, 2>;
+
 // The same on every rank.
 struct UpdateResult {
   float gradient_norm = 0;
@@ -60,6 +62,7 @@ struct UpdateResult {
   // range. The norm is then NaN, and the update changed no weight.
   std::vector<int64_t> faults;
   std::vector<MetricSum> metrics;
+  std::vector<PairOfFloats> recorded;  // Empty if the step records nothing.
 };
 
 class Engine {
@@ -86,6 +89,8 @@ struct Program {
   int64_t vocabulary = 0;
   // Tensors that a checkpoint may hold although the model has no use for them, by their endings.
   std::vector<std::string> redundant_tensors;
+  // Matrices that files hold as [inputs, outputs], also by their endings.
+  std::vector<std::string> transposed_tensors;
   // The name and shape of each parameter, in the order of first use.
   std::vector<std::pair<std::string, std::vector<int64_t>>> weights;
   std::vector<MemoryUse> memory;  // Of a rank of each stage.

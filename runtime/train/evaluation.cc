@@ -55,7 +55,7 @@ absl::StatusOr<Json> evaluate(const Program& program, Cluster& cluster, const Da
     ASSIGN_OR_RETURN(const std::vector<Row> rows, read_batch(dataset, first, end, size));
     RETURN_IF_ERROR(cluster.in_concert([&](Rank& rank) -> absl::Status {
       ASSIGN_OR_RETURN(const std::vector<MetricSum> own, rank.engine->evaluate([&](int64_t index) {
-        return micro_batch_of(program, rows, counts, rank.index, index, 1);
+        return micro_batch_of(program, rows, counts, rank.index, index);
       }));
       const std::lock_guard lock(sums_mutex);
       if (sums.empty()) {
@@ -73,7 +73,7 @@ absl::StatusOr<Json> evaluate(const Program& program, Cluster& cluster, const Da
   for (const MetricSum& metric : sums) {
     line[prefix + metric.name] = counts.mean_of(metric);
   }
-  if (program.job.task != "dpo") {
+  if (program.job.task != "dpo" && !program.job.has_own_loss()) {
     line[prefix + "ppl"] = std::exp(line[prefix + step_names::kLoss].get<double>());
   }
   return line;

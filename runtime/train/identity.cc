@@ -22,18 +22,15 @@ absl::Status check_processes_agree(const Program& program, const JobData& data,
                                    const std::vector<std::filesystem::path>& checkpoints) {
   std::map<std::string, std::string> entries = {
       {"config.json", text_of(program.model_config)},
+      {"its path for matrix products, which cpu_kernels sets", product_path(program.job)},
       {"its data",
        fingerprint_of(data.train) + fingerprint_of(data.evaluation) + fingerprint_of(data.test)}};
   for (const std::filesystem::path& checkpoint : checkpoints) {
     entries["the checkpoints that it sees"] += checkpoint.filename();
   }
-  const std::set<std::string> local = {"input_dir",
-                                       "output_dir",
-                                       "threads",
-                                       "cpu_kernels",
-                                       "memory_limit",
-                                       "use_cublas",
-                                       "resume_from_checkpoint"};
+  const std::set<std::string> local = {
+      "input_dir",   "output_dir",   "logging_dir", "threads",
+      "cpu_kernels", "memory_limit", "use_cublas",  "resume_from_checkpoint"};
   for (const auto& [key, setting] : program.job.settings.by_key) {
     if (!key.ends_with("_path") && !local.contains(key)) {
       entries["the key " + key] = text_of(setting.value);
@@ -56,6 +53,7 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
       config[key] = value;
     }
   }
+  state.product_path = product_path(job);
   state.identity = {{"config", text_of(config)}, {"task", job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
   state.identity["starting_weights"] = format_digest(weights);

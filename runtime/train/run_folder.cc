@@ -104,6 +104,9 @@ absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostre
     return refusal(job.settings.cite("output_dir"), ": cannot write to ", path_.string(), ": ",
                    problem, ".\n  Choose a folder that you may write to.");
   }
+  const fs::path events = job.logging_dir.empty() || !job.do_train ? path_ / run_files::kEvents
+                                                                   : fs::path(job.logging_dir);
+  ASSIGN_OR_RETURN(events_, EventFile::create(events, inputs.resumption.step + 1));
   return absl::OkStatus();
 }
 
@@ -113,6 +116,11 @@ absl::Status RunFolder::append(const char* file, const Json& line) const {
                ? absl::OkStatus()
                : failure((path_ / file).string(), ": could not add a line. Is the disk full?");
   });
+}
+
+absl::Status RunFolder::log_metrics(const Json& line) const {
+  RETURN_IF_ERROR(append(run_files::kMetrics, line));
+  return on_first_process([&] { return events_.add(line); });
 }
 
 absl::Status RunFolder::write(const char* file, const Json& object) const {

@@ -7,6 +7,7 @@
 #include "runtime/io/folder_lock.h"
 #include "runtime/train/earlier_run.h"
 #include "runtime/train/engine.h"
+#include "runtime/train/event_file.h"
 
 namespace lockstep {
 
@@ -15,6 +16,8 @@ namespace run_files {
 inline constexpr char kMetrics[] = "metrics.jsonl";
 inline constexpr char kDigests[] = "digests.jsonl";
 inline constexpr char kSummary[] = "summary.json";
+inline constexpr char kTrace[] = "trace.json";
+inline constexpr char kEvents[] = "runs";
 inline constexpr char kConfig[] = "config.json";
 inline constexpr char kWeights[] = "model.safetensors";
 
@@ -45,6 +48,8 @@ class RunFolder {
 
   // Appends one line to a JSON Lines file, and flushes it.
   absl::Status append(const char* file, const Json& line) const;
+  // To metrics.jsonl, and for TensorBoard.
+  absl::Status log_metrics(const Json& line) const;
   absl::Status write(const char* file, const Json& object) const;
 
   absl::Status write_model_config(const Json& config, ElementType precision) const;
@@ -58,6 +63,7 @@ class RunFolder {
 
   std::filesystem::path path_;
   std::unique_ptr<FolderLock> lock_;
+  EventFile events_;
 };
 
 }  // namespace lockstep

@@ -15,10 +15,10 @@ RunState from_json(const Json& json) {
           .updates = json.at("updates"),
           .global_batch_size = json.at("global_batch_size"),
           .loss_scale = LossScale(json.at("loss_scale"), json.at("steps_since_overflow")),
-
           .best_step = json.at("best_step"),
           .best_metric = json.at("best_metric"),
           .best_basis = json.at("best_basis"),
+          .product_path = json.value("product_path", ""),
           .identity = json.at("identity"),
           .digests = json.at("digests")};
 }
@@ -39,10 +39,10 @@ std::string to_text(const RunState& state) {
                         {"global_batch_size", state.global_batch_size},
                         {"loss_scale", state.loss_scale.value()},
                         {"steps_since_overflow", state.loss_scale.good_steps()},
-
                         {"best_step", state.best_step},
                         {"best_metric", state.best_metric},
                         {"best_basis", state.best_basis},
+                        {"product_path", state.product_path},
                         {"identity", state.identity},
                         {"digests", state.digests}});
 }

@@ -16,8 +16,9 @@ struct RunState {
   LossScale loss_scale{1};
   int64_t best_step = 0;  // Zero if there is no best evaluation.
   double best_metric = 0;
-  std::string best_basis;  // The metric and data that it was judged by.
-  // What a run must have in common with this one to go on from it.
+  std::string best_basis;    // The metric and data that it was judged by.
+  std::string product_path;  // Of the run that wrote it. It may be empty.
+                             // What a run must have in common with this one to go on from it.
   std::map<std::string, std::string> identity;
   std::map<std::string, Digests> digests;  // By file.
 };

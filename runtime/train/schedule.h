@@ -17,6 +17,10 @@ class RowSchedule {
   // Whether an epoch, or the run, is over after this many steps.
   bool ends_epoch(int64_t steps) const { return steps % steps_per_epoch_ == 0 || steps == steps_; }
 
+  bool is_in_last_epoch(int64_t step) const {
+    return step / steps_per_epoch_ == (steps_ - 1) / steps_per_epoch_;
+  }
+
   // For a step from 0. Always a whole batch: an epoch's last step is filled up with -1.
   std::vector<int64_t> rows_of(int64_t step) const;
 

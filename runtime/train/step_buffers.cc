@@ -16,7 +16,34 @@ absl::Status download_into(Device& device, const TensorView& view, std::span<Ele
   return device.download(Stream::kCompute, view.data, std::as_writable_bytes(elements));
 }
 
+// `parts` are the tensor's of the rows and of the tokens. False if the sizes do not fit.
+bool read_counts(std::span<const std::byte> input, const std::pair<Part, Part>& parts,
+                 std::span<int32_t> counts) {
+  const auto& [of_rows, of_tokens] = parts;
+  if (counts.size_bytes() * of_rows.count != input.size()) {
+    return false;
+  }
+  std::memcpy(counts.data(), input.data() + of_rows.index * counts.size_bytes(),
+              counts.size_bytes());
+  for (int32_t& count : counts) {
+    count = static_cast<int32_t>(live_share(count, of_tokens.index, of_tokens.count));
+  }
+  return true;
+}
+
 }  // namespace
+
+std::vector<int32_t> StepInputs::counts_in(const MicroBatch& batch, const TensorView& view) const {
+  std::vector<int32_t> found(view.rows());
+  for (const auto& [name, by_parts] : counts_) {
+    for (const auto& [parts, counts] : by_parts) {
+      if (counts.data() == view.live && batch.contains(name)) {
+        read_counts(batch.at(name), parts, found);
+      }
+    }
+  }
+  return found;
+}
 
 const int32_t* StepInputs::live_counts(const std::string& name, int64_t rows, Part of_rows,
                                        Part of_tokens) {
@@ -48,14 +75,8 @@ absl::Status StepInputs::upload(Device& device, const std::string& name,
                    view->second.bytes(), ".");
   }
   for (auto& [parts, counts] : counts_[name]) {
-    const auto& [of_rows, of_tokens] = parts;
-    if (counts.size() * of_rows.count * sizeof(int32_t) != bytes.size()) {
+    if (!read_counts(bytes, parts, counts)) {
       return failure("the input ", name, " does not have a count for each row of a tensor.");
-    }
-    const size_t size = counts.size() * sizeof(int32_t);
-    std::memcpy(counts.data(), bytes.data() + of_rows.index * size, size);
-    for (int32_t& count : counts) {
-      count = static_cast<int32_t>(live_share(count, of_tokens.index, of_tokens.count));
     }
   }
   return device.upload(Stream::kCompute, bytes, view->second.data);
@@ -66,6 +87,10 @@ absl::StatusOr<UpdateResult> StepOutputs::download(Device& device) const {
   RETURN_IF_ERROR(download_into(device, gradient_norm, std::span(&result.gradient_norm, 1)));
   result.faults.resize(faults.elements());
   RETURN_IF_ERROR(download_into(device, faults, std::span(result.faults)));
+  if (recorded.data != nullptr) {
+    result.recorded.resize(step_names::kRecordedWords);
+    RETURN_IF_ERROR(download_into(device, recorded, std::span(result.recorded)));
+  }
   for (const Metric& metric : metrics) {
     result.metrics.push_back({metric.name, metric.mean_over, {}});
     RETURN_IF_ERROR(download_into(device, metric.sum, std::span(&result.metrics.back().sum, 1)));

@@ -23,6 +23,9 @@ class StepInputs {
   const int32_t* live_counts(const std::string& name, int64_t rows, Part of_rows = {},
                              Part of_tokens = {});
 
+  // What the live counts of `view` will be once `batch` is uploaded.
+  std::vector<int32_t> counts_in(const MicroBatch& batch, const TensorView& view) const;
+
   // Passes over tensors that the step has no input for.
   absl::Status upload(Device& device, const MicroBatch& batch);
   absl::Status upload_schedule(Device& device, float learning_rate, int32_t update_number);
@@ -49,7 +52,8 @@ struct StepOutputs {
   };
 
   TensorView gradient_norm;
-  TensorView faults;  // A word for each weight of the model, in order.
+  TensorView faults;    // A word for each weight of the model, in order.
+  TensorView recorded;  // May be null.
   std::vector<Metric> metrics;
   std::vector<MetricPart> parts;
 

@@ -5,16 +5,23 @@
 
 #include "common/step_names.h"
 #include "runtime/train/weights.h"
+#include "runtime/transport/processes.h"
 
 namespace lockstep {
 
-absl::StatusOr<Json> Stepper::take_step(RowList rows, double rate, RunState& state) {
+absl::StatusOr<Json> Stepper::take_step(const Dataset& data, const RowSchedule& schedule,
+                                        double rate, RunState& state) {
+  const std::vector<int64_t> indices = schedule.rows_of(state.step);
+  ASSIGN_OR_RETURN(const std::vector<Row> rows, read_rows(data, indices));
+  const std::vector<RowReference> references =
+      references_.look_up(indices, rows, !schedule.is_in_last_epoch(state.step));
   const int64_t step = ++state.step;
+  const TrainingStep training = {step, state.loss_scale.value(), references};
   const StepCounts counts = count_step(rows);
   double seconds = 0;
   RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
     RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
-      return micro_batch_of(program_, rows, counts, rank.index, index, state.loss_scale.value());
+      return micro_batch_of(program_, rows, counts, rank.index, index, training);
     }));
     return options_.before_update ? options_.before_update(step, rank) : absl::OkStatus();
   }));
@@ -29,6 +36,7 @@ absl::StatusOr<Json> Stepper::take_step(RowList rows, double rate, RunState& sta
     }
     return absl::OkStatus();
   }));
+  references_.keep(indices, rows, references, result.recorded);
   const bool is_skipped = !std::isfinite(result.gradient_norm);
   state.updates += is_skipped ? 0 : 1;
   ASSIGN_OR_RETURN(const Json weights, digest_line(step, "weight", StateRole::kParameter));
@@ -62,8 +70,15 @@ absl::StatusOr<Json> Stepper::take_step(RowList rows, double rate, RunState& sta
 absl::Status Stepper::timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work) {
   const auto start = std::chrono::steady_clock::now();
   RETURN_IF_ERROR(cluster_.in_concert([&](Rank& rank) {
+    if (rank.profiler) {
+      rank.profiler->start_part(seconds == 0);
+    }
     RETURN_IF_ERROR(work(rank));
-    return rank.device->synchronize(Stream::kCompute);
+    RETURN_IF_ERROR(rank.device->synchronize(Stream::kCompute));
+    if (rank.profiler) {
+      rank.profiler->end_part();
+    }
+    return absl::OkStatus();
   }));
   seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return absl::OkStatus();
@@ -101,6 +116,22 @@ absl::Status Stepper::check_finite(int64_t step, double loss, const UpdateResult
   return failure(
       "step ", step, ": ", cause,
       ".\n  The run has stopped. Check the starting weights, or lower learning_rate or beta.");
+}
+
+absl::Status Stepper::report_profile() const {
+  Json own = Json::array();
+  for (const Rank& rank : cluster_.ranks()) {
+    own.push_back(rank.profiler->findings());
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> shared, Processes::current().share(own.dump()));
+  Json ranks = Json::array();
+  for (const std::string& text : shared) {
+    const Json part = Json::parse(text);
+    ranks.insert(ranks.end(), part.begin(), part.end());
+  }
+  options_.log << profile_table(ranks) << "Perfetto opens the last step's trace: "
+               << (folder_.path() / run_files::kTrace).string() << "\n";
+  return folder_.write(run_files::kTrace, profile_trace(ranks));
 }
 
 Json Stepper::speeds() const {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "runtime/train/batch.h"
+#include "runtime/train/reference_cache.h"
 #include "runtime/train/run_folder.h"
 #include "runtime/train/run_state.h"
+#include "runtime/train/schedule.h"
 #include "runtime/train/trainer.h"
 
 namespace lockstep {
@@ -19,12 +21,16 @@ class Stepper {
         folder_(folder) {}
 
   // Advances `state`, and returns the step's line of metrics.
-  absl::StatusOr<Json> take_step(RowList rows, double rate, RunState& state);
+  absl::StatusOr<Json> take_step(const Dataset& data, const RowSchedule& schedule, double rate,
+                                 RunState& state);
 
   // Of the steps that this has taken, for the summary.
   Json speeds() const;
+  // Prints the table, and writes the trace.
+  absl::Status report_profile() const;
 
  private:
+  // `seconds` is zero at the start of a step.
   absl::Status timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work);
   // Null unless the job asks for digests.
   absl::StatusOr<Json> digest_line(int64_t step, const char* kind, StateRole role);
@@ -37,6 +43,7 @@ class Stepper {
   const RunFolder& folder_;
   double seconds_ = 0;
   StepCounts totals_;
+  ReferenceCache references_;
 };
 
 }  // namespace lockstep

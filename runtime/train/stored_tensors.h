@@ -22,7 +22,9 @@ class StoredTensors {
     std::string tensor;
     int64_t first_row = 0;
     int64_t first_column = 0;  // A vector is one row.
+    bool is_transposed = false;
 
+    // From a block of the parameter to one of the file's tensor.
     Block of(Block block) const;
   };
 

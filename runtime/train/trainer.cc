@@ -35,6 +35,7 @@ class Run {
         folder_(folder),
         stepper_(program, options, cluster, folder),
         state_(std::move(start.state)),
+        first_step_(state_.step),
         best_(checkpoint_path(start.path.parent_path(), state_.best_step)) {
     stop_.emplace(options.stops_on_signal && job_.do_train);
   }
@@ -69,7 +70,7 @@ class Run {
           "warning: every step overflowed, so the model is unchanged. Start anew with a lower "
           "scale_loss, or use bf16.");
     }
-    return absl::OkStatus();
+    return job_.profile && state_.step > first_step_ ? stepper_.report_profile() : absl::OkStatus();
   }
 
   absl::Status finish() {
@@ -124,11 +125,9 @@ class Run {
 
   absl::Status take_step(const RowSchedule& schedule, Progress& progress) {
     const double rate = learning_rate_at(job_, state_.updates, schedule.steps());
-    ASSIGN_OR_RETURN(const std::vector<Row> rows,
-                     read_rows(*data_.train, schedule.rows_of(state_.step)));
-    ASSIGN_OR_RETURN(const Json line, stepper_.take_step(rows, rate, state_));
+    ASSIGN_OR_RETURN(const Json line, stepper_.take_step(*data_.train, schedule, rate, state_));
     const bool is_logged = state_.step % job_.logging_steps == 0;
-    RETURN_IF_ERROR(is_logged ? folder_.append(run_files::kMetrics, line) : absl::OkStatus());
+    RETURN_IF_ERROR(is_logged ? folder_.log_metrics(line) : absl::OkStatus());
     if (options_.logs_steps || options_.log_is_terminal) {
       progress.finish_step(state_.step, line[step_names::kLoss], line["tokens"],
                            line["step_seconds"], is_logged);
@@ -146,7 +145,7 @@ class Run {
     ASSIGN_OR_RETURN(Json values, evaluate(program_, cluster_, dataset, most_batches, prefix));
     Json line = {{"step", state_.step}};
     line.update(values);
-    RETURN_IF_ERROR(folder_.append(run_files::kMetrics, line));
+    RETURN_IF_ERROR(folder_.log_metrics(line));
     std::string text = absl::StrCat("step ", state_.step);
     for (const auto& [name, value] : values.items()) {
       absl::StrAppendFormat(&text, "  %s %.6g", name, value.get<double>());
@@ -200,6 +199,8 @@ class Run {
                     {"numerics", job_.numerics},
                     {"transport", cluster_.first().transport->name()},
                     {"device", cluster_.first().device->description()},
+                    {"product_path", state_.product_path},
+                    {"resumed_from_step", first_step_},
                     {"steps", state_.step},
                     {"skipped_steps", state_.step - state_.updates},
                     {"logging_steps", job_.logging_steps},
@@ -217,6 +218,7 @@ class Run {
   const RunFolder& folder_;
   Stepper stepper_;
   RunState state_;
+  const int64_t first_step_;
   fs::path best_;
   Json evaluation_ = Json::object();  // The latest of this start.
   std::optional<StopSignal> stop_;
@@ -268,6 +270,12 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
         << (has_same_basis ? "its checkpoint is not beside this one"
                            : "the metric or its data changed")
         << ".\n";
+  }
+  if (const std::string path = std::exchange(state.product_path, fresh.product_path);
+      !path.empty() && path != fresh.product_path) {
+    log << "note: the checkpoint's matrix products ran on " << path << ", and these run on "
+        << fresh.product_path
+        << ". The steps from here on may have other bits than that run would have had.\n";
   }
   log << "Resuming from " << loaded.path.string() << ". It has " << state.global_batch_size
       << " rows a step"

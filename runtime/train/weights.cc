@@ -117,8 +117,9 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster) {
   }
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    find_model(program.job, ModelPart::kWeights));
-  ASSIGN_OR_RETURN(const WeightReader reader, WeightReader::open(folder));
+  ASSIGN_OR_RETURN(WeightReader reader, WeightReader::open(folder));
   const StoredTensors tensors(program);
+  reader.restore_prefix_of(tensors.shapes().begin()->first);
   RETURN_IF_ERROR(check_tensors(tensors, folder, reader, program.redundant_tensors));
   RETURN_IF_ERROR(check_processes_agree(tensors, reader));
   return cluster.on_every_rank([&](Rank& rank) {

@@ -18,6 +18,13 @@ void add(std::vector<Transfer>& transfers, int peer, const TensorView& view, int
   }
 }
 
+void add_live(std::vector<Transfer>& transfers, int peer, const TensorView& view) {
+  for (int64_t index = 0; index < live_run_count(view); ++index) {
+    const LiveRun run = live_run(view, index);
+    add(transfers, peer, view, run.offset, run.count);
+  }
+}
+
 // Takes room for a shard from each rank off the front of `workspace`.
 TensorView take_shards(Collectives::Workspace& workspace, const RankGroup& group, ElementType type,
                        int64_t elements) {
@@ -114,14 +121,14 @@ absl::Status Collectives::all_to_all(const RankGroup& group, const TensorView& i
 
 absl::Status Collectives::send(int peer, Tensors tensors) {
   for (const TensorView& tensor : tensors) {
-    add(sends_, peer, tensor, 0, tensor.elements());
+    add_live(sends_, peer, tensor);
   }
   return flush(std::array{transport_.rank(), peer});
 }
 
 absl::Status Collectives::receive(int peer, Tensors tensors) {
   for (const TensorView& tensor : tensors) {
-    add(receives_, peer, tensor, 0, tensor.elements());
+    add_live(receives_, peer, tensor);
   }
   return flush(std::array{peer, transport_.rank()});
 }

@@ -3,9 +3,10 @@ add_dependencies(lockstep_job_fixture lockstep)
 
 lockstep_test(compiler
   SOURCES checkpoints_test.cc commands_test.cc curves_test.cc division_test.cc evaluation_test.cc
-          field_jobs_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc parity_test.cc
-          pitfalls_test.cc plan_test.cc planner_test.cc precision_test.cc random_layouts_test.cc
-          refusals_test.cc sharding_choice_test.cc verifier_test.cc
+          field_jobs_test.cc gpt2_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc
+          parity_test.cc pitfalls_test.cc plan_test.cc planner_test.cc precision_test.cc
+          random_layouts_test.cc refusals_test.cc reporting_test.cc sharding_choice_test.cc
+          verifier_test.cc
   LIBRARIES lockstep_job_fixture lockstep_cpu lockstep_passes
             lockstep_llama_config lockstep_text_test_support)
 target_compile_definitions(compiler_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
@@ -14,3 +15,11 @@ add_dependencies(compiler_test lockstep-opt)
 add_test(NAME planner/published_runs
          COMMAND ${PROJECT_SOURCE_DIR}/scripts/check_published_runs.py
                  --lockstep $<TARGET_FILE:lockstep>)
+
+add_test(NAME docs/up_to_date
+         COMMAND ${PROJECT_SOURCE_DIR}/scripts/write_docs.py --check --llvm ${LLVM_INSTALL_PREFIX}
+                 --lockstep $<TARGET_FILE:lockstep>)
+
+# For the compiler's warnings and clang-tidy. scripts/check_examples.py builds it as a user would.
+add_library(custom_model OBJECT ${PROJECT_SOURCE_DIR}/examples/custom_model/custom_model.cc)
+target_link_libraries(custom_model PRIVATE Lockstep::lockstep)

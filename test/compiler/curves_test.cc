@@ -23,7 +23,8 @@ TEST_P(CurvesTest, FollowPyTorch) {
 INSTANTIATE_TEST_SUITE_P(Cases, CurvesTest,
                          ::testing::Values("llama_dpo", "llama_dpo_packed", "llama_ipo",
                                            "llama_orpo", "llama_sft", "llama_pretrain",
-                                           "chatglm2_dpo", "chatglm2_sft", "chatglm2_sft_packed"));
+                                           "chatglm2_dpo", "chatglm2_sft", "chatglm2_sft_packed",
+                                           "gpt2_sft"));
 
 // Every loss, the reward metrics and an evaluation, from test/outside/make_metrics_case.py.
 class AllMetricsTest : public JobTest, public ::testing::WithParamInterface<int> {};

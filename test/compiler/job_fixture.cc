@@ -97,6 +97,17 @@ std::filesystem::path JobTest::small_chatglm2_job(const Json& config) {
   return job_on(with(defaults, config));
 }
 
+std::filesystem::path JobTest::small_gpt2_job(const Json& config) {
+  const Json defaults = {{"model_type", "gpt2"},
+                         {"n_embd", 48},
+                         {"n_layer", 2},
+                         {"n_head", 4},
+                         {"n_positions", 300},
+                         {"vocab_size", 515},
+                         {"initializer_range", 0.1}};
+  return job_on(with(defaults, config));
+}
+
 std::filesystem::path JobTest::job_on(const Json& config) {
   const std::string name = absl::StrCat("model-", ++count_);
   folder_.write(name + "/config.json", config.dump(1));

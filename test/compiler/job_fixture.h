@@ -53,6 +53,9 @@ class JobTest : public ::testing::Test {
   // The same for a ChatGLM2.
   std::filesystem::path small_chatglm2_job(const Json& config);
 
+  // The same for a GPT-2, with dropout.
+  std::filesystem::path small_gpt2_job(const Json& config);
+
   // Runs in the scratch folder. A program without a slash is one of ours.
   CommandResult command(const std::string& program, const std::vector<std::string>& arguments);
   // The two halves of `command`.

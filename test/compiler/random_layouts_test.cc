@@ -71,6 +71,18 @@ class Draw {
     }
   }
 
+  // With dropout, which is the config's default.
+  void turn_into_gpt2() {
+    const int heads = model["num_attention_heads"];
+    layout["parallelize"] = chance(3) ? Json("auto") : Json::object();
+    suits_manual_trainer = false;
+    model = {{"n_head", heads},
+             {"n_embd", heads * 2 * up_to(5)},
+             {"n_layer", model["num_hidden_layers"]},
+             {"n_inner", model["intermediate_size"]},
+             {"vocab_size", model["vocab_size"]}};
+  }
+
   Json model;
   Json job;  // What is computed.
   Json layout;
@@ -223,6 +235,20 @@ TEST_P(RandomLayoutsTest, GivesTheBitsOfOneDevice) {
   }
 }
 
+class RandomGpt2LayoutsTest : public RandomLayoutsTest {};
+
+TEST_P(RandomGpt2LayoutsTest, GivesTheBitsOfOneDevice) {
+  Draw draw(GetParam());
+  draw.turn_into_gpt2();
+  const Json keys = with(draw.job, draw.layout);
+  SCOPED_TRACE(absl::StrCat("model ", draw.model.dump(), "\njob ", keys.dump()));
+  const auto file = small_gpt2_job(draw.model);
+  const Outcome one_device = run(file, with(draw.job, {{"threads", 1}}));
+  ASSERT_TRUE(one_device.metrics.at(1).at("grad_norm").is_number());
+  EXPECT_TRUE(same_bits(one_device, run(file, keys)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Draws, RandomGpt2LayoutsTest, ::testing::Range(0, draw_count() / 4));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomLayoutsTest, ::testing::Range(0, draw_count()));
 // Rows split by two axes where an op can use only one, and a shared weight on inner stages.
 INSTANTIATE_TEST_SUITE_P(RareCases, RandomLayoutsTest, ::testing::Values(560, 718, 762, 911));

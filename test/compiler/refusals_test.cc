@@ -59,12 +59,22 @@ TEST_F(RefusalsTest, ATruncatedCheckpoint) {
   EXPECT_THAT(refuse(model(Json::object(), 1000)), has_all("copy/model.safetensors", "1447224"));
 }
 
+TEST_F(RefusalsTest, ALossThatNobodyRegistered) {
+  const auto error = [&](const char* file, const char* engine) {
+    return refusal_message(train_into("out", absl::StrCat(kCases, file),
+                                      {{"loss_type", "bco_pair"}, {"engine", engine}}));
+  };
+  EXPECT_THAT(error("llama_dpo.json", "auto"), has_all("loss_type", "bco_pair", "nca_pair"));
+  EXPECT_THAT(error("llama_sft.json", "auto"), has_all("bco_pair", "Remove the key"));
+  EXPECT_THAT(error("llama_sft.json", "manual"), has_all("does not have this loss_type"));
+}
+
 TEST_F(RefusalsTest, ACheckpointOfAnotherModel) {
   EXPECT_THAT(refuse(model({{"num_hidden_layers", 5}})), has_all("lack", "model.layers.4."));
   EXPECT_THAT(refuse(model({{"num_hidden_layers", 3}})), has_all("model.layers.3.", "no place"));
   EXPECT_THAT(refuse(model({{"vocab_size", 513}})),
               has_all("lm_head.weight", "[512, 128]", "[513, 128]"));
-  EXPECT_THAT(refuse(model({{"model_type", "gpt2"}})), has_all("config.json:2", "gpt2"));
+  EXPECT_THAT(refuse(model({{"model_type", "mamba"}})), has_all("config.json:2", "mamba"));
   EXPECT_THAT(refuse({"--hidden_size", "64"}), has_all("hidden_size 64", "continue_training"));
 }
 

@@ -124,12 +124,11 @@ TEST_F(VerifierTest, AMicroBatchThatIsLeftOutOrRunTwice) {
 
 TEST_F(VerifierTest, TwoLiveBuffersThatOverlap) {
   start_from(Json::object());
-  // The gate's result is still needed when the product after it is written.
+  // The gate's result is still needed when the product beside it is written.
   const int64_t gate = find(0, "micro_batch", "swiglu")->inputs(0).offset();
-  find(0, "micro_batch", "linear", 5)->mutable_outputs(0)->set_offset(gate);
+  find(0, "micro_batch", "linears", 1)->mutable_outputs(1)->set_offset(gate);
   EXPECT_THAT(verdict(),
-              has_all("rank 0", "(swiglu in reference.model.layers.0.mlp)", "overwritten",
-                      "(linear in reference.model.layers.0.mlp.up_proj)"));
+              has_all("rank 0", "overwritten", "(linears in reference.model.layers.0.mlp"));
 }
 
 TEST_F(VerifierTest, TwoMicroBatchesInOnePlace) {
@@ -147,7 +146,8 @@ TEST_F(VerifierTest, AResultInAWeightsPlace) {
 TEST_F(VerifierTest, ABufferThatIsUsedInFlight) {
   const auto finish = find(0, "forward.0", "finish", 1);
   std::iter_swap(finish, finish + 1);
-  EXPECT_THAT(verdict(), has_all("ranks 0-1", "(add in", "in flight for ranks 0-1", "all_reduce"));
+  EXPECT_THAT(verdict(),
+              has_all("ranks 0-1", "(add_rms_norm in", "in flight for ranks 0-1", "all_reduce"));
 }
 
 TEST_F(VerifierTest, WorkThatIsNeverFinished) {

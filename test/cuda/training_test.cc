@@ -119,6 +119,13 @@ TEST_F(EmulatedGpuTest, ChatGlm2EvaluatesAndResumesOnAnotherLayout) {
                                       {"resume_from_checkpoint", "out/checkpoint-1"}})));
 }
 
+TEST_F(EmulatedGpuTest, Gpt2DropsWhatTheCpuDrops) {
+  file_ = small_gpt2_job(Json::object());
+  const Outcome one = on_gpus(Json::object());
+  expect_near_cpu(one, 1e-4);
+  EXPECT_TRUE(same_bits(one, on_gpus(every_axis())));
+}
+
 TEST_F(EmulatedGpuTest, TheOtherLossesFollowTheCpu) {
   for (const char* loss : {"or", "kto_pair"}) {
     keys_["loss_type"] = loss;

@@ -2,15 +2,17 @@
 //
 // A task owns one tile of positions, of queries or of keys, and holds it transposed, a position to
 // a lane. The other side passes by in tiles that are read in place. So every sum runs down a lane
-// in ascending position, no two tasks write one element, and tiles are anchored in the row.
+// in ascending position, no two tasks write one element, and tiles are anchored in the row. On
+// bfloat16 units, probabilities and score gradients are rounded before they enter a product.
 #include <algorithm>
 #include <array>
 #include <limits>
 
 #include "common/check.h"
 #include "runtime/cpu/kernels/kernels.h"
-#include "runtime/cpu/matrix_product.h"
+#include "runtime/cpu/operands.h"
 #include "runtime/cpu/sum_tree.h"
+#include "runtime/device/dropout.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -37,11 +39,13 @@ class TileTask {
            int64_t tile)
       : primitives_(primitives),
         scratch_(scratch),
+        form_(primitives, call.inputs[0].type, call.inputs[0].type),
         call_(call),
         query_(call.inputs[0]),
         key_(call.inputs[1]),
         value_(call.inputs[2]),
         limits_(call.inputs[3].at<int32_t>(row)),
+        dropout_(DropoutRule(call).from(call.inputs[3].offset_of(row))),
         row_(row),
         tokens_(query_.live_tokens(row)),
         head_size_(call.integer("head_size")),
@@ -61,6 +65,7 @@ class TileTask {
       mask(keys, owned_, scores, kTile, 1);
       primitives_.softmax_step(score_tile(scores, keys), softmax);
       primitives_.scale_lanes({output, kTile}, head_size_, lanes_, softmax.correction);
+      drop(head, keys, owned_, scores, kTile, 1);
       add_weighted(value_, head / group_size_, keys, scores, output);
     });
     for (int64_t lane = 0; lane < owned_.count; ++lane) {
@@ -75,13 +80,7 @@ class TileTask {
   void find_query_gradient(int64_t head) {
     const float* queries = load_owned(query_, head, slot(0));
     const float* output_gradients = load_owned(call_.inputs[6], head, slot(1));
-    const float* outputs = load_owned(call_.inputs[4], head, slot(2));
-    std::array<float, kTile> deltas{};
-    for (int64_t feature = 0; feature < head_size_; ++feature) {
-      for (int64_t lane = 0; lane < kTile; ++lane) {
-        deltas[lane] += outputs[feature * kTile + lane] * output_gradients[feature * kTile + lane];
-      }
-    }
+    const std::array<float, kTile> deltas = find_deltas(head);
     const std::array<float, kTile> normalizers = per_query(call_.inputs[5], head, owned_);
     float* scores = slot(3);
     float* gradients = slot(4);
@@ -90,6 +89,7 @@ class TileTask {
       dot(key_, head / group_size_, keys, queries, scores);
       mask(keys, owned_, scores, kTile, 1);
       dot(value_, head / group_size_, keys, output_gradients, gradients);
+      drop(head, keys, owned_, gradients, kTile, 1);
       primitives_.score_gradients_by_lane(score_tile(scores, keys), normalizers.data(),
                                           deltas.data(), gradients);
       add_weighted(key_, head / group_size_, keys, gradients, result);
@@ -125,6 +125,23 @@ class TileTask {
   }
 
  private:
+  // Each query's output · its gradient.
+  std::array<float, kTile> find_deltas(int64_t head) const {
+    for (const int index : {0, 1}) {
+      const Matrix heads =
+          as_floats(primitives_, head_at(call_.inputs[4 + 2 * index], head, owned_.first),
+                    owned_.count, head_size_, scratch_.staged);
+      primitives_.transpose(heads, owned_.count, head_size_, {slot(2 + index), kTile});
+    }
+    std::array<float, kTile> deltas{};
+    for (int64_t feature = 0; feature < head_size_; ++feature) {
+      for (int64_t lane = 0; lane < owned_.count; ++lane) {
+        deltas[lane] += slot(2)[feature * kTile + lane] * slot(3)[feature * kTile + lane];
+      }
+    }
+    return deltas;
+  }
+
   void add_query_head(int64_t head, const float* keys, const float* values, float* sums) {
     const TensorView& output_gradient = call_.inputs[6];
     float* scores = slot(2);
@@ -135,10 +152,12 @@ class TileTask {
       dot(query_, head, queries, keys, scores);
       mask(owned_, queries, scores, 1, kTile);
       dot(output_gradient, head, queries, values, gradients);
+      drop(head, owned_, queries, gradients, 1, kTile);
       primitives_.score_gradients_by_row(
           score_tile(scores, queries), per_query(call_.inputs[4], head, queries).data(),
           per_query(call_.inputs[5], head, queries).data(), gradients);
       add_weighted(query_, head, queries, gradients, sums);
+      drop(head, owned_, queries, scores, 1, kTile);
       add_weighted(output_gradient, head, queries, scores, sums + head_size_ * kTile);
     }
   }
@@ -183,14 +202,25 @@ class TileTask {
     }
   }
 
+  void drop(int64_t head, Span keys, Span queries, float* tile, int64_t key_stride,
+            int64_t query_stride) const {
+    const int64_t global_head = call_.shard_index * (query_.width() / head_size_) + head;
+    for (int64_t query = 0; dropout_.is_on() && query < queries.count; ++query) {
+      const uint32_t seed = dropout_.seed(queries.first + query, global_head);
+      for (int64_t key = 0; key < keys.count; ++key) {
+        tile[key * key_stride + query * query_stride] *= dropout_.factor(seed, keys.first + key);
+      }
+    }
+  }
+
   Operand head_at(const TensorView& tensor, int64_t head, int64_t token) const {
     return token_rows(tensor, row_).from(token, head * head_size_);
   }
 
   // Valid until the next call.
   Matrix read_head(const TensorView& tensor, int64_t head, Span tokens) const {
-    return as_floats(primitives_, head_at(tensor, head, tokens.first), tokens.count, head_size_,
-                     scratch_.staged);
+    return form_.read(head_at(tensor, head, tokens.first), tokens.count, head_size_,
+                      scratch_.staged);
   }
 
   std::array<float, kTile> per_query(const TensorView& tensor, int64_t head, Span queries) const {
@@ -208,7 +238,8 @@ class TileTask {
     if (owned_.count < kTile) {
       zeroed(tile);
     }
-    primitives_.transpose(read_head(tensor, head, owned_), owned_.count, head_size_, {tile, kTile});
+    primitives_.transpose(read_head(tensor, head, owned_), owned_.count, form_.steps(head_size_),
+                          {tile, kTile});
     return tile;
   }
 
@@ -227,33 +258,41 @@ class TileTask {
   }
 
   // sums[lane] += the sum over others of weights[other, lane] × tensor[other]
-  void add_weighted(const TensorView& tensor, int64_t head, Span others, const float* weights,
+  void add_weighted(const TensorView& tensor, int64_t head, Span others, float* weights,
                     float* sums) const {
-    const Matrix heads = read_head(tensor, head, others);
-    multiply_tiles({heads.data, 1, heads.row_stride}, head_size_, others.count, weights,
-                   {sums, kTile}, sums);
+    if (form_.is_paired()) {
+      primitives_.round_and_pair_rows({weights, kTile}, others.count, lanes_,
+                                      {scratch_.panels, kTile});
+    }
+    const Matrix features = form_.read(head_at(tensor, head, others.first).transposed(), head_size_,
+                                       others.count, scratch_.staged);
+    multiply_tiles(features, head_size_, others.count,
+                   form_.is_paired() ? scratch_.panels : weights, {sums, kTile}, sums);
   }
 
   void multiply_tiles(Matrix left, int64_t rows, int64_t depth, const float* right, Rows initial,
                       float* result) const {
-    primitives_.multiply_block({.rows = rows,
-                                .columns = lanes_,
-                                .depth = depth,
-                                .left = left,
-                                .right = right,
-                                .right_depth_stride = kTile,
-                                .right_panel_stride = primitives_.tile_columns,
-                                .initial = initial,
-                                .result = {result, kTile}});
+    form_.multiply({.rows = rows,
+                    .columns = lanes_,
+                    .depth = form_.steps(depth),
+                    .left = left,
+                    .right = right,
+                    .right_depth_stride = kTile,
+                    .right_panel_stride = primitives_.tile_columns,
+                    .initial = initial,
+                    .result = {result, kTile},
+                    .is_in_cache = true});
   }
 
   const Primitives& primitives_;
   Scratch& scratch_;
+  const OperandForm form_;
   const KernelCall& call_;
   const TensorView& query_;
   const TensorView& key_;
   const TensorView& value_;
   const int32_t* limits_;
+  const DropoutRule dropout_;
   const int64_t row_;
   const int64_t tokens_;
   const int64_t head_size_;

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "runtime/cpu/kernels/kernels.h"
+#include "runtime/device/dropout.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -45,6 +46,12 @@ void binary(Workers& workers, const KernelCall& call) {
   map(workers, call, [](const Piece& piece) {
     const float* left = piece.input(0);
     std::transform(left, left + piece.count, piece.input(1), piece.output(0), Function());
+  });
+}
+
+void add(Workers& workers, const KernelCall& call) {
+  map(workers, call, [&](const Piece& piece) {
+    workers.primitives().add(piece.input(0), piece.input(1), piece.count, piece.output(0));
   });
 }
 
@@ -95,6 +102,28 @@ void swiglu_grad(Workers& workers, const KernelCall& call) {
   });
 }
 
+template <bool kIsGradient>
+void gelu(Workers& workers, const KernelCall& call) {
+  map(workers, call, [&](const Piece& piece) {
+    workers.primitives().gelu(piece.input(0), kIsGradient ? piece.input(1) : nullptr, piece.count,
+                              piece.output(0));
+  });
+}
+
+void dropout(Workers& workers, const KernelCall& call) {
+  const TensorView& input = call.inputs[0];
+  const int64_t width = input.width();
+  const DropoutRule rule(call);
+  workers.for_each_token(input, [&](Floats& floats, int64_t row, int64_t token) {
+    const uint32_t seed = rule.seed(call.inputs[1].offset_of(row, token));
+    const float* values = floats.read_token(input, row, token);
+    float* result = floats.write_token(call.outputs[0], row, token);
+    for (int64_t feature = 0; feature < width; ++feature) {
+      result[feature] = values[feature] * rule.factor(seed, call.shard_index * width + feature);
+    }
+  });
+}
+
 void add_to(Workers& workers, const KernelCall& call) {
   const TensorView& sum = call.outputs[0];
   if (sum.type != ElementType::kInt64) {
@@ -118,7 +147,7 @@ KernelTable elementwise_kernels() {
   return {{"constant", constant},
           {"broadcast", broadcast},
           {"convert", convert},
-          {"add", binary<std::plus<float>>},
+          {"add", add},
           {"add_to", add_to},
           {"subtract", binary<std::minus<float>>},
           {"multiply", binary<std::multiplies<float>>},
@@ -129,6 +158,9 @@ KernelTable elementwise_kernels() {
           {"log_complement", unary<log_complement>},
           {"log_sigmoid", unary<log_sigmoid>},
           {"log_sigmoid_grad", binary<LogSigmoidGradient>},
+          {"dropout", dropout},
+          {"gelu", gelu<false>},
+          {"gelu_grad", gelu<true>},
           {"silu", swiglu<false>},
           {"silu_grad", swiglu_grad<false>},
           {"swiglu", swiglu<true>},

@@ -2,11 +2,13 @@
 // kernel computes them again.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 
 #include "common/check.h"
 #include "runtime/cpu/kernels/kernels.h"
 #include "runtime/cpu/matrix_product.h"
+#include "runtime/cpu/operands.h"
 #include "runtime/cpu/sum_tree.h"
 #include "runtime/device/head_operands.h"
 
@@ -95,6 +97,7 @@ class HeadBackward {
         head_(call),
         tokens_(tokens),
         hidden_(token_rows(head_.hidden, tokens.row).from(tokens.first, 0)),
+        is_rounded_(OperandForm(workers.primitives(), hidden_.type, head_.weight.type).is_paired()),
         logits_(reinterpret_cast<float*>(call.workspace.data())),
         partials_(logits_ + tokens.count * kHeadBackwardBlock) {
     LOCKSTEP_CHECK(std::ssize(call.workspace) >=
@@ -138,18 +141,29 @@ class HeadBackward {
       if (label >= 0 && label < entries) {
         logits[label] += gradient;
       }
+      if (is_rounded_) {
+        std::array<std::byte, 2 * kHeadBackwardBlock> halves;
+        workers_.primitives().narrow(logits, entries, ElementType::kBfloat16, halves.data());
+        std::memcpy(logits, halves.data(), 2 * entries);
+      }
     });
   }
 
+  // For bfloat16 units, each token's are rounded into the first half of their row.
+  Operand logit_gradients(int64_t entries) const {
+    const Operand floats = rows_of(logits_, entries);
+    return is_rounded_ ? Operand{floats.data, ElementType::kBfloat16, 2 * entries} : floats;
+  }
+
   void add_gradients(int64_t first, int64_t entries, float* partial) {
-    const ProductTerm to_hidden = {rows_of(logits_, entries), head_.entries_from(first), entries};
+    const ProductTerm to_hidden = {logit_gradients(entries), head_.entries_from(first), entries};
     multiply(workers_, {.rows = tokens_.count,
                         .columns = head_.width,
                         .terms = {&to_hidden, 1},
                         .result = rows_of(partial, head_.width),
                         .continues_result = true});
     const GradientSum sum(call_);
-    const ProductTerm to_weight = {rows_of(logits_, entries).transposed(), hidden_, tokens_.count};
+    const ProductTerm to_weight = {logit_gradients(entries).transposed(), hidden_, tokens_.count};
     sum.report(multiply(workers_, {.rows = entries,
                                    .columns = head_.width,
                                    .terms = {&to_weight, 1},
@@ -161,6 +175,7 @@ class HeadBackward {
   const Head head_;
   const TokenSpan tokens_;
   const Operand hidden_;
+  const bool is_rounded_;
   float* logits_;
   float* partials_;
 };

@@ -5,56 +5,73 @@
 namespace lockstep::cpu {
 namespace {
 
-void multiply_into_row(Workers& workers, const KernelCall& call, int64_t row,
-                       std::span<const ProductTerm> terms) {
-  const TensorView& result = call.outputs[0];
-  multiply(workers, {.rows = result.live_tokens(row),
-                     .columns = result.width(),
-                     .terms = terms,
-                     .grains = call.integer("grains"),
-                     .result = token_rows(result, row)});
+Product product_into_row(const KernelCall& call, const TensorView& result, int64_t row,
+                         std::span<const ProductTerm> terms) {
+  return {.rows = result.live_tokens(row),
+          .columns = result.width(),
+          .terms = terms,
+          .grains = call.integer("grains"),
+          .result = token_rows(result, row)};
 }
 
+// Serves `linears` too, which has a result for each of several weights.
 void linear(Workers& workers, const KernelCall& call) {
   const TensorView& input = call.inputs[0];
-  for (int64_t row = 0; row < input.rows(); ++row) {
-    const ProductTerm term = {token_rows(input, row), weight_rows(call.inputs[1]).transposed(),
-                              input.width()};
-    multiply_into_row(workers, call, row, {&term, 1});
+  absl::InlinedVector<ProductTerm, 16> terms(call.outputs.size() * input.rows());
+  absl::InlinedVector<Product, 16> products;
+  for (size_t sibling = 0; sibling < call.outputs.size(); ++sibling) {
+    for (int64_t row = 0; row < input.rows(); ++row) {
+      ProductTerm& term = terms[products.size()];
+      term = {token_rows(input, row), weight_rows(call.inputs[1 + sibling]).transposed(),
+              input.width()};
+      products.push_back(product_into_row(call, call.outputs[sibling], row, {&term, 1}));
+    }
   }
+  multiply(workers, products);
 }
 
 void linear_input_grad(Workers& workers, const KernelCall& call) {
   const size_t siblings = call.inputs.size() / 2;
-  for (int64_t row = 0; row < call.outputs[0].rows(); ++row) {
-    absl::InlinedVector<ProductTerm, 4> terms;
+  const TensorView& result = call.outputs[0];
+  absl::InlinedVector<ProductTerm, 16> terms(siblings * result.rows());
+  absl::InlinedVector<Product, 16> products;
+  for (int64_t row = 0; row < result.rows(); ++row) {
+    const std::span own = std::span(terms).subspan(row * siblings, siblings);
     for (size_t sibling = 0; sibling < siblings; ++sibling) {
       const TensorView& gradient = call.inputs[sibling];
-      const TensorView& weight = call.inputs[siblings + sibling];
-      terms.push_back({token_rows(gradient, row), weight_rows(weight), gradient.width()});
+      own[sibling] = {token_rows(gradient, row), weight_rows(call.inputs[siblings + sibling]),
+                      gradient.width()};
     }
-    multiply_into_row(workers, call, row, {terms.data(), terms.size()});
+    products.push_back(product_into_row(call, result, row, own));
   }
+  multiply(workers, products);
 }
 
+// In fixed point each row is a contribution of its own. A float gradient gets the rows' sum.
 void linear_weight_grad(Workers& workers, const KernelCall& call) {
   const TensorView& gradient = call.inputs[0];
   const TensorView& input = call.inputs[1];
-  const GradientSum sum(call);
+  absl::InlinedVector<ProductTerm, 16> terms;
   for (int64_t row = 0; row < input.rows(); ++row) {
-    const ProductTerm term = {token_rows(gradient, row).transposed(), token_rows(input, row),
-                              input.live_tokens(row)};
-    sum.report(multiply(workers, {.rows = gradient.width(),
-                                  .columns = input.width(),
-                                  .terms = {&term, 1},
-                                  .sum = sum.from(0)}));
+    if (input.live_tokens(row) > 0) {
+      terms.push_back(
+          {token_rows(gradient, row).transposed(), token_rows(input, row), input.live_tokens(row)});
+    }
   }
+  const GradientSum sum(call);
+  sum.report(terms.empty() ||
+             multiply(workers, {.rows = gradient.width(),
+                                .columns = input.width(),
+                                .terms = terms,
+                                .sum = sum.from(0),
+                                .adds_terms_apart = sum.from(0).type == ElementType::kInt64}));
 }
 
 }  // namespace
 
 KernelTable linear_kernels() {
   return {{"linear", linear},
+          {"linears", linear},
           {"linear_input_grad", linear_input_grad},
           {"linear_weight_grad", linear_weight_grad}};
 }

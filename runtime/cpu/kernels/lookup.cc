@@ -1,5 +1,6 @@
 // Kernels that follow indices: embeddings, selected tokens and segments of a row.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "runtime/cpu/kernels/kernels.h"
@@ -97,12 +98,26 @@ void segment_sum_grad(Workers& workers, const KernelCall& call) {
   });
 }
 
+void record(Workers& workers, const KernelCall& call) {
+  workers.for_each_token(call.inputs[0], [&](Floats& /*floats*/, int64_t row, int64_t token) {
+    if (const int32_t place = *call.inputs[2].at<int32_t>(row, token);
+        place >= 0 && place < call.outputs[0].elements()) {
+      const std::array pair = {*call.inputs[0].at(row, token), *call.inputs[1].at(row, token)};
+      call.outputs[0].as<int64_t>()[place] = std::bit_cast<int64_t>(pair);
+    }
+  });
+}
+
 }  // namespace
 
 KernelTable lookup_kernels() {
-  return {{"embedding", embedding},         {"embedding_grad", embedding_grad},
-          {"select_tokens", select_tokens}, {"select_tokens_grad", select_tokens_grad},
-          {"segment_sum", segment_sum},     {"segment_sum_grad", segment_sum_grad}};
+  return {{"embedding", embedding},
+          {"record", record},
+          {"embedding_grad", embedding_grad},
+          {"select_tokens", select_tokens},
+          {"select_tokens_grad", select_tokens_grad},
+          {"segment_sum", segment_sum},
+          {"segment_sum_grad", segment_sum_grad}};
 }
 
 }  // namespace lockstep::cpu

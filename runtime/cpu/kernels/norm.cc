@@ -4,33 +4,16 @@
 #include <array>
 
 #include "runtime/cpu/kernels/kernels.h"
-#include "runtime/cpu/sum_tree.h"
 
 namespace lockstep::cpu {
 namespace {
 
-// Adds term(i) into partial sum i mod 16, on every instruction set, and the 16 by the tree.
-template <typename Term>
-float interleaved_sum(int64_t count, Term term) {
-  constexpr int64_t kPartials = 16;
-  std::array<float, kPartials> partials{};
-  int64_t first = 0;
-  for (; first + kPartials <= count; first += kPartials) {
-    for (int64_t lane = 0; lane < kPartials; ++lane) {
-      partials[lane] += term(first + lane);
-    }
-  }
-  for (int64_t i = first; i < count; ++i) {
-    partials[i - first] += term(i);
-  }
-  float total = 0;
-  sum_by_tree(partials.data(), kPartials, 1, 1, &total);
-  return total;
-}
-
-float inverse_root_mean_square(const float* input, int64_t width, float epsilon) {
-  const float squares = interleaved_sum(width, [&](int64_t i) { return input[i] * input[i]; });
-  return 1 / std::sqrt(squares / static_cast<float>(width) + epsilon);
+void center(Workers& workers, const KernelCall& call) {
+  workers.for_each_token(call.inputs[0], [&](Floats& floats, int64_t row, int64_t token) {
+    workers.primitives().center(floats.read_token(call.inputs[0], row, token),
+                                call.inputs[0].width(),
+                                floats.write_token(call.outputs[0], row, token));
+  });
 }
 
 void rms_norm(Workers& workers, const KernelCall& call) {
@@ -39,11 +22,24 @@ void rms_norm(Workers& workers, const KernelCall& call) {
   workers.for_each_token(call.inputs[0], [&](Floats& floats, int64_t row, int64_t token) {
     const float* input = floats.read_token(call.inputs[0], row, token);
     const float* weight = floats.read_all(call.inputs[1]);
-    float* result = floats.write_token(call.outputs[0], row, token);
-    const float scale = inverse_root_mean_square(input, width, epsilon);
-    for (int64_t i = 0; i < width; ++i) {
-      result[i] = input[i] * scale * weight[i];
-    }
+    workers.primitives().rms_norm(input, weight, width, epsilon,
+                                  floats.write_token(call.outputs[0], row, token));
+  });
+}
+
+void add_rms_norm(Workers& workers, const KernelCall& call) {
+  const TensorView& sum = call.outputs[0];
+  const int64_t width = sum.width();
+  const auto epsilon = static_cast<float>(call.number("epsilon"));
+  workers.for_each_token(sum, [&](Floats& floats, int64_t row, int64_t token) {
+    workers.primitives().add(floats.read_token(call.inputs[0], row, token),
+                             floats.read_token(call.inputs[1], row, token), width,
+                             floats.write_token(sum, row, token));
+    // The norm sees the sum as it is stored.
+    floats.flush();
+    workers.primitives().rms_norm(floats.read_token(sum, row, token),
+                                  floats.read_all(call.inputs[2]), width, epsilon,
+                                  floats.write_token(call.outputs[1], row, token));
   });
 }
 
@@ -54,14 +50,8 @@ void rms_norm_input_grad(Workers& workers, const KernelCall& call) {
     const float* input = floats.read_token(call.inputs[0], row, token);
     const float* weight = floats.read_all(call.inputs[1]);
     const float* gradient = floats.read_token(call.inputs[2], row, token);
-    float* result = floats.write_token(call.outputs[0], row, token);
-    const float scale = inverse_root_mean_square(input, width, epsilon);
-    const float along_input =
-        interleaved_sum(width, [&](int64_t i) { return gradient[i] * weight[i] * input[i]; });
-    const float projection = along_input * scale * scale / static_cast<float>(width);
-    for (int64_t i = 0; i < width; ++i) {
-      result[i] = (gradient[i] * weight[i] - input[i] * projection) * scale;
-    }
+    workers.primitives().rms_norm_gradient(input, weight, gradient, width, epsilon,
+                                           floats.write_token(call.outputs[0], row, token));
   });
 }
 
@@ -111,8 +101,8 @@ void add_tokens(Workers& workers, const KernelCall& call) {
       const int64_t count = std::min(kTokensAtOnce, input.live_tokens(row) - first);
       const TensorView block = {.shape = {1, kIsNorm ? count : 0, width}};
       workers.for_each_token(block, [&](Floats& floats, int64_t /*row*/, int64_t token) {
-        scales[token] =
-            inverse_root_mean_square(floats.read_token(input, row, first + token), width, epsilon);
+        scales[token] = workers.primitives().inverse_root_mean_square(
+            floats.read_token(input, row, first + token), width, epsilon);
       });
       const NormedTokens tokens = {input.offset_of(row, first), std::span(scales).first(count)};
       workers.for_each_task(divide_up(width, kColumnsPerTask), [&](int64_t task, Scratch& scratch) {
@@ -125,7 +115,9 @@ void add_tokens(Workers& workers, const KernelCall& call) {
 }  // namespace
 
 KernelTable norm_kernels() {
-  return {{"rms_norm", rms_norm},
+  return {{"center", center},
+          {"rms_norm", rms_norm},
+          {"add_rms_norm", add_rms_norm},
           {"rms_norm_input_grad", rms_norm_input_grad},
           {"rms_norm_weight_grad", add_tokens<true>},
           {"bias_grad", add_tokens<false>}};

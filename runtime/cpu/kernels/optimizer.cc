@@ -77,13 +77,33 @@ void adamw(Workers& workers, const KernelCall& call) {
   });
 }
 
+// Its outputs are the rounded weight if there is one, the gradient, the weight and its moments.
+void adamw_sweep(Workers& workers, const KernelCall& call) {
+  const AdamStep step = AdamRule(call).step();
+  const TensorView* state = &call.outputs.end()[-4];
+  const TensorView& gradient = state[0];
+  workers.for_each_float_piece(gradient, [&](Floats& floats, int64_t offset, int64_t count) {
+    float* weights = state[1].as<float>() + offset;
+    if (!std::isnan(step.gradient_scale)) {
+      workers.primitives().adamw(step, floats.read(gradient, offset, count), count, weights,
+                                 state[2].as<float>() + offset, state[3].as<float>() + offset);
+    }
+    std::fill(gradient.element(offset), gradient.element(offset + count), std::byte{0});
+    if (call.outputs.size() > 4) {
+      workers.primitives().narrow(weights, count, call.outputs[0].type,
+                                  call.outputs[0].element(offset));
+    }
+  });
+}
+
 }  // namespace
 
 KernelTable optimizer_kernels() {
   return {{"accumulate_sum", accumulate_sum},
           {"accumulate_squares", accumulate_squares},
           {"clip_scale", clip_scale},
-          {"adamw", adamw}};
+          {"adamw", adamw},
+          {"adamw_sweep", adamw_sweep}};
 }
 
 }  // namespace lockstep::cpu

@@ -2,6 +2,7 @@
 // therefore runs the same operations as the loop's body.
 #pragma once
 
+#include "common/numerics.h"
 #include "runtime/cpu/simd/primitives.h"
 
 namespace lockstep::cpu::simd {
@@ -63,6 +64,17 @@ void swiglu_gradients(const float* gate, const float* up, const float* gradient,
     } else {
       gate_gradient[i] = gradient[i] * slope;
     }
+  }
+}
+
+template <typename Target>
+void gelu(const float* input, const float* gradient, int64_t count, float* result) {
+  for (int64_t i = 0; i < count; ++i) {
+    const float x = input[i];
+    const float sigmoid = logistic<Target>(kGeluScale * x * (1 + kGeluCubic * x * x));
+    const float inner_slope = kGeluScale * (1 + 3 * kGeluCubic * x * x);
+    result[i] = gradient == nullptr ? x * sigmoid
+                                    : gradient[i] * sigmoid * (1 + x * (1 - sigmoid) * inner_slope);
   }
 }
 

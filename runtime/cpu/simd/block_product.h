@@ -1,79 +1,59 @@
-// The register-tiled matrix product.
-//
-// A strip of kTileRows rows of the left operand stays in the first-level cache while the panels of
-// the right operand stream past it. Each sum lives in one lane of one register, so neither the
-// tile's shape nor an element's place in it can change a bit.
+// The product of two cache blocks. A strip of kTileRows rows of the left operand stays in the
+// first-level cache while the panels of the right operand stream past it.
 #pragma once
 
 #include "runtime/cpu/simd/gradients.h"
 #include "runtime/cpu/simd/packing.h"
-#include "runtime/cpu/simd/primitives.h"
+#include "runtime/cpu/simd/register_tile.h"
 
 namespace lockstep::cpu::simd {
 
-inline constexpr int64_t kFloatsPerLine = 16;
+inline constexpr int64_t kLineBytes = 64;
 
-// `kWhole` is false for the tile at the right edge, which must not touch memory past `columns`.
-template <typename Target, int kRows, bool kWhole>
-struct Tile {
-  using Vector = typename Target::Vector;
-  static constexpr int kVectors = Target::kTileVectors;
+// Takes finished rows, which lie kMaxBlockColumns apart, to where the product goes.
+template <typename Target>
+bool deliver(const BlockProduct& product, const float* sums, int64_t first_row, int64_t rows) {
+  const Rows& result = product.result;
+  const TypedRows place = product.rounded.data != nullptr
+                              ? product.rounded
+                              : TypedRows{reinterpret_cast<std::byte*>(result.data),
+                                          ElementType::kFloat32, 4 * result.stride};
+  bool in_range = true;
+  for (int64_t row = first_row; row < first_row + rows; ++row, sums += kMaxBlockColumns) {
+    if (product.sum.data != nullptr) {
+      in_range &= add_contribution<Target>(sums, product.columns, product.sum, row);
+    } else {
+      narrow<Target>(sums, product.columns, place.type, place.data + row * place.stride_bytes);
+    }
+  }
+  return in_range;
+}
 
-  Vector sums[kRows][kVectors] = {};
+// Asks for a region's cache lines a few at a time, so that they arrive beside the arithmetic.
+template <typename Target>
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  Prefetcher(const Upcoming& region, int64_t calls)
+      : region_(region),
+        lines_a_call_(region.rows * (region.row_bytes / kLineBytes + 1) / calls + 1) {}
 
-  // Calls visit(sum, address, bytes) for each register that has elements in `place`.
-  template <typename Visit>
-  [[gnu::always_inline]] void for_each_register(Rows place, int64_t columns, Visit visit) {
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 8
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const int64_t remaining = kWhole ? Target::kLanes : columns - vector * Target::kLanes;
-        const int64_t lanes = remaining < Target::kLanes ? remaining : Target::kLanes;
-        if (lanes > 0) {
-          visit(sums[row][vector], place.data + row * place.stride + vector * Target::kLanes,
-                lanes * sizeof(float));
-        }
+  [[gnu::always_inline]] void advance() {
+    for (int64_t line = 0; line < lines_a_call_ && region_.rows > 0; ++line) {
+      __builtin_prefetch(region_.data + offset_, 0, 2);
+      offset_ += kLineBytes;
+      if (offset_ >= region_.row_bytes) {
+        offset_ = 0;
+        region_.data += region_.stride_bytes;
+        --region_.rows;
       }
     }
   }
 
-  template <bool kAdd>
-  [[gnu::always_inline]] void load(Rows place, int64_t columns) {
-    for_each_register(place, columns, [](Vector& sum, const float* address, size_t bytes) {
-      Vector loaded = {};
-      __builtin_memcpy(&loaded, address, bytes);
-      sum = kAdd ? sum + loaded : loaded;
-    });
-  }
-
-  [[gnu::always_inline]] void store(Rows place, int64_t columns) {
-    for_each_register(place, columns, [](const Vector& sum, float* address, size_t bytes) {
-      const Vector copy = sum;
-      __builtin_memcpy(address, &copy, bytes);
-    });
-  }
-
-  [[gnu::always_inline]] void multiply(Matrix left, const float* right, int64_t right_stride,
-                                       int64_t depth) {
-#pragma GCC unroll 4
-    for (int64_t step = 0; step < depth; ++step) {
-      Vector loaded[kVectors];
-#pragma GCC unroll 8
-      for (int vector = 0; vector < kVectors; ++vector) {
-        __builtin_memcpy(&loaded[vector], right + step * right_stride + vector * Target::kLanes,
-                         sizeof(Vector));
-      }
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        const float scalar = left.data[row * left.row_stride + step * left.column_stride];
-#pragma GCC unroll 8
-        for (int vector = 0; vector < kVectors; ++vector) {
-          Target::fma(scalar, loaded[vector], sums[row][vector]);
-        }
-      }
-    }
-  }
+ private:
+  Upcoming region_;
+  int64_t lines_a_call_ = 0;
+  int64_t offset_ = 0;
 };
 
 // The rows of a block that one row of tiles covers.
@@ -83,137 +63,172 @@ struct Strip {
   Rows result;
 };
 
-template <typename Target, int kRows, bool kWhole>
-[[gnu::noinline]] void multiply_tile(const BlockProduct& product, const Strip& strip,
-                                     int64_t column) {
-  const int64_t columns = product.columns - column;
-  const auto tile_of = [&](Rows block) {
-    return Rows{block.data + strip.first_row * block.stride + column, block.stride};
-  };
-  Tile<Target, kRows, kWhole> tile;
-  if (product.initial.data != nullptr) {
-    tile.template load<false>(tile_of(product.initial), columns);
-  }
-  const float* panel = product.right + column / kTileColumns<Target> * product.right_panel_stride;
-  // Strides that are known here free the registers that would hold them.
-  if (strip.left.column_stride == 1 && product.right_depth_stride == kTileColumns<Target>) {
-    tile.multiply({strip.left.data, strip.left.row_stride, 1}, panel, kTileColumns<Target>,
-                  product.depth);
-  } else if (strip.left.row_stride == 1) {
-    tile.multiply({strip.left.data, 1, strip.left.column_stride}, panel, product.right_depth_stride,
-                  product.depth);
-  } else {
-    tile.multiply(strip.left, panel, product.right_depth_stride, product.depth);
-  }
-  for (int addend = 0; addend < product.addend_count; ++addend) {
-    tile.template load<true>(tile_of(product.addends[addend]), columns);
-  }
-  tile.store({strip.result.data + column, strip.result.stride}, columns);
-}
-
-template <typename Target, int kRows, typename Element>
-[[gnu::always_inline]] inline void prefetch_tile(const Element* first, int64_t stride) {
-  for (int row = 0; row < kRows; ++row) {
-    for (int column = 0; column < kTileColumns<Target>; column += 64 / sizeof(Element)) {
-      __builtin_prefetch(first + row * stride + column);
-    }
-  }
-}
-
-// Asks for what this tile will write, and for its share of the left rows of the next strip.
-template <typename Target, int kRows>
-[[gnu::always_inline]] inline void prefetch_ahead(const BlockProduct& product, const Strip& strip,
-                                                  int64_t column, int64_t share) {
-  const GradientRows& sum = product.sum;
-  if (sum.data != nullptr && sum.type == ElementType::kInt64) {
-    const auto* words = reinterpret_cast<int64_t*>(sum.data + strip.first_row * sum.stride_bytes);
-    prefetch_tile<Target, kRows>(words + column, sum.stride_bytes / sizeof(int64_t));
-  } else if (sum.data != nullptr && sum.type == ElementType::kFloat32) {
-    const auto* floats = reinterpret_cast<float*>(sum.data + strip.first_row * sum.stride_bytes);
-    prefetch_tile<Target, kRows>(floats + column, sum.stride_bytes / sizeof(float));
-  } else {
-    prefetch_tile<Target, kRows>(strip.result.data + column, strip.result.stride);
-  }
-  if (strip.left.column_stride != 1 || strip.first_row + 2 * kRows > product.rows) {
-    return;
-  }
-  const int64_t first = column / kTileColumns<Target> * share;
-  for (int64_t step = first; step < first + share && step < product.depth; step += kFloatsPerLine) {
-    for (int row = kRows; row < 2 * kRows; ++row) {
-      __builtin_prefetch(strip.left.data + row * strip.left.row_stride + step, 0, 2);
-    }
-  }
-}
-
-template <typename Target, int kRows = Target::kTileRows>
-bool multiply_strip(const BlockProduct& product, int64_t first_row, Matrix left) {
-  if constexpr (kRows > 1) {
-    if (product.rows - first_row < kRows) {
-      return multiply_strip<Target, kRows - 1>(product, first_row, left);
-    }
-  }
-  constexpr int64_t kColumns = kTileColumns<Target>;
-  alignas(64) float staged[kRows * kMaxBlockColumns];
-  Strip strip = {first_row, left, {staged, kMaxBlockColumns}};
-  if (product.sum.data == nullptr) {
-    strip.result = {product.result.data + first_row * product.result.stride, product.result.stride};
-  }
-  const int64_t lines_per_tile = product.depth * kColumns / product.columns / kFloatsPerLine + 1;
-  int64_t column = 0;
-  for (; column + kColumns <= product.columns; column += kColumns) {
-    prefetch_ahead<Target, kRows>(product, strip, column, lines_per_tile * kFloatsPerLine);
-    multiply_tile<Target, kRows, true>(product, strip, column);
-  }
-  if (column < product.columns) {
-    multiply_tile<Target, kRows, false>(product, strip, column);
-  }
-  bool in_range = true;
-  for (int row = 0; row < kRows && product.sum.data != nullptr; ++row) {
-    in_range &= add_contribution<Target>(staged + row * kMaxBlockColumns, product.columns,
-                                         product.sum, first_row + row);
-  }
-  return in_range;
-}
-
-// A transposed left operand has a cache line for each step of depth, and often all of them in a
-// few cache sets. Several strips are copied together, to use the whole of each line.
-inline constexpr int kGatheredStrips = 4;
+// Steps of depth between two calls of the prefetchers.
+inline constexpr int64_t kStepsAtOnce = 32;
 
 template <typename Target>
-bool multiply_gathered_strips(const BlockProduct& product, int64_t first_row) {
-  constexpr int kRows = Target::kTileRows;
-  alignas(64) float gathered[kGatheredStrips][kMaxBlockDepth * kRows];
-  for (int64_t step = 0; step < product.depth; ++step) {
-    const float* source = product.left.data + step * product.left.column_stride + first_row;
-    for (int strip = 0; strip < kGatheredStrips; ++strip) {
-      __builtin_memcpy(&gathered[strip][step * kRows], source + strip * kRows,
-                       kRows * sizeof(float));
+class BlockWalker {
+ public:
+  explicit BlockWalker(const BlockProduct& product)
+      : product_(product),
+        calls_a_strip_((product.columns + kColumns - 1) / kColumns *
+                       ((product.depth + kStepsAtOnce - 1) / kStepsAtOnce)) {
+    if (!product.is_in_cache) {
+      upcoming_ = {product.upcoming, calls_a_strip_ * (product.rows / Target::kTileRows + 1)};
     }
   }
-  bool in_range = true;
-  for (int strip = 0; strip < kGatheredStrips; ++strip) {
-    in_range &=
-        multiply_strip<Target>(product, first_row + strip * kRows, {gathered[strip], 1, kRows});
+
+  bool run() {
+    const Matrix& left = product_.left;
+    int64_t row = 0;
+    if (left.row_stride == 1 && product_.columns > kMaxTileColumns) {
+      for (; row + kGatheredRows <= product_.rows; row += kGatheredRows) {
+        multiply_gathered_strips(row);
+      }
+    }
+    for (; row < product_.rows; row += Target::kTileRows) {
+      const int64_t next = row + Target::kTileRows;
+      if (!product_.is_in_cache && left.column_stride == 1) {
+        next_left_ = {{reinterpret_cast<const std::byte*>(left.data + next * left.row_stride),
+                       rows_from(next, Target::kTileRows), 4 * product_.depth, 4 * left.row_stride},
+                      calls_a_strip_};
+      }
+      multiply_strip(row, {left.data + row * left.row_stride, left.row_stride, left.column_stride});
+    }
+    return in_range_;
   }
-  return in_range;
-}
+
+ private:
+  static constexpr int64_t kColumns = kTileColumns<Target>;
+  static constexpr int kGatheredStrips = 4;
+  static constexpr int64_t kGatheredRows = kGatheredStrips * Target::kTileRows;
+
+  int64_t rows_from(int64_t first, int64_t most) const {
+    return product_.rows - first < most ? product_.rows - first : most;
+  }
+
+  // A transposed left operand has a cache line for each step of depth, and often all of them in a
+  // few cache sets. Several strips are copied together, to use the whole of each line.
+  void multiply_gathered_strips(int64_t first_row) {
+    const Matrix& left = product_.left;
+    alignas(64) float gathered[kMaxBlockDepth * kGatheredRows];
+    for (int64_t step = 0; step < product_.depth; ++step) {
+      __builtin_memcpy(gathered + step * kGatheredRows,
+                       left.data + step * left.column_stride + first_row,
+                       kGatheredRows * sizeof(float));
+    }
+    const int64_t next = first_row + kGatheredRows;
+    next_left_ = {
+        {reinterpret_cast<const std::byte*>(left.data + next),
+         next < product_.rows ? product_.depth : 0, 4 * kGatheredRows, 4 * left.column_stride},
+        kGatheredStrips * calls_a_strip_};
+    for (int64_t row = 0; row < kGatheredRows; row += Target::kTileRows) {
+      multiply_strip(first_row + row, {gathered + row, 1, kGatheredRows});
+    }
+  }
+
+  Upcoming destination_of(int64_t first_row, int64_t rows) const {
+    const auto region = [&](const void* data, ElementType type, int64_t stride_bytes) {
+      const int64_t size = type == ElementType::kInt64 ? 8 : type == ElementType::kFloat32 ? 4 : 2;
+      return Upcoming{static_cast<const std::byte*>(data) + first_row * stride_bytes, rows,
+                      product_.columns * size, stride_bytes};
+    };
+    if (product_.sum.data != nullptr) {
+      return region(product_.sum.data, product_.sum.type, product_.sum.stride_bytes);
+    }
+    return product_.rounded.data != nullptr
+               ? region(product_.rounded.data, product_.rounded.type, product_.rounded.stride_bytes)
+               : region(product_.result.data, ElementType::kFloat32, 4 * product_.result.stride);
+  }
+
+  template <int kRows = Target::kTileRows>
+  void multiply_strip(int64_t first_row, Matrix left) {
+    if constexpr (kRows > 1) {
+      if (product_.rows - first_row < kRows) {
+        multiply_strip<kRows - 1>(first_row, left);
+        return;
+      }
+    }
+    if (!product_.is_in_cache) {
+      next_destination_ = {destination_of(first_row + kRows, rows_from(first_row + kRows, kRows)),
+                           calls_a_strip_};
+    }
+    alignas(64) float staged[kRows * kMaxBlockColumns];
+    const bool is_staged = product_.sum.data != nullptr || product_.rounded.data != nullptr;
+    const Rows& result = product_.result;
+    const Strip strip = {first_row, left,
+                         is_staged ? Rows{staged, kMaxBlockColumns}
+                                   : Rows{result.data + first_row * result.stride, result.stride}};
+    for (int64_t column = 0; column < product_.columns; column += kColumns) {
+      choose_tile<kRows>(strip, column);
+    }
+    if (is_staged) {
+      in_range_ &= deliver<Target>(product_, staged, first_row, kRows);
+    }
+  }
+
+  template <int kRows, int kVectors = Target::kTileVectors>
+  [[gnu::always_inline]] void choose_tile(const Strip& strip, int64_t column) {
+    const int64_t columns = product_.columns - column;
+    if (kVectors == Target::kTileVectors && columns >= kColumns) {
+      multiply_tile<kRows, Target::kTileVectors, true>(strip, column);
+    } else if (columns > (kVectors - 1) * Target::kLanes) {
+      multiply_tile<kRows, kVectors, false>(strip, column);
+    } else if constexpr (kVectors > 1) {
+      choose_tile<kRows, kVectors - 1>(strip, column);
+    }
+  }
+
+  template <int kRows, int kVectors, bool kWhole>
+  [[gnu::noinline]] void multiply_tile(const Strip& strip, int64_t column) {
+    const BlockProduct& product = product_;
+    const int64_t columns = product.columns - column;
+    const auto tile_of = [&](Rows block) {
+      return Rows{block.data + strip.first_row * block.stride + column, block.stride};
+    };
+    Tile<Target, kRows, kVectors, kWhole> tile;
+    if (product.initial.data != nullptr) {
+      tile.template load<false>(tile_of(product.initial), columns);
+    }
+    const float* panel = product.right + column / kColumns * product.right_panel_stride;
+    const Matrix left = strip.left;
+    // Strides that are known here free the registers that would hold them.
+    if (left.column_stride == 1) {
+      run_depth(tile, {left.data, left.row_stride, 1}, panel);
+    } else {
+      run_depth(tile, {left.data, 1, left.column_stride}, panel);
+    }
+    for (int addend = 0; addend < product.addend_count; ++addend) {
+      tile.template load<true>(tile_of(product.addends[addend]), columns);
+    }
+    tile.store({strip.result.data + column, strip.result.stride}, columns);
+  }
+
+  template <typename Sums>
+  [[gnu::always_inline]] void run_depth(Sums& tile, Matrix left, const float* panel) {
+    const int64_t stride = product_.right_depth_stride;
+    const int64_t at_once = product_.is_in_cache ? product_.depth : kStepsAtOnce;
+    for (int64_t rest = product_.depth; rest > 0; rest -= at_once) {
+      if (!product_.is_in_cache) {
+        next_left_.advance();
+        next_destination_.advance();
+        upcoming_.advance();
+      }
+      tile.multiply(left, panel, stride, rest < at_once ? rest : at_once);
+      left.data += at_once * left.column_stride;
+      panel += at_once * stride;
+    }
+  }
+
+  const BlockProduct& product_;
+  const int64_t calls_a_strip_;
+  Prefetcher<Target> next_left_, next_destination_, upcoming_;
+  bool in_range_ = true;
+};
 
 template <typename Target>
 bool multiply_block(const BlockProduct& product) {
-  constexpr int64_t kGatheredRows = kGatheredStrips * Target::kTileRows;
-  bool in_range = true;
-  int64_t row = 0;
-  if (product.left.row_stride == 1 && product.columns > kMaxTileColumns) {
-    for (; row + kGatheredRows <= product.rows; row += kGatheredRows) {
-      in_range &= multiply_gathered_strips<Target>(product, row);
-    }
-  }
-  for (; row < product.rows; row += Target::kTileRows) {
-    Matrix left = product.left;
-    left.data += row * left.row_stride;
-    in_range &= multiply_strip<Target>(product, row, left);
-  }
-  return in_range;
+  return BlockWalker<Target>(product).run();
 }
 
 }  // namespace lockstep::cpu::simd

@@ -11,6 +11,7 @@
 #include "runtime/cpu/simd/packing.h"
 #include "runtime/cpu/simd/primitives.h"
 #include "runtime/cpu/simd/softmax.h"
+#include "runtime/cpu/simd/tokens.h"
 
 namespace lockstep::cpu::simd {
 
@@ -20,8 +21,13 @@ constexpr Primitives instantiate(const char* name) {
   return {.name = name,
           .tile_rows = Target::kTileRows,
           .tile_columns = kTileColumns<Target>,
+          .block_depth = Target::kLanes == 16 ? kMaxBlockDepth : 384,
           .multiply_block = multiply_block<Target>,
           .add_contribution = add_contribution<Target>,
+          .multiply_pairs = nullptr,
+          .pair_rows = pair_rows<Target>,
+          .round_and_pair_rows = round_and_pair_rows<Target>,
+          .saturate = saturate<Target>,
           .widen = widen<Target>,
           .narrow = narrow<Target>,
           .transpose = transpose<Target>,
@@ -33,6 +39,13 @@ constexpr Primitives instantiate(const char* name) {
           .scaled_exponentials = scaled_exponentials<Target>,
           .swiglu = swiglu<Target>,
           .swiglu_gradients = swiglu_gradients<Target>,
+          .gelu = gelu<Target>,
+          .add = add<Target>,
+          .center = center<Target>,
+          .inverse_root_mean_square = inverse_root_mean_square<Target>,
+          .rms_norm = rms_norm<Target>,
+          .rms_norm_gradient = rms_norm_gradient<Target>,
+          .turn_heads = turn_heads<Target>,
           .from_fixed_point = from_fixed_point<Target>,
           .adamw = adamw<Target>};
 }

@@ -6,7 +6,11 @@ std::vector<const Primitives*> supported_primitives() {
   std::vector<const Primitives*> supported;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+    if (__builtin_cpu_supports("avx512bf16")) {
+      supported.assign(amx_primitives() != nullptr ? 1 : 0, amx_primitives());
+      supported.push_back(&avx512_bf16_primitives());
+    }
     supported.push_back(&avx512_primitives());
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {

@@ -1,7 +1,7 @@
 // The inner loops of the CPU kernels, compiled once for each instruction set.
 //
 // Every set gives the same bits, since a vector lane only ever holds an element of its own: sums
-// run down the lanes, never across them.
+// run down the lanes, never across them. Only `multiply_pairs` has an arithmetic of its own.
 #pragma once
 
 #include <cstdint>
@@ -40,10 +40,25 @@ struct GradientRows {
 };
 
 // Bounds on a BlockProduct, chosen so that its right operand stays in the second-level cache.
-inline constexpr int64_t kMaxBlockDepth = 384;
+inline constexpr int64_t kMaxBlockDepth = 640;
 inline constexpr int64_t kMaxBlockColumns = 192;
 // A multiple of every instruction set's tile_columns.
 inline constexpr int64_t kMaxTileColumns = 64;
+
+// Rows of any type of float.
+struct TypedRows {
+  std::byte* data = nullptr;
+  ElementType type = ElementType::kFloat32;
+  int64_t stride_bytes = 0;
+};
+
+// Memory that will be read soon.
+struct Upcoming {
+  const std::byte* data = nullptr;
+  int64_t rows = 0;
+  int64_t row_bytes = 0;
+  int64_t stride_bytes = 0;
+};
 
 // result = initial + left × right, one FMA at a time in ascending depth, and then + each addend.
 struct BlockProduct {
@@ -58,8 +73,12 @@ struct BlockProduct {
   Rows initial;  // Zeros if null.
   const Rows* addends = nullptr;
   int addend_count = 0;
+  // The product goes to the first of these that is set.
+  GradientRows sum;
+  TypedRows rounded;
   Rows result;
-  GradientRows sum;  // If set, the product is added here and `result` is unused.
+  bool is_in_cache = false;  // Nothing is worth prefetching.
+  Upcoming upcoming;
 };
 
 // Scores with one softmax for each lane, which runs down the rows.
@@ -77,15 +96,36 @@ struct RunningSoftmax {
   float correction[kMaxBlockColumns];
 };
 
+// What rotary embedding does to each head of one token.
+struct Turn {
+  const float* cosines;  // The sines follow them.
+  int64_t pairs;
+  int64_t head_size;
+  bool is_interleaved;
+  float direction;
+};
+
 struct Primitives {
   const char* name;
   int64_t tile_rows;
   int64_t tile_columns;
+  int64_t block_depth;  // Up to kMaxBlockDepth, for the caches that come with this set.
 
   // These two return false if a contribution was out of range or not finite.
   bool (*multiply_block)(const BlockProduct& product);
   bool (*add_contribution)(const float* values, int64_t count, const GradientRows& sum,
                            int64_t row);
+
+  // The same product on bfloat16 units, or null. Each float of its operands stands for a pair: two
+  // neighbours in depth, of which the first is in the low half.
+  bool (*multiply_pairs)(const BlockProduct& product);
+  // Both join each two rows into one of pairs. An odd last row gets zeros as its partners.
+  void (*pair_rows)(const TypedRows& source, int64_t rows, int64_t columns, Rows pairs);
+  void (*round_and_pair_rows)(Rows source, int64_t rows, int64_t columns,
+                              Rows pairs);  // Of whole tiles.
+
+  // Runs FMAs on registers alone, as fast as they go, and returns their FLOPs.
+  double (*saturate)(int64_t rounds);
 
   void (*widen)(ElementType type, const std::byte* source, int64_t count, float* destination);
   void (*narrow)(const float* source, int64_t count, ElementType type, std::byte* destination);
@@ -111,6 +151,17 @@ struct Primitives {
   void (*swiglu)(const float* gate, const float* up, int64_t count, float* result);
   void (*swiglu_gradients)(const float* gate, const float* up, const float* gradient, int64_t count,
                            float* gate_gradient, float* up_gradient);
+  // GELU, or with a `gradient`, that times its slope.
+  void (*gelu)(const float* input, const float* gradient, int64_t count, float* result);
+
+  void (*add)(const float* left, const float* right, int64_t count, float* result);
+  void (*center)(const float* input, int64_t width, float* result);
+  float (*inverse_root_mean_square)(const float* input, int64_t width, float epsilon);
+  void (*rms_norm)(const float* input, const float* weight, int64_t width, float epsilon,
+                   float* result);
+  void (*rms_norm_gradient)(const float* input, const float* weight, const float* gradient,
+                            int64_t width, float epsilon, float* result);
+  void (*turn_heads)(const Turn& turn, const float* input, int64_t width, float* result);
 
   void (*from_fixed_point)(const int64_t* gradients, int64_t count, float* values);
   void (*adamw)(const AdamStep& step, const float* gradients, int64_t count, float* weights,
@@ -120,6 +171,9 @@ struct Primitives {
 const Primitives& portable_primitives();
 const Primitives& avx2_primitives();
 const Primitives& avx512_primitives();
+const Primitives& avx512_bf16_primitives();
+// Null if the processor or the operating system lacks AMX.
+const Primitives* amx_primitives();
 
 // Those that this processor can run, best first.
 std::vector<const Primitives*> supported_primitives();

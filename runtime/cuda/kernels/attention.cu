@@ -19,6 +19,16 @@ struct QueryTask {
     return first + warp_index() * 16 + half * 8 + lane_index() / 4;
   }
 
+  template <typename Scores>
+  __device__ __forceinline__ void drop(const AttentionRow& row, int first_key,
+                                       Scores& scores) const {
+    if (row.dropout.is_on()) {
+      scores.for_each([&](Place place, float& score) {
+        score *= row.kept(query(place.half()), head, first_key + place.column());
+      });
+    }
+  }
+
   int head;
   int first;
 };
@@ -55,6 +65,7 @@ struct AttendBlock {
         total[place.half()] += score;
       });
       output.for_each([&](Place place, float& sum) { sum *= correction[place.half()]; });
+      task.drop(row, keys.first(), scores);
       add_product(output, scores, factor_of<true>(Tiles::passing(stage, 1)));
     });
 #pragma unroll
@@ -116,6 +127,7 @@ struct QueryGradientBlock {
     run_pipeline<Tiles::kStages>(Cursor(row, task.first), load, [&](const Cursor& keys, int stage) {
       typename Tiles::Scores scores = keys.scores(stage);
       typename Tiles::Scores gradients = Tiles::dots(Tiles::owned(1), Tiles::passing(stage, 1));
+      task.drop(row, keys.first(), gradients);
       gradients.for_each([&](Place place, float& gradient) {
         gradient = __expf(scores[place] - normalizer[place.half()]) *
                    (gradient - delta[place.half()]) * row.scale;
@@ -198,12 +210,18 @@ struct KeyGradientBlock {
         const bool is_seen = key + 8 * place.half() <= query && query < limit[place.half()];
         score = is_seen ? __expf(score * row.scale - scalars(stage)[place.column()]) : 0;
       });
-      add_product(of_values, scores, factor_of<true>(Tiles::passing(stage, 1)));
+
       typename Tiles::Scores gradients = Tiles::dots(Tiles::owned(1), Tiles::passing(stage, 1));
       gradients.for_each([&](Place place, float& gradient) {
         const float delta = scalars(stage)[Tiles::kPassing + place.column()];
-        gradient = scores[place] * (gradient - delta) * row.scale;
+        const float kept = row.dropout.is_on()
+                               ? row.kept(at.first + place.column(), key_head * group + at.member,
+                                          key + 8 * place.half())
+                               : 1;
+        gradient = scores[place] * (gradient * kept - delta) * row.scale;
+        scores[place] *= kept;
       });
+      add_product(of_values, scores, factor_of<true>(Tiles::passing(stage, 1)));
       add_product(of_keys, gradients, factor_of<true>(Tiles::passing(stage, 0)));
       if (at.ends_head() && (at.member + 1) % (group / grains) == 0) {
         const int grain = at.member / (group / grains);
@@ -279,7 +297,9 @@ AttentionRow row_of(const Queue& queue, const KernelCall& call, const AttentionO
           static_cast<int>(call.inputs[0].width() / head_size),
           static_cast<int>(call.inputs[1].width() / head_size),
           static_cast<int>(head_size),
-          static_cast<float>(1 / std::sqrt(static_cast<double>(head_size)))};
+          static_cast<float>(1 / std::sqrt(static_cast<double>(head_size))),
+          DropoutRule(call).from(call.inputs[3].offset_of(index)),
+          static_cast<int>(call.shard_index * (call.inputs[0].width() / head_size))};
 }
 
 template <template <typename, int> typename Block>

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/cuda/kernels/warp_product.cuh"
+#include "runtime/device/dropout.h"
 
 namespace lockstep::cuda {
 
@@ -32,6 +33,15 @@ struct AttentionRow {
   int key_heads;
   int head_size;
   float scale;
+  DropoutRule dropout;
+  int first_head;  // This shard's, among those of one device.
+
+  // What dropout multiplies a probability by.
+  __device__ __forceinline__ float kept(int query_index, int head, int key_index) const {
+    return query_index < tokens
+               ? dropout.factor(dropout.seed(query_index, first_head + head), key_index)
+               : 0;
+  }
 
   __device__ __forceinline__ bool sees(int query_index, int key_index) const {
     return key_index <= query_index && key_index < tokens && query_index < limits[key_index];

@@ -1,4 +1,6 @@
+#include "common/numerics.h"
 #include "runtime/cuda/kernels/packs.cuh"
+#include "runtime/device/dropout.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -54,6 +56,10 @@ __device__ __forceinline__ float logistic(float x) { return 1 / (1 + expf(-x)); 
 __device__ __forceinline__ float silu_slope(float x) {
   const float sigmoid = logistic(x);
   return sigmoid * (1 + x * (1 - sigmoid));
+}
+
+__device__ __forceinline__ float gelu_gate(float x) {
+  return logistic(kGeluScale * x * (1 + kGeluCubic * x * x));
 }
 
 void constant(Queue& queue, const KernelCall& call) {
@@ -137,6 +143,38 @@ void swiglu_grad(Queue& queue, const KernelCall& call) {
   });
 }
 
+void gelu(Queue& queue, const KernelCall& call) {
+  map<1>(queue, call, [] __device__(const float* in, float* out) { *out = *in * gelu_gate(*in); });
+}
+
+void gelu_grad(Queue& queue, const KernelCall& call) {
+  map<2>(queue, call, [] __device__(const float* in, float* out) {
+    const float gate = gelu_gate(in[0]);
+    const float inner_slope = kGeluScale * (1 + 3 * kGeluCubic * in[0] * in[0]);
+    *out = in[1] * gate * (1 + in[0] * (1 - gate) * inner_slope);
+  });
+}
+
+void dropout(Queue& queue, const KernelCall& call) {
+  const Array input(call.inputs[0]);
+  const Array result(call.outputs[0]);
+  const DropoutRule rule(call);
+  const int64_t width = call.inputs[0].width();
+  const int64_t first_feature = call.shard_index * width;
+  for (const LiveRun run : token_runs(call.inputs[0])) {
+    launch_warps(queue, run.count, [=] __device__(int64_t token) {
+      const int64_t start = (run.offset + token) * width;
+      const uint32_t seed = rule.seed(run.offset + token);
+      for_each_pack_of_lane(width, [&](int64_t first, int count) {
+        Pack pack = input.load(start + first, count);
+        for_each_in_pack(
+            [&](int index) { pack[index] *= rule.factor(seed, first_feature + first + index); });
+        result.store(start + first, count, pack);
+      });
+    });
+  }
+}
+
 void add_bias(Queue& queue, const KernelCall& call) {
   const Array input(call.inputs[0]);
   const Array bias(call.inputs[1]);
@@ -188,6 +226,9 @@ KernelTable elementwise_kernels() {
           {"log_complement", log_complement},
           {"log_sigmoid", log_sigmoid},
           {"log_sigmoid_grad", log_sigmoid_grad},
+          {"dropout", dropout},
+          {"gelu", gelu},
+          {"gelu_grad", gelu_grad},
           {"silu", silu},
           {"silu_grad", silu_grad},
           {"swiglu", swiglu},

@@ -29,6 +29,16 @@ void apply_weights(Queue& queue, const KernelCall& call) {
   }
 }
 
+// The weights need not lie side by side, so each is a product of its own.
+void linears(Queue& queue, const KernelCall& call) {
+  for (size_t sibling = 0; sibling < call.outputs.size(); ++sibling) {
+    apply_weights<false>(queue, {"linear",
+                                 {call.inputs[0], call.inputs[1 + sibling]},
+                                 {call.outputs[sibling]},
+                                 call.attributes});
+  }
+}
+
 void linear_weight_grad(Queue& queue, const KernelCall& call) {
   const TensorView& gradient = call.inputs[0];
   const TensorView& input = call.inputs[1];
@@ -56,6 +66,7 @@ void linear_weight_grad(Queue& queue, const KernelCall& call) {
 
 KernelTable linear_kernels() {
   return {{"linear", apply_weights<false>},
+          {"linears", linears},
           {"linear_input_grad", apply_weights<true>},
           {"linear_weight_grad", linear_weight_grad}};
 }

@@ -141,12 +141,33 @@ void segment_sum_grad(Queue& queue, const KernelCall& call) {
   }
 }
 
+void record(Queue& queue, const KernelCall& call) {
+  const float* first = call.inputs[0].as<float>();
+  const float* second = call.inputs[1].as<float>();
+  const int32_t* places = call.inputs[2].as<int32_t>();
+  auto* halves = call.outputs[0].as<float>();
+  const int64_t words = call.outputs[0].elements();
+  for (const LiveRun run : joined_runs(call.inputs[0])) {
+    launch_threads(queue, run.count, [=] __device__(int64_t item) {
+      const int64_t index = run.offset + item;
+      if (places[index] >= 0 && places[index] < words) {
+        halves[2 * places[index]] = first[index];
+        halves[2 * places[index] + 1] = second[index];
+      }
+    });
+  }
+}
+
 }  // namespace
 
 KernelTable lookup_kernels() {
-  return {{"embedding", embedding},         {"embedding_grad", embedding_grad},
-          {"select_tokens", select_tokens}, {"select_tokens_grad", select_tokens_grad},
-          {"segment_sum", segment_sum},     {"segment_sum_grad", segment_sum_grad}};
+  return {{"embedding", embedding},
+          {"record", record},
+          {"embedding_grad", embedding_grad},
+          {"select_tokens", select_tokens},
+          {"select_tokens_grad", select_tokens_grad},
+          {"segment_sum", segment_sum},
+          {"segment_sum_grad", segment_sum_grad}};
 }
 
 }  // namespace lockstep::cuda

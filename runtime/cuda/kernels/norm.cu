@@ -6,9 +6,10 @@ namespace lockstep::cuda {
 namespace {
 
 struct NormInput {
-  explicit NormInput(const KernelCall& call)
-      : values(call.inputs[0]),
-        width(call.inputs[0].width()),
+  explicit NormInput(const KernelCall& call) : NormInput(call, call.inputs[0]) {}
+  NormInput(const KernelCall& call, const TensorView& input)
+      : values(input),
+        width(input.width()),
         epsilon(static_cast<float>(call.has("epsilon") ? call.number("epsilon") : 0)) {}
 
   __device__ __forceinline__ float inverse_root_mean_square(int64_t token) const {
@@ -25,14 +26,44 @@ struct NormInput {
   float epsilon;
 };
 
-void rms_norm(Queue& queue, const KernelCall& call) {
-  const NormInput input(call);
-  const Array weight(call.inputs[1]);
+void center(Queue& queue, const KernelCall& call) {
+  const Array input(call.inputs[0]);
   const Array result(call.outputs[0]);
+  const int64_t width = call.inputs[0].width();
   for (const LiveRun run : token_runs(call.inputs[0])) {
     launch_warps(queue, run.count, [=] __device__(int64_t item) {
-      const float scale = input.inverse_root_mean_square(run.offset + item);
+      const int64_t start = (run.offset + item) * width;
+      float sum = 0;
+      for_each_pack_of_lane(width, [&](int64_t first, int count) {
+        const Pack pack = input.load(start + first, count);
+        for_each_in_pack([&](int index) { sum += pack[index]; });
+      });
+      const float mean = sum_over_lanes(sum) / static_cast<float>(width);
+      for_each_pack_of_lane(width, [&](int64_t first, int count) {
+        Pack pack = input.load(start + first, count);
+        for_each_in_pack([&](int index) { pack[index] -= mean; });
+        result.store(start + first, count, pack);
+      });
+    });
+  }
+}
+
+// With kAdds it is `add_rms_norm`. A lane then reads back only the part of the sum that it stored.
+template <bool kAdds>
+void rms_norm(Queue& queue, const KernelCall& call) {
+  const NormInput input(call, kAdds ? call.outputs[0] : call.inputs[0]);
+  const Array left(call.inputs[0]);
+  const Array right(call.inputs[1]);
+  const Array weight(call.inputs.back());
+  const Array result(call.outputs.back());
+  for (const LiveRun run : token_runs(call.inputs[0])) {
+    launch_warps(queue, run.count, [=] __device__(int64_t item) {
       const int64_t start = (run.offset + item) * input.width;
+      for_each_pack_of_lane(kAdds ? input.width : 0, [&](int64_t first, int count) {
+        input.values.store(start + first, count,
+                           left.load(start + first, count) + right.load(start + first, count));
+      });
+      const float scale = input.inverse_root_mean_square(run.offset + item);
       for_each_pack_of_lane(input.width, [&](int64_t first, int count) {
         Pack pack = input.values.load(start + first, count);
         const Pack weights = weight.load(first, count);
@@ -142,7 +173,9 @@ void add_tokens(Queue& queue, const KernelCall& call) {
 }  // namespace
 
 KernelTable norm_kernels() {
-  return {{"rms_norm", rms_norm},
+  return {{"center", center},
+          {"rms_norm", rms_norm<false>},
+          {"add_rms_norm", rms_norm<true>},
           {"rms_norm_input_grad", rms_norm_input_grad},
           {"rms_norm_weight_grad", add_tokens},
           {"bias_grad", add_tokens}};

@@ -88,30 +88,41 @@ __device__ __forceinline__ Pack load_gradients(const Array& gradient, int64_t fi
   return pack;
 }
 
+// With kSweeps it is `adamw_sweep`.
+template <bool kSweeps>
 void adamw(Queue& queue, const KernelCall& call) {
   const AdamRule rule(call);
   auto* settings = queue.passing<AdamStep>();
   launch_threads(queue, 1, [=] __device__(int64_t /*index*/) { *settings = rule.step(); });
-  const Array gradient(call.inputs[0]);
-  const int64_t size = call.inputs[0].elements();
-  auto* weights = call.outputs[0].as<float>();
-  auto* first_moments = call.outputs[1].as<float>();
-  auto* second_moments = call.outputs[2].as<float>();
+  const Array gradient(kSweeps ? call.outputs.end()[-4] : call.inputs[0]);
+  const Array rounded = call.outputs.size() > 4 ? Array(call.outputs[0]) : Array();
+  const int64_t size = call.outputs[0].elements();
+  auto* weights = call.outputs.end()[-3].as<float>();
+  auto* first_moments = call.outputs.end()[-2].as<float>();
+  auto* second_moments = call.outputs.back().as<float>();
   launch_threads(queue, divide_up(size, kPackSize), [=] __device__(int64_t pack) {
     const AdamStep step = *settings;
-    if (std::isnan(step.gradient_scale)) {
-      return;
-    }
+
     const int64_t start = pack * kPackSize;
     const int count = pack_count(start, size);
     const Pack gradients = load_gradients(gradient, start, count);
     Pack weight = load_pack(weights + start, count);
-    Pack first = load_pack(first_moments + start, count);
-    Pack second = load_pack(second_moments + start, count);
-    for_each_in_pack([&](int i) { step.apply(gradients[i], weight[i], first[i], second[i]); });
-    store_pack(weight, count, weights + start);
-    store_pack(first, count, first_moments + start);
-    store_pack(second, count, second_moments + start);
+    if (!std::isnan(step.gradient_scale)) {
+      Pack first = load_pack(first_moments + start, count);
+      Pack second = load_pack(second_moments + start, count);
+      for_each_in_pack([&](int i) { step.apply(gradients[i], weight[i], first[i], second[i]); });
+      store_pack(weight, count, weights + start);
+      store_pack(first, count, first_moments + start);
+      store_pack(second, count, second_moments + start);
+    }
+    if (kSweeps && gradient.type == ElementType::kInt64) {
+      store_pack(PackOf<int64_t>{}, count, gradient.at<int64_t>(start));
+    } else if (kSweeps) {
+      gradient.store(start, count, Pack{});
+    }
+    if (rounded.data != nullptr) {
+      rounded.store(start, count, weight);
+    }
   });
 }
 
@@ -121,7 +132,8 @@ KernelTable optimizer_kernels() {
   return {{"accumulate_sum", accumulate_sum},
           {"accumulate_squares", accumulate_squares},
           {"clip_scale", clip_scale},
-          {"adamw", adamw}};
+          {"adamw", adamw<false>},
+          {"adamw_sweep", adamw<true>}};
 }
 
 }  // namespace lockstep::cuda

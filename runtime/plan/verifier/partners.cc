@@ -36,7 +36,10 @@ bool have_same_tensors(const plan::Instruction& one, const plan::Instruction& ot
   };
   return std::ranges::equal(
       tensors_of(one), tensors_of(other), [](const plan::Buffer& left, const plan::Buffer& right) {
-        return left.type() == right.type() && std::ranges::equal(left.shape(), right.shape());
+        return left.type() == right.type() && std::ranges::equal(left.shape(), right.shape()) &&
+               left.live() == right.live() &&
+               left.live_rows().SerializeAsString() == right.live_rows().SerializeAsString() &&
+               left.live_tokens().SerializeAsString() == right.live_tokens().SerializeAsString();
       });
 }
 

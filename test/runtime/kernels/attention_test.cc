@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "runtime/device/dropout.h"
 #include "test/runtime/kernels/kernel_runner.h"
 
 namespace lockstep::testing {
@@ -12,6 +13,7 @@ constexpr int64_t kHeads = 6;
 constexpr int64_t kGroupSize = 3;
 constexpr int64_t kBound = 210;
 constexpr int32_t kTokens = 203;
+constexpr int64_t kSizeWithDropout = 24;
 
 // The second row has two packed examples. The first shares a prompt of 30 between replies that end
 // at 140 and 170, which leaves one tile of keys unseen by later queries.
@@ -27,12 +29,28 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
   AttentionTest() {
     for (int64_t key = 0; key < kTokens; ++key) {
       limits_.at<int32_t>(1, key) = limit_of(key);
+      noise_.at<int32_t>(1, key) = static_cast<int32_t>(7919 * key + 1);
     }
-    forward_ = run_kernel("attention", {query_, key_, value_, limits_},
-                          {like(kHeads * size_), like(kHeads)}, {head_size_});
-    by_query_ = run_kernel("attention_query_grad",
-                           {query_, key_, value_, limits_, forward_[0], forward_[1], gradient_},
-                           {like(kHeads * size_), like(kHeads)}, {head_size_});
+    forward_ =
+        run("attention", {query_, key_, value_, limits_}, {like(kHeads * size_), like(kHeads)});
+    by_query_ = run("attention_query_grad",
+                    {query_, key_, value_, limits_, forward_[0], forward_[1], gradient_},
+                    {like(kHeads * size_), like(kHeads)});
+  }
+
+  Tensors run(const char* kernel, Tensors inputs, const Tensors& outputs, int64_t grains = 1,
+              int64_t shard = 0) const {
+    std::vector<KernelAttribute> attributes = {{"head_size", size_}, {"grains", grains}};
+    if (size_ == kSizeWithDropout) {
+      inputs.push_back(noise_);
+      attributes.insert(attributes.end(), dropout_.begin(), dropout_.end());
+    }
+    return run_kernel(kernel, inputs, outputs, attributes, shard);
+  }
+
+  double kept(int64_t head, int64_t query, int64_t key) const {
+    const DropoutRule rule({.inputs = {noise_.view()}, .attributes = dropout_});
+    return size_ == kSizeWithDropout ? rule.factor(rule.seed(kBound + query, head), key) : 1;
   }
 
   static HostTensor like(int64_t width) { return blank({2, kBound, width}, {0, kTokens}); }
@@ -65,11 +83,13 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
       double mean = 0;
       for (int64_t key = 0; key <= query; ++key) {
         row[key] /= total;
-        mean += row[key] * dot(gradient_, query, value_, key, head);
+        mean += row[key] * kept(head, query, key) * dot(gradient_, query, value_, key, head);
       }
       for (int64_t key = 0; key <= query; ++key) {
         result.score_gradient[query * kTokens + key] =
-            row[key] * (dot(gradient_, query, value_, key, head) - mean) / std::sqrt(size_);
+            row[key] * (kept(head, query, key) * dot(gradient_, query, value_, key, head) - mean) /
+            std::sqrt(size_);
+        row[key] *= kept(head, query, key);
       }
     }
     return result;
@@ -92,22 +112,22 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
     const auto keys = [&](const HostTensor& tensor) {
       return slice(tensor, 2, first / kGroupSize * size_, key_width);
     };
-    return run_kernel(
-        "attention_key_value_grad",
-        {queries(query_, size_), keys(key_), keys(value_), limits_, queries(forward_[1], 1),
-         queries(by_query_[1], 1), queries(gradient_, size_)},
-        {like(key_width), like(key_width)}, {head_size_, {"grains", grains}});
+    return run("attention_key_value_grad",
+               {queries(query_, size_), keys(key_), keys(value_), limits_, queries(forward_[1], 1),
+                queries(by_query_[1], 1), queries(gradient_, size_)},
+               {like(key_width), like(key_width)}, grains, first / heads);
   }
 
   const int64_t size_ = GetParam();
   // Errors grow with the length of a dot product.
   const double slack_ = std::sqrt(size_ / 10.0);
-  const KernelAttribute head_size_ = {"head_size", size_};
+  const std::vector<KernelAttribute> dropout_ = {{"probability", 0.25}, {"site", 3}};
   const HostTensor query_ = random(kHeads);
   const HostTensor key_ = random(kHeads / kGroupSize);
   const HostTensor value_ = random(kHeads / kGroupSize);
   const HostTensor gradient_ = random(kHeads);
   const HostTensor limits_ = indices({2, kBound}, std::vector<int32_t>(2 * kBound, -1));
+  const HostTensor noise_ = limits_;
   std::vector<HostTensor> forward_;
   std::vector<HostTensor> by_query_;
 };
@@ -162,7 +182,8 @@ TEST_P(AttentionTest, RanksThatShareAKeyHeadAddUpToOneDevice) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(HeadSizes, AttentionTest, ::testing::Values(10, 40, 128));
+INSTANTIATE_TEST_SUITE_P(HeadSizes, AttentionTest,
+                         ::testing::Values(10, 40, 128, kSizeWithDropout));
 
 }  // namespace
 }  // namespace lockstep::testing

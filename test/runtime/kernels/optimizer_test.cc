@@ -45,6 +45,25 @@ TEST(AdamwTest, MatchesTheDefinition) {
   expect_near(result[2], 2e-7, second);
 }
 
+TEST(AdamwTest, TheSweepAlsoClearsTheGradientAndRoundsTheWeight) {
+  const HostTensor gradient = random_floats({1, kCount});
+  const Tensors state = {random_floats({1, kCount}), random_floats({1, kCount}),
+                         floats({1, kCount}, std::vector<float>(kCount, 0.2F))};
+  for (const float scale : {0.5F, NAN}) {
+    const Tensors plain = adamw(gradient, scale, state);
+    const Tensors swept =
+        run_kernel("adamw_sweep", {floats({}, {scale}), floats({}, {0.01F}), indices({}, {3})},
+                   {converted(gradient, ElementType::kBfloat16), fixed_point(gradient), state[0],
+                    state[1], state[2]},
+                   {{"beta1", 0.9}, {"beta2", 0.99}, {"epsilon", 1e-3}, {"weight_decay", 0.5}});
+    EXPECT_EQ(swept[0].bytes, converted(plain[0], ElementType::kBfloat16).bytes);
+    EXPECT_EQ(swept[1].bytes, zero_words(gradient.shape).bytes);
+    for (size_t index = 0; index < plain.size(); ++index) {
+      EXPECT_EQ(swept[index + 2].bytes, plain[index].bytes);
+    }
+  }
+}
+
 TEST(AdamwTest, ChangesNothingAfterAFault) {
   const std::vector<HostTensor> state(3, random_floats({1, 9}));
   for (const HostTensor& result : adamw(random_floats({1, 9}), NAN, state)) {

@@ -40,6 +40,37 @@ TEST(SwigluTest, MatchesTheDefinitionAndTheUnfusedOps) {
   EXPECT_EQ(gradients[1].bytes, times(gradient, silu).bytes);
 }
 
+TEST(GeluTest, MatchesTheApproximationByTanh) {
+  const auto gelu = [](double x) {
+    return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+  };
+  const HostTensor input = activation(12);
+  const HostTensor gradient = activation();
+  expect_near(run_kernel("gelu", {input}, {output()})[0], 2e-6,
+              [&](auto... at) { return gelu(input.at(at...)); });
+  expect_near(run_kernel("gelu_grad", {input, gradient}, {output()})[0], 5e-6, [&](auto... at) {
+    return gradient.at(at...) * (gelu(input.at(at...) + 1e-5) - gelu(input.at(at...) - 1e-5)) /
+           2e-5;
+  });
+}
+
+TEST(CenterTest, TakesOffEachTokensMean) {
+  const HostTensor input = activation();
+  expect_near(run_kernel("center", {input}, {output()})[0], 2e-7,
+              [&](int64_t row, int64_t token, int64_t feature) {
+                const float* first = &input.at(row, token);
+                return first[feature] - std::accumulate(first, first + kWidth, 0.0) / kWidth;
+              });
+}
+
+TEST(RecordTest, PutsPairsAtTheirPlaces) {
+  const HostTensor words = run_kernel(
+      "record", {floats({1, 3}, {1, 2, 3}), floats({1, 3}, {4, 5, 6}), indices({1, 3}, {2, -1, 0})},
+      {zero_words({3})})[0];
+  EXPECT_THAT(std::vector(words.view().as<float>(), words.view().as<float>() + 6),
+              ElementsAre(3, 6, 0, 0, 1, 4));
+}
+
 TEST(ActivationTest, ExtremeInputsStayFinite) {
   const HostTensor input = floats({4}, {-1e30F, -200, 200, 1e30F});
   const auto run = [](const char* kernel, const std::vector<HostTensor>& inputs) {

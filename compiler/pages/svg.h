@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::planner {
+namespace lockstep {
 
 std::string escape_html(const std::string& text);
 
@@ -28,6 +28,7 @@ class Chart {
   void box(Point first, Point second, const std::string& style, const std::string& tip);
   void dot(Point centre, const std::string& style, const std::string& tip);
   void area(const std::vector<Point>& outline, const std::string& style);
+  void curve(const std::vector<Point>& points, const std::string& style);
   void line(Point from, Point to, const std::string& style);
   // `style` says on which side of the point it stands, such as "before" or "after".
   void label(Point point, const std::string& text, const std::string& style);
@@ -38,6 +39,7 @@ class Chart {
  private:
   Point pixel(Point point) const;
   void draw_scales();
+  void add_outline(const char* element, const std::vector<Point>& points, const std::string& style);
 
   Scale x_, y_;
   double height_;
@@ -46,4 +48,4 @@ class Chart {
   std::string legend_;
 };
 
-}  // namespace lockstep::planner
+}  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "compiler/planner/svg.h"
+#include "compiler/pages/svg.h"
 
 #include <cmath>
 
@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 
-namespace lockstep::planner {
+namespace lockstep {
 namespace {
 
 constexpr double kWidth = 960;
@@ -78,8 +78,17 @@ void Chart::dot(Point centre, const std::string& style, const std::string& tip) 
 }
 
 void Chart::area(const std::vector<Point>& outline, const std::string& style) {
-  absl::StrAppend(&shapes_, "<polygon class=\"", style, "\" points=\"");
-  for (const Point& point : outline) {
+  add_outline("polygon", outline, style);
+}
+
+void Chart::curve(const std::vector<Point>& points, const std::string& style) {
+  add_outline("polyline", points, "curve " + style);
+}
+
+void Chart::add_outline(const char* element, const std::vector<Point>& points,
+                        const std::string& style) {
+  absl::StrAppend(&shapes_, "<", element, " class=\"", style, "\" points=\"");
+  for (const Point& point : points) {
     absl::StrAppendFormat(&shapes_, "%.1f,%.1f ", pixel(point).x, pixel(point).y);
   }
   shapes_ += "\"/>";
@@ -107,4 +116,4 @@ std::string Chart::html(const std::string& description) const {
          "\n";
 }
 
-}  // namespace lockstep::planner
+}  // namespace lockstep

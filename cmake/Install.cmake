@@ -1,0 +1,36 @@
+# Four components. `runtime` and `cuda` run compiled plans, and need no LLVM.
+
+install(TARGETS lockstep-run DESTINATION bin COMPONENT runtime)
+install(FILES LICENSE DESTINATION share/doc/lockstep COMPONENT runtime)
+
+if(LOCKSTEP_HAS_CUDA)
+  set_target_properties(lockstep_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS lockstep_cuda DESTINATION lib COMPONENT cuda)
+endif()
+
+if(NOT LOCKSTEP_BUILD_COMPILER)
+  return()
+endif()
+
+set_target_properties(lockstep lockstep-opt PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS lockstep lockstep-opt DESTINATION bin COMPONENT compiler)
+install(FILES README.md DESTINATION share/lockstep COMPONENT compiler)
+install(DIRECTORY docs examples DESTINATION share/lockstep USE_SOURCE_PERMISSIONS COMPONENT compiler
+        REGEX "/examples/(.*/)?(build|output)$" EXCLUDE)
+
+get_property(libraries GLOBAL PROPERTY LOCKSTEP_LIBRARIES)
+install(TARGETS lockstep_headers ${libraries} EXPORT Lockstep DESTINATION lib/lockstep
+        COMPONENT development)
+install(DIRECTORY common frontend models DESTINATION include/lockstep COMPONENT development
+        FILES_MATCHING PATTERN *.h PATTERN graph_ir.h EXCLUDE PATTERN manual EXCLUDE)
+install(DIRECTORY runtime/io runtime/job DESTINATION include/lockstep/runtime COMPONENT development
+        FILES_MATCHING PATTERN *.h)
+install(FILES compiler/commands.h DESTINATION include/lockstep/compiler COMPONENT development)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(LockstepConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT Lockstep FILE LockstepTargets.cmake NAMESPACE Lockstep::
+        DESTINATION lib/cmake/Lockstep COMPONENT development)
+install(FILES cmake/LockstepConfig.cmake cmake/Dependencies.cmake cmake/Mlir.cmake
+              cmake/hide_protobuf.map ${PROJECT_BINARY_DIR}/LockstepConfigVersion.cmake
+        DESTINATION lib/cmake/Lockstep COMPONENT development)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/train/finished_run.h"
+
+namespace lockstep {
+
+// The verdict, the loss curves, each one's difference from the first, and the speeds.
+std::string runs_page(std::span<const FinishedRun> runs, const std::string& verdict);
+
+}  // namespace lockstep

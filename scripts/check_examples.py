@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Runs the `sh` blocks of the README and of the examples, as a new user would.
+
+The README's run in the checkout, under a new home folder, into which they install Lockstep. The
+examples' then run in that installation. A block after `<!-- not run: REASON -->` is left out.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BLOCK = re.compile(r"^(?:<!-- not run: ([^\n]*) -->\n)?```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# So that Open MPI starts in a container.
+MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
+
+
+def run_blocks(page: Path, folder: Path, environment: dict[str, str]) -> None:
+    text = page.read_text()
+    blocks = list(BLOCK.finditer(text))
+    if not blocks:
+        sys.exit(f"{page} has no commands.")
+    for block in blocks:
+        line = text.count("\n", 0, block.start(2))
+        place = f"{page.relative_to(folder)}:{line}"
+        if block[1]:
+            print(f"{place}: left out ({block[1]})")
+            continue
+        result = subprocess.run(
+            ["bash", "-euo", "pipefail", "-c", block[2]],
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        if result.returncode != 0:
+            sys.exit(f"{place} failed:\n{block[2]}\n{result.stdout}")
+        print(f"{place}: passed", flush=True)
+
+
+def check_runtime_package() -> None:
+    package = max((ROOT / "build/packages").glob("lockstep-runtime_*.deb"))
+    needs = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+    if "libc6" not in needs or re.search("llvm|mlir", needs):
+        sys.exit(f"{package.name} must need the C library and no LLVM, but needs: {needs}")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as home:
+        prefix = Path(home) / ".local"
+        environment = os.environ | MPI_SETTINGS
+        environment["HOME"] = home
+        environment["PATH"] = f"{prefix / 'bin'}:{os.environ['PATH']}"
+        environment["CUDA_VISIBLE_DEVICES"] = "-1"
+        run_blocks(ROOT / "README.md", ROOT, environment)
+        check_runtime_package()
+        shared = prefix / "share/lockstep"
+        for example in sorted(path for path in (shared / "examples").iterdir() if path.is_dir()):
+            run_blocks(example / "README.md", shared, environment)
+
+
+if __name__ == "__main__":
+    main()
