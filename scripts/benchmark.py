@@ -145,7 +145,9 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
     "manual-tensor": lambda bench: bench.engines(tensor_parallel_degree=3),
     "manual-pipeline": lambda bench: bench.engines(pipeline_parallel_degree=2),
     "ranks-data": lambda bench: bench.ranks(1),
-    "ranks-tensor": lambda bench: bench.ranks(2, num_attention_heads=8, num_key_value_heads=4, hidden_size=512),
+    "ranks-tensor": lambda bench: bench.ranks(
+        2, num_attention_heads=8, num_key_value_heads=4, hidden_size=512
+    ),
     "tenfold-tokens": lambda bench: bench.tenfold("global_batch_size"),
     "tenfold-layers": lambda bench: bench.tenfold("num_hidden_layers"),
 }

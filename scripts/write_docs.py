@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the parts of the manual that come from the code: the job keys, the ops and the passes."""
+"""Rewrites the parts of the manual that come from the code: job keys, ops and passes."""
 
 import argparse
 import json
@@ -14,14 +14,21 @@ Record = dict[str, Any]
 
 HEADING = """# Dialects and passes
 
-`scripts/write_docs.py` writes this page from the TableGen files. [Architecture](architecture.md#the-step-in-ir)
-explains the IR, and [an example](../examples/passes/README.md) shows how to run one pass.
+`scripts/write_docs.py` writes this page from the TableGen files.
+[Architecture](architecture.md#the-step-in-ir) explains the IR, and
+[an example](../examples/passes/README.md) shows how to run one pass.
 """
 
 
 def read_records(llvm: Path, file: str, kind: str) -> list[Record]:
     """The definitions of one TableGen class, in the order of the file."""
-    command = [llvm / "bin/llvm-tblgen", "--dump-json", f"-I{llvm}/include", f"-I{ROOT}", ROOT / file]
+    command: list[str | Path] = [
+        llvm / "bin/llvm-tblgen",
+        "--dump-json",
+        f"-I{llvm}/include",
+        f"-I{ROOT}",
+        ROOT / file,
+    ]
     records = json.loads(subprocess.check_output(command))
     found: list[Record] = [records[name] for name in records["!instanceof"][kind]]
     for record in found:
@@ -36,12 +43,16 @@ def entry(title: str, record: Record) -> str:
 
 
 def describe_op(dialect: str, op: Record) -> str:
-    arguments, results = (", ".join(name for _, name in op[key]["args"]) for key in ("arguments", "results"))
+    arguments, results = (
+        ", ".join(name for _, name in op[key]["args"]) for key in ("arguments", "results")
+    )
     return entry(f"{dialect}.{op['opName']}({arguments})" + (results and f" → {results}"), op)
 
 
 def describe_pass(record: Record) -> str:
-    options = "".join(f"- `{each['argument']}`: {each['description']}\n" for each in record["options"])
+    options = "".join(
+        f"- `{each['argument']}`: {each['description']}\n" for each in record["options"]
+    )
     return entry(f"--{record['argument']}", record) + options
 
 

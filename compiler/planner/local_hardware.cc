@@ -16,6 +16,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cuda/back_end.h"
+#include "runtime/job/model_source.h"
 #include "runtime/plan/binder.h"
 #include "runtime/train/batch.h"
 #include "runtime/train/devices.h"
@@ -50,13 +51,19 @@ absl::StatusOr<Job> trial_job(const Job& job, const RowFill& fill) {
       {"parallelize", nullptr},
       {"max_tensor_parallel_degree", nullptr},
       {"num_hidden_layers", 2},
-      {"max_seq_len", std::clamp<int64_t>(std::lround(fill.tokens * job.max_seq_len), 2, 512)},
-      {"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
+      {"max_seq_len", std::clamp<int64_t>(std::lround(fill.tokens * job.max_seq_len), 2, 512)}};
+  Json shape = {{"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
   if (model.parameters_per_layer > 5'000'000) {
-    keys.update({{"hidden_size", 512},
-                 {"intermediate_size", 1536},
-                 {"num_attention_heads", 8},
-                 {"num_key_value_heads", 8}});
+    shape.update({{"hidden_size", 512},
+                  {"intermediate_size", 1536},
+                  {"num_attention_heads", 8},
+                  {"num_key_value_heads", 8}});
+  }
+  ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  for (const auto& [key, size] : shape.items()) {
+    if (takes_shape_key(config, key)) {
+      keys[key] = size;
+    }
   }
   return sample_job(job, keys);
 }

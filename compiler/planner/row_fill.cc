@@ -30,10 +30,9 @@ double visible_pairs(const Row& row) {
 double RowFill::straggling(const Layout& layout) const {
   // Close to the expected largest of that many standard normal values.
   const double largest = std::max(std::sqrt(2 * std::log(layout.data)) - 0.6, 0.0);
-  // From stage 2 on, the ranks meet in every micro-batch.
-  const int64_t rows_apart =
-      layout.micro_batch * (layout.sharding_level >= 2 ? 1 : layout.accumulation);
-  return std::min(spread * largest / std::sqrt(rows_apart), 1 / tokens - 1);
+  // Rows are dealt by length, so ranks differ by about as much as single rows do.
+  const auto rows = static_cast<double>(layout.micro_batch * layout.accumulation);
+  return std::min(spread * largest / rows, 1 / tokens - 1);
 }
 
 RowFill sample_row_fill(const Job& job, const Json& model_config, int64_t vocabulary) {

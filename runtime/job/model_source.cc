@@ -41,12 +41,18 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
     return refusal(job.settings.cite("num_key_value_heads"),
                    " cannot be used: GPT-2 has a KV head for each head.\n  Remove the key.");
   }
+
   std::string overrides;
   for (const auto& [key, chatglm_name, gpt2_name, size] : shape) {
     const char* other_name = type == "gpt2" ? gpt2_name : key;
     const char* name = type == "chatglm" ? chatglm_name : other_name;
     if (size == 0 || config.object.value(name, Json()) == size) {
       continue;
+    }
+    if (!takes_shape_key(config, key)) {
+      return refusal(
+          job.settings.cite(key), " would change nothing, as ", config.name, " has no `", name,
+          "`.\n  Add it there, and let the model read it. The planner sets num_hidden_layers too.");
     }
     if (job.continue_training) {
       return refusal(job.settings.cite(key),
@@ -95,6 +101,11 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
                         absl::StrCat(missing, "\n  As a hub name: ", fetched.status().message()));
   }
   return fetched;
+}
+
+bool takes_shape_key(const JsonDocument& config, const std::string& key) {
+  const Json type = member(config.object, "model_type");
+  return type == "llama" || type == "chatglm" || type == "gpt2" || config.object.contains(key);
 }
 
 absl::StatusOr<JsonDocument> read_model_config(const Job& job) {

@@ -12,6 +12,9 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
 // The model's config.json, with the job's overrides of its shape.
 absl::StatusOr<JsonDocument> read_model_config(const Job& job);
 
+// A user's own model takes only those of a job's shape keys that its config.json has.
+bool takes_shape_key(const JsonDocument& config, const std::string& key);
+
 // Such a key of config.json says how the weights were saved, and may differ for one model.
 inline bool is_about_saving(const std::string& key) {
   return key.ends_with("dtype") || key == "transformers_version" || key.starts_with('_');

@@ -75,12 +75,11 @@ void append_ratio(std::vector<std::byte>& tensor, int64_t above, int64_t below) 
 }
 
 // By the row's place in the step, which no layout changes.
-void append_noise(MicroBatch& batch, const Job& job, int64_t step, int64_t first_row,
-                  int64_t rows) {
+void append_noise(MicroBatch& batch, const Job& job, int64_t step, int64_t row) {
   const RandomStream random(job.seed, absl::StrCat("dropout ", step));
-  std::vector<int32_t> words(rows * job.max_seq_len);
+  std::vector<int32_t> words(job.max_seq_len);
   for (size_t index = 0; step > 0 && index < words.size(); ++index) {
-    words[index] = static_cast<int32_t>(random.bits(first_row * job.max_seq_len + index) | 1);
+    words[index] = static_cast<int32_t>(random.bits(row * job.max_seq_len + index) | 1);
   }
   append(batch[names::kNoise], words, std::ssize(words));
 }
@@ -96,7 +95,7 @@ void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
     of_reference(name) = batch[name];
   }
   for (int64_t row = 0; row < shape.rows; ++row) {
-    const RowReference reference = references.empty() ? RowReference() : references[row];
+    const RowReference& reference = references[row];
     std::vector<float> chosen;
     std::vector<float> rejected;
     for (const auto [of_chosen, of_rejected] : reference.known) {
@@ -198,18 +197,49 @@ MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCou
   return batch;
 }
 
+// The longest rows go first, to and fro along the ranks. So the rows of one micro-batch are alike
+// too, which matters where the ranks meet in each.
+std::vector<int64_t> deal_rows(RowList rows, int64_t data_ranks, int64_t micro_batch) {
+  std::vector<int64_t> by_length(rows.size());
+  std::iota(by_length.begin(), by_length.end(), 0);
+  if (data_ranks == 1) {
+    return by_length;
+  }
+  std::vector<int64_t> tokens;
+  for (const Row& row : rows) {
+    tokens.push_back(count_step({&row, 1}).tokens);
+  }
+  std::ranges::sort(by_length, {}, [&](int64_t row) { return std::pair(-tokens[row], row); });
+  std::vector<int64_t> order(rows.size());
+  for (int64_t turn = 0; turn < std::ssize(rows); ++turn) {
+    const int64_t round = turn / data_ranks;
+    const int64_t rank = round % 2 == 0 ? turn % data_ranks : data_ranks - 1 - turn % data_ranks;
+    order[(round / micro_batch * data_ranks + rank) * micro_batch + round % micro_batch] =
+        by_length[turn];
+  }
+  return order;
+}
+
 MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
                           int64_t index, const TrainingStep& step) {
   const Layout& layout = program.layout;
   const int64_t first = (index * layout.data + layout.data_index_of(rank)) * layout.micro_batch;
-  MicroBatch batch = make_micro_batch(rows.subspan(first, layout.micro_batch),
-                                      batch_shape(program.job, layout), counts);
+  std::vector<int64_t> places;
+  std::vector<Row> own;
+  std::vector<RowReference> references;
+  for (int64_t slot = first; slot < first + layout.micro_batch; ++slot) {
+    const int64_t place = places.emplace_back(step.order.empty() ? slot : step.order[slot]);
+    own.push_back(rows[place]);
+    references.push_back(step.references.empty() ? RowReference() : step.references[place]);
+  }
+  const BatchShape shape = batch_shape(program.job, layout);
+  MicroBatch batch = make_micro_batch(own, shape, counts);
   append<float>(batch[step_names::kLossScale], {step.loss_scale}, 1);
-  append_noise(batch, program.job, step.number, first, layout.micro_batch);
+  for (const int64_t place : places) {
+    append_noise(batch, program.job, step.number, place);
+  }
   if (!program.job.reference_free) {
-    add_reference_inputs(
-        batch, batch_shape(program.job, layout),
-        step.references.empty() ? step.references : step.references.subspan(first));
+    add_reference_inputs(batch, shape, references);
   }
   return batch;
 }

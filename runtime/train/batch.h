@@ -82,6 +82,10 @@ StepCounts count_step(RowList rows);
 
 MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts);
 
+// An order of the step's rows in which the data ranks get about as many tokens each, so that none
+// waits long for another. Exact sums do not depend on who adds which row.
+std::vector<int64_t> deal_rows(RowList rows, int64_t data_ranks, int64_t micro_batch);
+
 struct RowReference {
   std::span<const PairOfFloats> known;  // Chosen and rejected, for all of the row's pairs or none.
   int32_t first_place = -1;
@@ -92,9 +96,10 @@ struct TrainingStep {
   int64_t number = 0;  // From 1. Zero turns dropout off.
   float loss_scale = 1;
   std::span<const RowReference> references;  // For each of the step's rows, if not empty.
+  std::span<const int64_t> order;  // From deal_rows. If it is empty, rows stay in their order.
 };
 
-// Each micro-batch takes the next rows of the step, and each data rank its part of those.
+// Each micro-batch takes the next rows of the step's order, and each data rank its part of those.
 MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts& counts, int rank,
                           int64_t index, const TrainingStep& step = {});
 

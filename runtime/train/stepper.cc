@@ -16,7 +16,9 @@ absl::StatusOr<Json> Stepper::take_step(const Dataset& data, const RowSchedule& 
   const std::vector<RowReference> references =
       references_.look_up(indices, rows, !schedule.is_in_last_epoch(state.step));
   const int64_t step = ++state.step;
-  const TrainingStep training = {step, state.loss_scale.value(), references};
+  const std::vector<int64_t> order =
+      deal_rows(rows, program_.layout.data, program_.layout.micro_batch);
+  const TrainingStep training = {step, state.loss_scale.value(), references, order};
   const StepCounts counts = count_step(rows);
   double seconds = 0;
   RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {

@@ -58,7 +58,9 @@ def main():
         for steps in (0, 3):
             ours = our_loss(lockstep, folder, name, steps)
             theirs = their_loss(folder / f"after-{steps}" if steps else name, rows)
-            print(f"After {steps} steps: {ours:.7f} against {theirs:.7f}, {ours - theirs:.1e} apart")
+            print(
+                f"After {steps} steps: {ours:.7f} against {theirs:.7f}, {ours - theirs:.1e} apart"
+            )
             if abs(ours - theirs) > 1e-4:
                 sys.exit("That is too far.")
 

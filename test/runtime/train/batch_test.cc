@@ -41,6 +41,18 @@ TEST(PreferenceBatchTest, WeightsComeFromTheWholeStep) {
   EXPECT_THAT(read<float>(batch, names::kPairsPerChosenToken), ElementsAre(0.25F));
 }
 
+TEST(DealRowsTest, DataRanksGetLikeShares) {
+  std::vector<Row> rows;
+  for (const int length : {9, 3, 8, 2, 7, 4, 6, 5}) {
+    const std::vector<int32_t> ids(length, 1);
+    rows.push_back({.examples = {{ids, ids}}});
+  }
+  EXPECT_THAT(deal_rows(rows, 1, 2), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+  // Each rank has 22 tokens, and with two rows at once they are even in each micro-batch too.
+  EXPECT_THAT(deal_rows(rows, 2, 1), ElementsAre(0, 2, 6, 4, 7, 5, 3, 1));
+  EXPECT_THAT(deal_rows(rows, 2, 2), ElementsAre(0, 6, 2, 4, 7, 3, 5, 1));
+}
+
 TEST(ExampleBatchTest, PackedExamplesAreBlindToEachOtherAndLabelsAreShifted) {
   const Row rows[] = {{.examples = {{{5, 0, 7, 8}, {5, kNoLabel, 7, 0}}, {{1, 2}, {kNoLabel, 2}}}}};
   const MicroBatch batch = make_micro_batch(rows, {1, 5, 1}, count_step(rows));
