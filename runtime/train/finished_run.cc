@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
+
 #include "common/step_names.h"
 #include "runtime/io/file.h"
 #include "runtime/io/records.h"
@@ -14,7 +16,10 @@ constexpr char kTrainerState[] = "trainer_state.json";
 
 absl::StatusOr<FinishedRun> read_trainer_state(const std::string& label,
                                                const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(const JsonDocument state, read_json_document(file));
+  ASSIGN_OR_RETURN(std::string text, read_text_file(file));
+  // Python writes these words, which JSON lacks, for the gradient norm of a step that overflowed.
+  absl::StrReplaceAll({{"NaN", "null"}, {"-Infinity", "null"}, {"Infinity", "null"}}, &text);
+  ASSIGN_OR_RETURN(const JsonDocument state, parse_json_document(text, file.string()));
   FinishedRun run = {.label = label, .summary = Json::object(), .is_foreign = true};
   const Json history = member(state.object, "log_history");
   for (const Json& entry : history.is_array() ? history : Json::array()) {

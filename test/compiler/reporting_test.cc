@@ -82,6 +82,16 @@ TEST_F(ReportingTest, ComparesWithAnotherTrainersLog) {
               HasSubstr("logging_steps 1"));
 }
 
+TEST_F(ReportingTest, AnotherTrainersLogMayHoldNumbersThatAreNotFinite) {
+  ASSERT_OK(train_into("run", kExample, {{"max_steps", 1}}));
+  const auto compare_with = [&](const std::string& entry) {
+    folder_.write("state.json", R"({"log_history": [{"step": 1, )" + entry + "}]}");
+    return command("lockstep", {"compare", "run", "state.json", "--tolerance", "1e-3"}).status;
+  };
+  EXPECT_EQ(compare_with(R"("loss": 0.6931, "grad_norm": Infinity, "margin": -Infinity)"), 0);
+  EXPECT_EQ(compare_with(R"("loss": NaN)"), 1);
+}
+
 TEST_F(ReportingTest, ThePageHasTheCurvesAndKeepsNamesAsText) {
   ASSERT_OK(train_into("<script>", kExample, {{"max_steps", 3}}));
   ASSERT_OK(train_into("other", kExample, {{"max_steps", 3}, {"seed", 7}}));
