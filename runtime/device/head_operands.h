@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "common/numerics.h"
+#include "runtime/device/blocks.h"
 #include "runtime/device/everywhere.h"
 #include "runtime/device/kernel_call.h"
 #include "runtime/device/operand.h"
@@ -38,6 +39,17 @@ LOCKSTEP_EVERYWHERE inline float find_log_prob(const HeadStatistics* parts, int6
   return label_logit >= maximum ? 1 : 0;
 }
 
+// A logit is hidden · weight; with a cap, cap × tanh(that / cap); and then over the temperature.
+struct LogitRule {
+  explicit LogitRule(const KernelCall& call)
+      : cap(call.has("cap") ? static_cast<float>(call.number("cap")) : 0),
+        inverse_temperature(
+            call.has("temperature") ? static_cast<float>(1 / call.number("temperature")) : 1) {}
+
+  float cap;  // Zero if there is none.
+  float inverse_temperature;
+};
+
 struct Head {
   explicit Head(const KernelCall& call)
       : hidden(call.inputs[0]),
@@ -65,11 +77,11 @@ struct Head {
   int64_t real_entries;
 };
 
-struct TokenSpan {
-  int64_t row;
-  int64_t first;
-  int64_t count;
-};
+// Each block makes one contribution to the weight's gradient.
+template <typename Visit>
+void for_each_head_block(const KernelCall& call, Visit visit) {
+  for_each_block(call, call.inputs[0], kHeadChunkTokens, visit);
+}
 
 // Each chunk makes one contribution to the weight's gradient.
 template <typename Visit>

@@ -22,6 +22,9 @@ struct TensorView {
   Shape shape;
   // The live length of dimension 1 in each row, in host memory. Null if all of it is live.
   const int32_t* live = nullptr;
+  // Where the entries are tokens that were selected from the row: how many come from each of its
+  // blocks, in host memory. See blocks.h.
+  const int32_t* live_by_block = nullptr;
 
   template <typename Element>
   Element* as() const {

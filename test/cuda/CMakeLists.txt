@@ -54,3 +54,5 @@ if(LOCKSTEP_BUILD_COMPILER)
                              LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>")
   add_dependencies(cuda_training_test emulated_cuda)
 endif()
+
+add_subdirectory(bundle)

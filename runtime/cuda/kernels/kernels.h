@@ -4,6 +4,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include <cuda_runtime_api.h>
 
@@ -32,6 +33,9 @@ struct Queue {
   std::byte* scratch = nullptr;  // Only the compute stream has it.
   ProductLibrary* library = nullptr;
   std::string error;  // The first.
+  int multiprocessors = 1;
+  bool uses_hopper = false;
+  std::string variant;  // The name of one of tile_variants(), or empty for the usual tiles.
 
   template <typename Element>
   Element* passing() const {
@@ -67,6 +71,16 @@ void multiply_with_own_kernel(Queue& queue, const Product& product);
 
 // The tree over the rows of `parts`. Floats are added in float32, and the sum is rounded once.
 void sum_parts(Queue& queue, const TensorView& parts, const TensorView& result);
+
+// Another choice of tiles for one of the Hopper kernels. All give the bits of the reference kernels,
+// which run where Queue::uses_hopper is false.
+struct TileVariant {
+  std::string kernel;  // The one to time it with, such as "linear_weight_grad".
+  std::string name;
+};
+
+// Empty in a build without CUTLASS.
+std::vector<TileVariant> tile_variants();
 
 using Kernel = void (*)(Queue& queue, const KernelCall& call);
 using KernelTable = std::unordered_map<std::string, Kernel>;

@@ -67,7 +67,10 @@ cudaError_t cudaSetDevice(int gpu) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   *properties = {.name = "emulated"};
   properties->uuid.bytes[0] = static_cast<char>(gpu);
-  properties->major = 8;
+  // A digit for each GPU. The last one stands for all that follow.
+  const std::string generations = lockstep::emulator::setting("GENERATIONS");
+  properties->major =
+      generations.empty() ? 8 : generations[std::min<size_t>(gpu, generations.size() - 1)] - '0';
   return cudaSuccess;
 }
 
