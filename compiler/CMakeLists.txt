@@ -13,7 +13,8 @@ lockstep_library(commands SOURCES commands.cc
                  PRIVATE lockstep_compiler lockstep_console lockstep_pages)
 add_library(Lockstep::lockstep ALIAS lockstep_commands)
 set_target_properties(lockstep_commands PROPERTIES EXPORT_NAME lockstep)
-target_compile_definitions(lockstep_commands PUBLIC
+# The folder is a default argument, which only callers use.
+target_compile_definitions(lockstep_commands PRIVATE LOCKSTEP_TOOLS_FOLDER="" INTERFACE
   $<BUILD_INTERFACE:LOCKSTEP_TOOLS_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}">
   $<INSTALL_INTERFACE:LOCKSTEP_TOOLS_FOLDER="$<INSTALL_PREFIX>/bin">)
 # Plans that it writes start the runner.

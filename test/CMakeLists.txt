@@ -1,4 +1,4 @@
-find_package(GTest CONFIG REQUIRED)
+find_package(GTest CONFIG REQUIRED GLOBAL)
 include(GoogleTest)
 
 add_subdirectory(support)

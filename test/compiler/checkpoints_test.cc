@@ -153,7 +153,7 @@ TEST_F(CheckpointsTest, AWriteThatFailsKeepsTheLastGoodOne) {
   // A limit on the size of files fails writes as a full disk does, and needs no rights.
   const CommandResult result =
       command("/bin/sh", {"-c", "ulimit -f 64; exec \"$0\" train \"$1\" --output_dir out",
-                          LOCKSTEP_BIN_DIR "/lockstep", job});
+                          program_path("lockstep"), job});
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.error, has_all("step 4: no checkpoint was saved", "File too large"));
   EXPECT_THAT(list_checkpoints(folder_ / "out"), ElementsAre(2));

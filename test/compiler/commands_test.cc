@@ -91,7 +91,7 @@ TEST_F(CommandsTest, BothProgramsReadASentencePieceModel) {
 
 TEST_F(CommandsTest, TheRunnerLinksNoMlir) {
   const auto mentions_llvm = [](const char* program) {
-    const std::string contents = read_file(absl::StrCat(LOCKSTEP_BIN_DIR "/", program)).value();
+    const std::string contents = read_file(program_path(program)).value();
     return contents.find("libLLVM") != std::string::npos ||
            contents.find("4mlir") != std::string::npos;
   };

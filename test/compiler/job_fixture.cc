@@ -125,8 +125,8 @@ CommandResult JobTest::command(const std::string& program,
 }
 
 pid_t JobTest::launch(const std::string& program, const std::vector<std::string>& arguments) {
-  std::vector<std::string> words = {
-      program.find('/') == std::string::npos ? LOCKSTEP_BIN_DIR "/" + program : program};
+  std::vector<std::string> words = {program.find('/') == std::string::npos ? program_path(program)
+                                                                           : program};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });

@@ -6,14 +6,11 @@
 #include <sys/types.h>
 
 #include "runtime/job/job.h"
+#include "test/support/paths.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
 namespace lockstep::testing {
-
-inline constexpr char kCases[] = LOCKSTEP_SOURCE_DIR "/test/cases/";
-inline constexpr char kDpoCase[] = LOCKSTEP_SOURCE_DIR "/test/cases/llama_dpo.json";
-inline constexpr char kExample[] = LOCKSTEP_SOURCE_DIR "/examples/dpo/job.json";
 
 // All of a run that must not depend on its layout.
 struct Outcome {

@@ -50,7 +50,7 @@ class MpiTest : public JobTest {
     ASSERT_EQ(command("lockstep", {"compile", write_job(keys), "-o", "job.plan"}).status, 0);
   }
 
-  static constexpr char kLockstep[] = LOCKSTEP_BIN_DIR "/lockstep";
+  const std::string lockstep_ = program_path("lockstep");
 };
 
 TEST_F(MpiTest, APlanGivesTheBitsOfOneDevice) {
@@ -76,7 +76,7 @@ TEST_F(MpiTest, TrainTakesItsDevicesFromTheLauncher) {
   const Outcome one_device = run(write_job(Json::object()));
   for (const char* engine : {"auto", "manual"}) {
     const CommandResult result =
-        mpirun(4, {kLockstep, "train", write_job(with(pipeline(2), {{"engine", engine}})),
+        mpirun(4, {lockstep_, "train", write_job(with(pipeline(2), {{"engine", engine}})),
                    "--output_dir", engine});
     ASSERT_EQ(result.status, 0) << result.error;
     EXPECT_THAT(result.out, has_all("pipeline 2 (1F1B) x data 2"));
@@ -93,7 +93,7 @@ TEST_F(MpiTest, ProcessesEvaluateSaveAndResumeTogether) {
   const std::string file = write_job(keys);
   ASSERT_OK(train_into("one", file));
   const auto resume = [&](int processes, Words layout) {
-    layout.insert(layout.begin(), {kLockstep, "train", file, "--output_dir", "out"});
+    layout.insert(layout.begin(), {lockstep_, "train", file, "--output_dir", "out"});
     const CommandResult result = mpirun(processes, layout);
     ASSERT_EQ(result.status, 0) << result.error;
     EXPECT_TRUE(same_bits(Outcome::read(folder_ / "one"), Outcome::read(folder_ / "out")));
@@ -129,7 +129,7 @@ TEST_F(MpiTest, AKilledProcessEndsTheJob) {
 TEST_F(MpiTest, AllProcessesTakeThePlannersOneChoice) {
   const Outcome one_device = run(write_job(Json::object()));
   const CommandResult result =
-      mpirun(2, {kLockstep, "train", "job.json", "--layout", "auto", "--output_dir", "out"});
+      mpirun(2, {lockstep_, "train", "job.json", "--layout", "auto", "--output_dir", "out"});
   ASSERT_EQ(result.status, 0) << result.error;
   EXPECT_TRUE(same_bits(one_device, Outcome::read(folder_ / "out")));
 }

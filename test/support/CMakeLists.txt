@@ -1,4 +1,4 @@
-lockstep_library(test_support SOURCES scratch_folder.cc PUBLIC lockstep_common GTest::gmock)
-target_compile_definitions(lockstep_test_support PUBLIC
-                           LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                           LOCKSTEP_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+lockstep_library(test_support SOURCES paths.cc scratch_folder.cc
+                 PUBLIC lockstep_common GTest::gmock)
+set_source_files_properties(paths.cc PROPERTIES COMPILE_DEFINITIONS
+  "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";BIN_FOLDER=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}\"")

@@ -72,8 +72,8 @@ void multiply_with_own_kernel(Queue& queue, const Product& product);
 // The tree over the rows of `parts`. Floats are added in float32, and the sum is rounded once.
 void sum_parts(Queue& queue, const TensorView& parts, const TensorView& result);
 
-// Another choice of tiles for one of the Hopper kernels. All give the bits of the reference kernels,
-// which run where Queue::uses_hopper is false.
+// Another choice of tiles for one of the Hopper kernels. All give the bits of the reference
+// kernels, which run where Queue::uses_hopper is false.
 struct TileVariant {
   std::string kernel;  // The one to time it with, such as "linear_weight_grad".
   std::string name;

@@ -1,5 +1,6 @@
 #include "runtime/io/file.h"
 #include "test/runtime/data/data_fixture.h"
+#include "test/support/paths.h"
 
 namespace lockstep::testing {
 namespace {
@@ -149,7 +150,7 @@ TEST_F(PreferenceDatasetTest, RefusesAnEmptyFileAndAnotherModelsTokenizer) {
 }
 
 TEST_F(PreferenceDatasetTest, ReadsRealDataWithARealTokenizer) {
-  const std::filesystem::path shared = LOCKSTEP_SOURCE_DIR "/../shared/data";
+  const std::filesystem::path shared = source_path("../shared/data");
   if (!is_file(shared / "gsm8k_pairs.jsonl")) {
     GTEST_SKIP() << "needs " << shared;
   }

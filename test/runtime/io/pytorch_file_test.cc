@@ -3,6 +3,7 @@
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
 #include "test/runtime/io/make_zip.h"
+#include "test/support/paths.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
@@ -13,7 +14,7 @@ using ::testing::ElementsAre;
 
 // test/outside/make_pytorch_case.py wrote these.
 std::filesystem::path fixture(const std::string& name) {
-  return LOCKSTEP_SOURCE_DIR "/test/cases/pytorch/" + name;
+  return source_path("test/cases/pytorch/" + name);
 }
 
 std::vector<float> read_block(const WeightReader& reader, const std::string& name,

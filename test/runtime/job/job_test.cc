@@ -2,6 +2,7 @@
 
 #include "runtime/io/file.h"
 #include "runtime/job/keys.h"
+#include "test/support/paths.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
@@ -105,7 +106,7 @@ TEST_F(JobTest, KeysThatContradictEachOtherAreRefused) {
 }
 
 TEST(JobKeysTest, TheManualListsThemAsTheyAreParsed) {
-  ASSERT_OK_AND_ASSIGN(const std::string page, read_file(LOCKSTEP_SOURCE_DIR "/docs/jobs.md"));
+  ASSERT_OK_AND_ASSIGN(const std::string page, read_file(source_path("docs/jobs.md")));
   EXPECT_TRUE(page.ends_with(describe_keys()))
       << "End docs/jobs.md with the output of `lockstep keys`.";
 }

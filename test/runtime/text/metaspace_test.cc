@@ -1,6 +1,7 @@
 // tokenizer.json as it is converted from SentencePiece.
 #include "runtime/io/json.h"
 #include "runtime/text/tokenizer.h"
+#include "test/support/paths.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
@@ -16,7 +17,7 @@ enum : int32_t { kUnknown, kBos, kEos, kC3, kA9, kSpace, kA, kB, kYou, kSpaces, 
 absl::StatusOr<std::unique_ptr<Tokenizer>> load(const std::string& name,
                                                 const std::string& patch = "{}") {
   SortedJson definition =
-      read_sorted_json(LOCKSTEP_SOURCE_DIR "/test/cases/tokenizers/" + name + ".json").value();
+      read_sorted_json(source_path("test/cases/tokenizers/" + name + ".json")).value();
   definition.merge_patch(SortedJson::parse(patch));
   const ScratchFolder folder;
   folder.write("tokenizer.json", definition.dump());
