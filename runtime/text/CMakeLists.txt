@@ -4,3 +4,6 @@ lockstep_library(text
           sentencepiece_tokenizer.cc settings.cc tokenizer.cc unicode.cc
   PUBLIC lockstep_io absl::flat_hash_map
   PRIVATE PkgConfig::SentencePiece PkgConfig::Pcre2 PkgConfig::Utf8proc)
+
+# SentencePiece declares an absl::string_view of its own.
+set_source_files_properties(sentencepiece_model.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
