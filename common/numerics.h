@@ -20,6 +20,9 @@ constexpr bool is_power_of_two(int64_t value) {
   return value > 0 && std::has_single_bit(static_cast<uint64_t>(value));
 }
 
+// It rises when a release changes the bits of a result.
+inline constexpr int64_t kArithmeticVersion = 2;
+
 inline constexpr int64_t kMaxGrains = 64;
 inline constexpr int64_t kGrainAlignment = 16;
 
@@ -29,20 +32,35 @@ constexpr int64_t padded_size(int64_t size, int64_t grains) {
   return round_up(size, grains * kGrainAlignment);
 }
 
-// Weight gradients are int64 multiples of 2^-kFixedPointBits.
+inline constexpr int64_t kBlockAlignment = 64;
+
+// The tokens in each block of a row that is cut into `parts`. The last block may have fewer.
+constexpr int64_t block_size(int64_t row_length, int64_t parts) {
+  return std::min(round_up(divide_up(row_length, parts), kBlockAlignment), row_length);
+}
+
+// A weight's gradient is an int64 with this many bits after the point, unless it needs more range.
 inline constexpr int kFixedPointBits = 44;
+// With this many, there is room for 2^35 contributions of the largest float.
+inline constexpr int kFewestFixedPointBits = -100;
+// The exact sum of squared gradients is kept over 2 to this power, which lets it hold any float's.
+inline constexpr int kSquareSumShift = 96;
+
+// A gradient's fault word is added up over the ranks, so each kind of fault has a half of its own.
+inline constexpr int64_t kNotFinite = 1;
+inline constexpr int64_t kOutOfRange = int64_t{1} << 32;
 
 // The int64 words of an exact sum of floats: see runtime/device/wide_sum.h.
 inline constexpr int64_t kWideSumWords = 13;
 
 // Attention kernels keep whole heads in a cache tile.
 inline constexpr int64_t kMaxHeadSize = 256;
-inline constexpr int64_t kMaxGpuHeadSize = 128;
+inline constexpr int64_t kMaxGpuHeadSize = 256;
 
 // What each rank's kernels and cuBLASLt take of a GPU, beside the arena.
 inline constexpr int64_t kGpuScratchBytes = int64_t{96} << 20;
 
-// The head's weight gradient is rounded to fixed point once for each chunk of this many labels.
+// In a plan of format version 1, this many labels make one contribution to the head's gradient.
 inline constexpr int64_t kHeadChunkTokens = 512;
 
 // The floats that the head keeps for each token and grain: maximum, sum and the label's logit.
@@ -50,6 +68,8 @@ inline constexpr int64_t kHeadStatistics = 3;
 
 // Vocabulary entries whose logits exist at one time in the backward pass. It changes no bit.
 inline constexpr int64_t kHeadBackwardBlock = 1536;
+// A block of more labels than this takes half as many entries at a time.
+inline constexpr int64_t kHeadShortBlock = 1024;
 
 // A block of logits, and a chunk's input gradient for each of the rank's grains.
 constexpr int64_t head_workspace_bytes(int64_t tokens, int64_t width, int64_t grains) {

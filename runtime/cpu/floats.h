@@ -1,5 +1,4 @@
-// Kernels compute in float32. This gives them 16-bit tensors, and fixed-point gradients to
-// read, as if those were float32 too.
+// Kernels compute in float32. This gives them 16-bit tensors as if those were float32 too.
 #pragma once
 
 #include <span>
@@ -28,16 +27,22 @@ class Floats {
     pending_.clear();
   }
 
+  // `unit` is what the word 1 stands for, if the gradient is in fixed point.
+  const float* read_gradient(const TensorView& view, int64_t offset, int64_t count, float unit) {
+    if (view.type != ElementType::kInt64) {
+      return read(view, offset, count);
+    }
+    float* staged = take(count);
+    primitives_.from_fixed_point(view.as<int64_t>() + offset, count, unit, staged);
+    return staged;
+  }
+
   const float* read(const TensorView& view, int64_t offset, int64_t count) {
     if (view.type == ElementType::kFloat32) {
       return view.as<float>() + offset;
     }
     float* staged = take(count);
-    if (view.type == ElementType::kInt64) {
-      primitives_.from_fixed_point(view.as<int64_t>() + offset, count, staged);
-    } else {
-      primitives_.widen(view.type, view.element(offset), count, staged);
-    }
+    primitives_.widen(view.type, view.element(offset), count, staged);
     return staged;
   }
 

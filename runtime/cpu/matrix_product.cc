@@ -127,9 +127,8 @@ class BlockMultiplier {
         columns_(block.columns) {}
 
   // `next` is the block that this thread is likely to take afterwards, if any.
-  bool run(const Block* next) {
+  void run(const Block* next) {
     const Passes passes = passes_of(primitives_, product_);
-    bool in_range = true;
     for (const Pass& pass : passes) {
       const OperandForm form = form_of(primitives_, *pass.term);
       BlockProduct block = prepare(form, pass);
@@ -145,9 +144,8 @@ class BlockMultiplier {
       if (pass.ends_chain) {
         add_epilogue(block, step, pass.grain + 1 == product_.grains);
       }
-      in_range &= form.multiply(block);
+      form.multiply(block);
     }
-    return in_range;
   }
 
  private:
@@ -204,38 +202,32 @@ class BlockMultiplier {
   std::array<Rows, kMaxTreeLevels> addends_;
 };
 
-bool multiply_block(const Primitives& primitives, Scratch& scratch, const Blocks& blocks,
+void multiply_block(const Primitives& primitives, Scratch& scratch, const Blocks& blocks,
                     int64_t index, int64_t threads) {
-  return BlockMultiplier(primitives, scratch, blocks[index])
+  BlockMultiplier(primitives, scratch, blocks[index])
       .run(index + threads < std::ssize(blocks) ? &blocks[index + threads] : nullptr);
 }
 
 }  // namespace
 
-bool multiply(Workers& workers, std::span<const Product> products) {
+void multiply(Workers& workers, std::span<const Product> products) {
   int64_t work = 0;
   for (const Product& product : products) {
     work += product.rows * product.columns * product.terms.front().depth;
   }
   const int64_t threads = work < kMinimumSharedWork ? 1 : workers.threads();
   const Blocks blocks = share_among_threads(workers.primitives(), products, threads);
-  std::atomic<bool> in_range = true;
   workers.for_each_task(std::ssize(blocks), [&](int64_t index, Scratch& scratch) {
-    if (!multiply_block(workers.primitives(), scratch, blocks, index, threads)) {
-      in_range = false;
-    }
+    multiply_block(workers.primitives(), scratch, blocks, index, threads);
   });
-  return in_range;
 }
 
-bool multiply_on_this_thread(const Primitives& primitives, Scratch& scratch,
+void multiply_on_this_thread(const Primitives& primitives, Scratch& scratch,
                              const Product& product) {
   const Blocks blocks = cut_into_blocks(primitives, {&product, 1}, kMaxBlockColumns);
-  bool in_range = true;
   for (int64_t index = 0; index < std::ssize(blocks); ++index) {
-    in_range &= multiply_block(primitives, scratch, blocks, index, 1);
+    multiply_block(primitives, scratch, blocks, index, 1);
   }
-  return in_range;
 }
 
 }  // namespace lockstep::cpu

@@ -23,13 +23,12 @@ struct Product {
   bool adds_terms_apart = false;
 };
 
-// These return false if a contribution to `sum` was out of range. Products that are given together
-// share the threads, and must have results of their own.
-bool multiply(Workers& workers, std::span<const Product> products);
-inline bool multiply(Workers& workers, const Product& product) {
-  return multiply(workers, std::span(&product, 1));
+// Products that are given together share the threads, and must have results of their own.
+void multiply(Workers& workers, std::span<const Product> products);
+inline void multiply(Workers& workers, const Product& product) {
+  multiply(workers, std::span(&product, 1));
 }
-bool multiply_on_this_thread(const Primitives& primitives, Scratch& scratch,
+void multiply_on_this_thread(const Primitives& primitives, Scratch& scratch,
                              const Product& product);
 
 }  // namespace lockstep::cpu

@@ -23,8 +23,8 @@ class OperandForm {
   void pack(const Operand& operand, int64_t depth, int64_t columns, float* room,
             float* panels) const;
 
-  bool multiply(const BlockProduct& product) const {
-    return (is_paired_ ? primitives_.multiply_pairs : primitives_.multiply_block)(product);
+  void multiply(const BlockProduct& product) const {
+    (is_paired_ ? primitives_.multiply_pairs : primitives_.multiply_block)(product);
   }
 
  private:

@@ -17,6 +17,7 @@ constexpr std::string_view kKernels[] = {
     "select_tokens", "select_tokens_grad", "silu", "silu_grad", "slice", "subtract", "sum_shards",
     "swiglu", "swiglu_grad", "zeros", "add_bias", "bias_grad", "divide", "exp", "log_complement",
     "linears", "add_rms_norm", "adamw_sweep", "record", "center", "gelu", "gelu_grad", "dropout",
+    "head_input_grad",
     // clang-format on
 };
 

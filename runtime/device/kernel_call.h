@@ -26,7 +26,8 @@ struct KernelAttribute {
 // An operand that the op updates in place is listed only among the outputs. A kernel that adds to
 // a weight's gradient has one more output, the word that it sets on a bad contribution. For a
 // fixed-point gradient it also has more inputs: the step's number of its contributions, and then
-// the loss scale if there is one.
+// the loss scale if there is one. Any kernel with a `gradient_index` has that gradient's bits after
+// the point as its last input.
 struct KernelCall {
   std::string kernel;
   std::vector<TensorView> inputs;

@@ -1,13 +1,16 @@
 #include "runtime/device/load.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace lockstep {
 namespace {
 
 // The products with a weight that a kernel makes for each token. The head's backward pass makes
 // the logits again.
 int weight_products(const std::string& kernel) {
-  if (kernel == "head_grad") {
-    return 3;
+  if (kernel == "head_grad" || kernel == "head_input_grad") {
+    return kernel == "head_grad" ? 3 : 2;
   }
   return kernel == "linear" || kernel == "linears" || kernel == "linear_input_grad" ||
                  kernel == "head_statistics"
@@ -35,8 +38,11 @@ double flops_of(const std::string& kernel, const KernelExtents& extents) {
     return 2 * tokens() * extents.outputs[0].elements();
   }
   if (const int products = attention_products(kernel)) {
-    const Shape& query = extents.inputs[0].shape;
-    return 2.0 * products * extents.row_scale * extents.visible * element_count(query) * query[1];
+    const Extent& query = extents.inputs[0];
+    const double pairs = extents.row_scale * extents.visible * element_count(query.shape) *
+                         extents.inputs[1].shape[1];
+    return 2.0 * products *
+           (extents.window > 0 ? std::min(pairs, query.elements() * extents.window) : pairs);
   }
   double flops = 0;
   if (const int products = weight_products(kernel)) {
@@ -46,6 +52,14 @@ double flops_of(const std::string& kernel, const KernelExtents& extents) {
     }
   }
   return flops;
+}
+
+// A product adds to its weight's gradient once for each block of each row.
+double contributions_of(const KernelExtents& extents) {
+  const Extent& input = extents.inputs[0];
+  const double tokens = input.live_share / extents.row_scale * input.shape[1];
+  return extents.row_scale * input.shape[0] *
+         (extents.block > 0 ? std::ceil(tokens / extents.block) : 1);
 }
 
 }  // namespace
@@ -64,9 +78,7 @@ Load load_of(const std::string& kernel, const KernelExtents& extents) {
     load.read_bytes += input.bytes();
   }
   for (const Extent& output : extents.outputs) {
-    // A product adds to its weight's gradient once for each row.
-    const double passes =
-        load.flops > 0 && output.is_updated ? extents.row_scale * extents.inputs[0].shape[0] : 1;
+    const double passes = load.flops > 0 && output.is_updated ? contributions_of(extents) : 1;
     load.written_bytes += passes * output.bytes();
     load.read_bytes += output.is_updated ? passes * output.bytes() : 0;
   }

@@ -23,6 +23,9 @@ struct KernelExtents {
   absl::InlinedVector<Extent, 8> inputs, outputs;
   double row_scale = 1;  // Already part of each live_share.
   double visible = 0;    // Of the square of a row's length, the pairs that attention sees.
+  // The kernel's attributes of these names. Not positive if it lacks them.
+  int64_t window = 0;
+  int64_t block = 0;
 };
 
 struct Load {

@@ -33,9 +33,6 @@ struct WideSum {
   static constexpr int64_t kDigitMask = (int64_t{1} << kDigitBits) - 1;
   static constexpr int kDigits = kWideSumWords - 1;
   static constexpr int kLowestExponent = -184;
-  // The unit of a squared gradient falls on the boundary of this digit.
-  static constexpr int kSquareDigit = (-2 * kFixedPointBits - kLowestExponent) / kDigitBits;
-  static_assert(kSquareDigit * kDigitBits + kLowestExponent == -2 * kFixedPointBits);
 
   std::array<int64_t, kWideSumWords> words{};
 
@@ -55,26 +52,33 @@ struct WideSum {
     add(position / kDigitBits + 1, shifted >> kDigitBits);
   }
 
+  // The term counts units of 2^exponent. Whatever lies above the top digit counts as not finite.
   template <typename Add>
-  LOCKSTEP_EVERYWHERE static void split(const SquareSum& term, Add add) {
-    for (int digit = 0; digit < 4; ++digit) {
-      add(kSquareDigit + digit,
-          static_cast<int64_t>(term.total >> (digit * kDigitBits)) & kDigitMask);
+  LOCKSTEP_EVERYWHERE static void split(const SquareSum& term, int exponent, Add add) {
+    const int position = exponent - kLowestExponent;
+    const auto carries = static_cast<uint64_t>(term.carries);
+    uint64_t shifted = 0;
+    for (int digit = 0; digit < 6; ++digit) {
+      const uint64_t upper = digit == 4 ? carries : 0;
+      const auto own =
+          digit < 4 ? static_cast<uint64_t>(term.total >> (digit * kDigitBits)) : upper;
+      shifted = (shifted >> kDigitBits) | (own & kDigitMask) << (position % kDigitBits);
+      const int word = position / kDigitBits + digit;
+      add(word < kDigits ? word : kDigits, static_cast<int64_t>(shifted & kDigitMask));
     }
-    add(kSquareDigit + 4, term.carries);
   }
 
   void add(float term) {
     split(term, [this](int word, int64_t amount) { words[word] += amount; });
   }
 
-  // Adds the squares of `count` fixed-point gradients, as one term.
-  void add_squares(const int64_t* gradients, int64_t count) {
+  // Adds the squares of `count` fixed-point gradients, times 2^exponent, as one term.
+  void add_squares(const int64_t* gradients, int64_t count, int exponent = -2 * kFixedPointBits) {
     SquareSum squares;
     for (int64_t i = 0; i < count; ++i) {
       squares.add(gradients[i]);
     }
-    split(squares, [this](int word, int64_t amount) { words[word] += amount; });
+    split(squares, exponent, [this](int word, int64_t amount) { words[word] += amount; });
   }
 
   void merge(const WideSum& other) {

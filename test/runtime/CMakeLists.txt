@@ -3,15 +3,17 @@ add_subdirectory(text)
 add_subdirectory(data)
 
 add_library(lockstep_kernel_suite OBJECT
-  kernels/attention_test.cc kernels/dropout_test.cc kernels/fused_test.cc kernels/head_test.cc
+  kernels/attention_test.cc kernels/blocks_test.cc kernels/dropout_test.cc
+  kernels/fused_test.cc kernels/head_test.cc
   kernels/kernel_runner.cc kernels/linear_test.cc kernels/movement_test.cc
-  kernels/optimizer_test.cc kernels/pointwise_test.cc kernels/sixteen_bit_test.cc)
+  kernels/optimizer_test.cc kernels/pointwise_test.cc kernels/positions_test.cc
+  kernels/sixteen_bit_test.cc)
 target_link_libraries(lockstep_kernel_suite PUBLIC lockstep_device lockstep_test_support)
 
 lockstep_test(kernels SOURCES cpu/cpu_runners.cc device/wide_sum_test.cc
               LIBRARIES lockstep_kernel_suite lockstep_cpu)
 foreach(unit amx avx512_bf16 tile_model)
-  add_test(NAME kernels/${unit} COMMAND kernels_test --gtest_filter=*SixteenBit*/0:*Fused*)
+  add_test(NAME kernels/${unit} COMMAND kernels_test --gtest_filter=*SixteenBit*/0:*Fused*:*Positions*)
   set_tests_properties(kernels/${unit} PROPERTIES ENVIRONMENT LOCKSTEP_TEST_UNIT=${unit}
                        SKIP_RETURN_CODE 77)
 endforeach()

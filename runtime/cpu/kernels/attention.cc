@@ -1,17 +1,22 @@
 // Tiled attention, which never stores more than one tile of scores.
 //
-// A task owns one tile of positions, of queries or of keys, and holds it transposed, a position to
-// a lane. The other side passes by in tiles that are read in place. So every sum runs down a lane
-// in ascending position, no two tasks write one element, and tiles are anchored in the row. On
-// bfloat16 units, probabilities and score gradients are rounded before they enter a product.
+// A task owns one tile of tokens, of queries or of keys, and holds it transposed, a token to a
+// lane. The other side passes by in tiles that are read in place. So every sum runs down a lane in
+// ascending position, and no two tasks write one element. The forward pass anchors the keys' tiles
+// at position 0, and the backward pass in the row. On bfloat16 units, probabilities and score
+// gradients are rounded before they enter a product.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
+#include <ranges>
+#include <vector>
 
 #include "common/check.h"
 #include "runtime/cpu/kernels/kernels.h"
 #include "runtime/cpu/operands.h"
 #include "runtime/cpu/sum_tree.h"
+#include "runtime/device/attention_operands.h"
 #include "runtime/device/dropout.h"
 
 namespace lockstep::cpu {
@@ -22,7 +27,7 @@ constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
 // Room for [head size, kTile] or [kTile, kTile] floats.
 constexpr int64_t kSlotFloats = kMaxHeadSize * kTile;
-static_assert(6 * kSlotFloats * sizeof(float) <= sizeof(Scratch::tiles));
+static_assert(7 * kSlotFloats * sizeof(float) <= sizeof(Scratch::tiles));
 static_assert(2 * kSlotFloats * sizeof(float) <= sizeof(Scratch::levels[0]));
 
 struct Span {
@@ -32,11 +37,28 @@ struct Span {
   int64_t end() const { return first + count; }
 };
 
+// The segment of each of a row's live keys.
+std::vector<Segment> find_segments(const KernelCall& call, int64_t row) {
+  const int32_t* limits = call.inputs[3].at<int32_t>(row);
+  std::vector<Segment> segments(call.inputs[1].live_tokens(row));
+  Segment segment;
+  for (int32_t token = 1; token < std::ssize(segments); ++token) {
+    if (limits[token - 1] == token) {
+      const auto is_seen = [&](int32_t limit) { return limit > token; };
+      const int32_t* prompt = std::find_if(limits + segment.prompt_begin, limits + token, is_seen);
+      segment = {token, static_cast<int32_t>(prompt - limits),
+                 static_cast<int32_t>(std::find_if_not(prompt, limits + token, is_seen) - prompt)};
+    }
+    segments[token] = segment;
+  }
+  return segments;
+}
+
 // One task. All three kernels take query, key, value and key limits as their first operands.
 class TileTask {
  public:
   TileTask(const Primitives& primitives, Scratch& scratch, const KernelCall& call, int64_t row,
-           int64_t tile)
+           std::span<const Segment> segments, Span owned)
       : primitives_(primitives),
         scratch_(scratch),
         form_(primitives, call.inputs[0].type, call.inputs[0].type),
@@ -50,24 +72,37 @@ class TileTask {
         tokens_(query_.live_tokens(row)),
         head_size_(call.integer("head_size")),
         group_size_(query_.width() / key_.width()),
-        scale_(static_cast<float>(1 / std::sqrt(static_cast<double>(head_size_)))),
-        owned_(tile_at(tile * kTile)),
+        rule_(call),
+        segments_(segments),
+        owned_(owned),
         lanes_(round_up(owned_.count, primitives.tile_columns)) {}
 
+  // The queries are all of one segment.
   void attend(int64_t head) {
+    const auto first_token = static_cast<int>(owned_.first + query_offset(call_, row_));
+    const Segment& segment = segments_[first_token];
+    const Span positions = {segment.position_of(first_token), owned_.count};
     const float* queries = load_owned(query_, head, slot(0));
     float* scores = slot(1);
     float* output = zeroed(slot(2));
     RunningSoftmax softmax{};
     std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
-    for_each_visible_key_tile([&](Span keys) {
-      dot(key_, head / group_size_, keys, queries, scores);
-      mask(keys, owned_, scores, kTile, 1);
+    const int64_t earliest = std::max<int64_t>(positions.first - rule_.window + 1, 0);
+    for (int64_t first = earliest / kTile * kTile; first < positions.end(); first += kTile) {
+      const Span keys = {first, std::min(kTile, positions.end() - first)};
+      dot(by_position(key_, head / group_size_, segment, keys), keys.count, queries, scores);
+      cap(scores, keys.count, nullptr);
+      mask_by_position(keys, positions, scores);
       primitives_.softmax_step(score_tile(scores, keys), softmax);
       primitives_.scale_lanes({output, kTile}, head_size_, lanes_, softmax.correction);
-      drop(head, keys, owned_, scores, kTile, 1);
-      add_weighted(value_, head / group_size_, keys, scores, output);
-    });
+      const int64_t shared = std::clamp<int64_t>(segment.prompt_size - first, 0, keys.count);
+      for (const Span part : {Span{first, shared}, Span{first + shared, keys.count - shared}}) {
+        drop(head, {segment.token_at(static_cast<int>(part.first)), part.count},
+             {first_token, owned_.count}, scores + (part.first - first) * kTile, kTile, 1);
+      }
+      add_weighted(by_position(value_, head / group_size_, segment, keys), keys.count, scores,
+                   output);
+    }
     for (int64_t lane = 0; lane < owned_.count; ++lane) {
       call_.outputs[1].at(row_, owned_.first + lane)[head] =
           softmax.maximum[lane] + static_cast<float>(std::log(double{softmax.total[lane]}));
@@ -85,15 +120,21 @@ class TileTask {
     float* scores = slot(3);
     float* gradients = slot(4);
     float* result = zeroed(slot(5));
-    for_each_visible_key_tile([&](Span keys) {
-      dot(key_, head / group_size_, keys, queries, scores);
+    for (int64_t first = 0; first <= owned_.first; first += kTile) {
+      const Span keys = {first, std::min(kTile, tokens_ - first)};
+      if (last_limit(keys) <= owned_.first || are_too_far_apart(keys, owned_)) {
+        continue;
+      }
+      dot(head_at(key_, head / group_size_, first), keys.count, queries, scores);
+      cap(scores, keys.count, slopes());
       mask(keys, owned_, scores, kTile, 1);
-      dot(value_, head / group_size_, keys, output_gradients, gradients);
+      dot(head_at(value_, head / group_size_, first), keys.count, output_gradients, gradients);
       drop(head, keys, owned_, gradients, kTile, 1);
       primitives_.score_gradients_by_lane(score_tile(scores, keys), normalizers.data(),
                                           deltas.data(), gradients);
-      add_weighted(key_, head / group_size_, keys, gradients, result);
-    });
+      pass_through_cap(gradients, keys.count);
+      add_weighted(head_at(key_, head / group_size_, first), keys.count, gradients, result);
+    }
     store_owned(result, call_.outputs[0], head);
     for (int64_t lane = 0; lane < owned_.count; ++lane) {
       call_.outputs[1].at(row_, owned_.first + lane)[head] = deltas[lane];
@@ -149,23 +190,44 @@ class TileTask {
     const int64_t end = last_limit(owned_);
     for (int64_t first = owned_.first; first < end; first += kTile) {
       const Span queries = {first, std::min(kTile, end - first)};
-      dot(query_, head, queries, keys, scores);
+      if (are_too_far_apart(owned_, queries)) {
+        continue;
+      }
+      dot(head_at(query_, head, first), queries.count, keys, scores);
+      cap(scores, queries.count, slopes());
       mask(owned_, queries, scores, 1, kTile);
-      dot(output_gradient, head, queries, values, gradients);
+      dot(head_at(output_gradient, head, first), queries.count, values, gradients);
       drop(head, owned_, queries, gradients, 1, kTile);
       primitives_.score_gradients_by_row(
           score_tile(scores, queries), per_query(call_.inputs[4], head, queries).data(),
           per_query(call_.inputs[5], head, queries).data(), gradients);
-      add_weighted(query_, head, queries, gradients, sums);
+      pass_through_cap(gradients, queries.count);
+      add_weighted(head_at(query_, head, first), queries.count, gradients, sums);
       drop(head, owned_, queries, scores, 1, kTile);
-      add_weighted(output_gradient, head, queries, scores, sums + head_size_ * kTile);
+      add_weighted(head_at(output_gradient, head, first), queries.count, scores,
+                   sums + head_size_ * kTile);
     }
   }
 
-  Span tile_at(int64_t first) const { return {first, std::min(kTile, tokens_ - first)}; }
   float* slot(int index) const { return scratch_.tiles + index * kSlotFloats; }
+  float* slopes() const { return slot(6); }
   ScoreTile score_tile(float* scores, Span others) const {
-    return {{scores, kTile}, others.count, lanes_, scale_};
+    return {{scores, kTile}, others.count, lanes_, rule_.cap > 0 ? rule_.cap : rule_.scale};
+  }
+
+  // Takes the tanh of a cap, which leaves the cap itself as the tile's scale.
+  void cap(float* scores, int64_t rows, float* slopes) const {
+    const float factor = rule_.cap > 0 ? rule_.scale / rule_.cap : 0;
+    for (int64_t at = 0; rule_.cap > 0 && at < rows * kTile; at += kTile) {
+      primitives_.squash(scores + at, lanes_, factor, factor,
+                         slopes != nullptr ? slopes + at : nullptr);
+    }
+  }
+
+  void pass_through_cap(float* gradients, int64_t rows) const {
+    for (int64_t at = 0; rule_.cap > 0 && at < rows * kTile; at += kTile) {
+      primitives_.multiply_by(gradients + at, slopes() + at, lanes_);
+    }
   }
 
   float* zeroed(float* tile) const {
@@ -178,13 +240,20 @@ class TileTask {
     return *std::max_element(limits_ + keys.first, limits_ + keys.end());
   }
 
-  template <typename Visit>
-  void for_each_visible_key_tile(Visit visit) const {
-    for (int64_t first = 0; first <= owned_.first; first += kTile) {
-      if (last_limit(tile_at(first)) > owned_.first) {
-        visit(tile_at(first));
-      }
+  int position_of(int64_t token) const {
+    return segments_[token].position_of(static_cast<int>(token));
+  }
+
+  // If so, the window hides all of `keys` from all of `queries`.
+  bool are_too_far_apart(Span keys, Span queries) const {
+    if (rule_.window >= tokens_) {
+      return false;
     }
+    const auto positions = [&](Span tokens) {
+      return std::views::iota(tokens.first, tokens.end()) |
+             std::views::transform([&](int64_t token) { return position_of(token); });
+    };
+    return std::ranges::min(positions(queries)) - std::ranges::max(positions(keys)) >= rule_.window;
   }
 
   // A key is seen by the queries from its own position up to its limit.
@@ -199,6 +268,21 @@ class TileTask {
            query < queries.count; ++query) {
         of_key[query * query_stride] = kMasked;
       }
+      for (int64_t query = 0; rule_.window < tokens_ && query < queries.count; ++query) {
+        if (position_of(queries.first + query) - position_of(key) >= rule_.window) {
+          of_key[query * query_stride] = kMasked;
+        }
+      }
+    }
+  }
+
+  void mask_by_position(Span keys, Span queries, float* scores) const {
+    const auto lane_at = [&](int64_t position) {
+      return std::clamp<int64_t>(position - queries.first, 0, queries.count);
+    };
+    for (int64_t key = keys.first; key < keys.end(); ++key, scores += kTile) {
+      std::fill(scores, scores + lane_at(key), kMasked);
+      std::fill(scores + lane_at(key + rule_.window), scores + queries.count, kMasked);
     }
   }
 
@@ -217,10 +301,26 @@ class TileTask {
     return token_rows(tensor, row_).from(token, head * head_size_);
   }
 
+  // A tile that straddles the end of a shared prompt is copied, and valid until the next call.
+  Operand by_position(const TensorView& tensor, int64_t head, const Segment& segment,
+                      Span positions) const {
+    const auto at = [&](int64_t position) {
+      return head_at(tensor, head, segment.token_at(static_cast<int>(position)));
+    };
+    if (positions.first >= segment.prompt_size || positions.end() <= segment.prompt_size) {
+      return at(positions.first);
+    }
+    const Operand copy = {reinterpret_cast<std::byte*>(slot(3)), tensor.type, head_size_};
+    for (int64_t index = 0; index < positions.count; ++index) {
+      std::memcpy(copy.from(index, 0).data, at(positions.first + index).data,
+                  head_size_ * element_bytes(tensor.type));
+    }
+    return copy;
+  }
+
   // Valid until the next call.
-  Matrix read_head(const TensorView& tensor, int64_t head, Span tokens) const {
-    return form_.read(head_at(tensor, head, tokens.first), tokens.count, head_size_,
-                      scratch_.staged);
+  Matrix read_head(const Operand& tokens, int64_t count) const {
+    return form_.read(tokens, count, head_size_, scratch_.staged);
   }
 
   std::array<float, kTile> per_query(const TensorView& tensor, int64_t head, Span queries) const {
@@ -238,8 +338,8 @@ class TileTask {
     if (owned_.count < kTile) {
       zeroed(tile);
     }
-    primitives_.transpose(read_head(tensor, head, owned_), owned_.count, form_.steps(head_size_),
-                          {tile, kTile});
+    primitives_.transpose(read_head(head_at(tensor, head, owned_.first), owned_.count),
+                          owned_.count, form_.steps(head_size_), {tile, kTile});
     return tile;
   }
 
@@ -251,23 +351,19 @@ class TileTask {
     }
   }
 
-  // result[other, lane] = tensor[other] · owned[lane]
-  void dot(const TensorView& tensor, int64_t head, Span others, const float* owned,
-           float* result) const {
-    multiply_tiles(read_head(tensor, head, others), others.count, head_size_, owned, {}, result);
+  // result[other, lane] = others[other] · owned[lane]
+  void dot(const Operand& others, int64_t count, const float* owned, float* result) const {
+    multiply_tiles(read_head(others, count), count, head_size_, owned, {}, result);
   }
 
-  // sums[lane] += the sum over others of weights[other, lane] × tensor[other]
-  void add_weighted(const TensorView& tensor, int64_t head, Span others, float* weights,
-                    float* sums) const {
+  // sums[lane] += the sum over others of weights[other, lane] × others[other]
+  void add_weighted(const Operand& others, int64_t count, float* weights, float* sums) const {
     if (form_.is_paired()) {
-      primitives_.round_and_pair_rows({weights, kTile}, others.count, lanes_,
-                                      {scratch_.panels, kTile});
+      primitives_.round_and_pair_rows({weights, kTile}, count, lanes_, {scratch_.panels, kTile});
     }
-    const Matrix features = form_.read(head_at(tensor, head, others.first).transposed(), head_size_,
-                                       others.count, scratch_.staged);
-    multiply_tiles(features, head_size_, others.count,
-                   form_.is_paired() ? scratch_.panels : weights, {sums, kTile}, sums);
+    const Matrix features = form_.read(others.transposed(), head_size_, count, scratch_.staged);
+    multiply_tiles(features, head_size_, count, form_.is_paired() ? scratch_.panels : weights,
+                   {sums, kTile}, sums);
   }
 
   void multiply_tiles(Matrix left, int64_t rows, int64_t depth, const float* right, Rows initial,
@@ -297,23 +393,45 @@ class TileTask {
   const int64_t tokens_;
   const int64_t head_size_;
   const int64_t group_size_;
-  const float scale_;
+  const ScoreRule rule_;
+  const std::span<const Segment> segments_;
   const Span owned_;
   const int64_t lanes_;
 };
 
-// Runs `kMethod` for every tile of every head of the first output. The longest tasks start first:
-// those of late queries, and of early keys.
-template <void (TileTask::*kMethod)(int64_t), bool kOwnsKeys>
+enum class Owned { kQueriesOfASegment, kQueries, kKeys };
+
+// The longest tasks come first: those of late queries, and of early keys.
+std::vector<Span> cut_into_tiles(Owned owned, std::span<const Segment> segments) {
+  std::vector<Span> tiles;
+  for (int64_t token = 0; token < std::ssize(segments); ++token) {
+    if (token == 0 || tiles.back().count == kTile ||
+        (owned == Owned::kQueriesOfASegment &&
+         segments[token].begin != segments[token - 1].begin)) {
+      tiles.push_back({token, 0});
+    }
+    ++tiles.back().count;
+  }
+  if (owned != Owned::kKeys) {
+    std::ranges::reverse(tiles);
+  }
+  return tiles;
+}
+
+// Runs `kMethod` for every tile of every head of the first output.
+template <void (TileTask::*kMethod)(int64_t), Owned kOwned>
 void for_each_tile(Workers& workers, const KernelCall& call) {
   const TensorView& result = call.outputs[0];
   LOCKSTEP_CHECK(call.integer("head_size") <= kMaxHeadSize);
   const int64_t heads = result.width() / call.integer("head_size");
   for (int64_t row = 0; row < result.rows(); ++row) {
-    const int64_t tiles = divide_up(result.live_tokens(row), kTile);
-    workers.for_each_task(tiles * heads, [&](int64_t index, Scratch& scratch) {
-      const int64_t tile = kOwnsKeys ? index / heads : tiles - 1 - index / heads;
-      (TileTask(workers.primitives(), scratch, call, row, tile).*kMethod)(index % heads);
+    const int64_t offset = query_offset(call, row);
+    LOCKSTEP_CHECK(offset == 0 || (offset > 0 && kOwned == Owned::kQueriesOfASegment));
+    const std::vector<Segment> segments = find_segments(call, row);
+    const std::vector<Span> tiles = cut_into_tiles(kOwned, std::span(segments).subspan(offset));
+    workers.for_each_task(std::ssize(tiles) * heads, [&](int64_t index, Scratch& scratch) {
+      (TileTask(workers.primitives(), scratch, call, row, segments, tiles[index / heads]).*
+       kMethod)(index % heads);
     });
   }
 }
@@ -321,9 +439,10 @@ void for_each_tile(Workers& workers, const KernelCall& call) {
 }  // namespace
 
 KernelTable attention_kernels() {
-  return {{"attention", for_each_tile<&TileTask::attend, false>},
-          {"attention_query_grad", for_each_tile<&TileTask::find_query_gradient, false>},
-          {"attention_key_value_grad", for_each_tile<&TileTask::find_key_value_gradients, true>}};
+  return {{"attention", for_each_tile<&TileTask::attend, Owned::kQueriesOfASegment>},
+          {"attention_query_grad", for_each_tile<&TileTask::find_query_gradient, Owned::kQueries>},
+          {"attention_key_value_grad",
+           for_each_tile<&TileTask::find_key_value_gradients, Owned::kKeys>}};
 }
 
 }  // namespace lockstep::cpu

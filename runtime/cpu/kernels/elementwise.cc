@@ -88,15 +88,16 @@ struct LogSigmoidGradient {
 template <bool kHasUp>
 void swiglu(Workers& workers, const KernelCall& call) {
   map(workers, call, [&](const Piece& piece) {
-    workers.primitives().swiglu(piece.input(0), kHasUp ? piece.input(1) : nullptr, piece.count,
-                                piece.output(0));
+    workers.primitives().swiglu(call.outputs[0].type, piece.input(0),
+                                kHasUp ? piece.input(1) : nullptr, piece.count, piece.output(0));
   });
 }
 
 template <bool kHasUp>
 void swiglu_grad(Workers& workers, const KernelCall& call) {
   map(workers, call, [&](const Piece& piece) {
-    workers.primitives().swiglu_gradients(piece.input(0), kHasUp ? piece.input(1) : nullptr,
+    workers.primitives().swiglu_gradients(call.outputs[0].type, piece.input(0),
+                                          kHasUp ? piece.input(1) : nullptr,
                                           piece.input(kHasUp ? 2 : 1), piece.count, piece.output(0),
                                           kHasUp ? piece.output(1) : nullptr);
   });

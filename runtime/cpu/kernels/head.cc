@@ -23,9 +23,15 @@ int64_t local_label(const Head& head, int64_t row, int64_t token) {
   return *head.labels.at<int32_t>(row, token) - head.first_entry;
 }
 
+// What is left to multiply a product by, once any cap's tanh is taken of it.
+float logit_scale(const LogitRule& rule) {
+  return (rule.cap > 0 ? rule.cap : 1) * rule.inverse_temperature;
+}
+
 // Tokens lie in the lanes, so the weights are read as they are and never packed.
 void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head& head,
-                      TokenSpan tokens, int64_t grain, HeadStatistics* statistics) {
+                      const LogitRule& rule, TokenSpan tokens, int64_t grain,
+                      HeadStatistics* statistics) {
   RunningSoftmax softmax{};
   std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
   std::array<float, kMaxBlockColumns> label_logits{};
@@ -41,13 +47,17 @@ void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head
                              .columns = tokens.count,
                              .terms = {&term, 1},
                              .result = rows_of(logits.data, logits.stride)});
+    for (int64_t entry = 0; rule.cap > 0 && entry < entries; ++entry) {
+      primitives.squash(logits.data + entry * logits.stride, tokens.count, 1 / rule.cap, 0,
+                        nullptr);
+    }
     for (int64_t lane = 0; lane < tokens.count; ++lane) {
       const int64_t label = local_label(head, tokens.row, tokens.first + lane) - first;
       if (label >= 0 && label < entries) {
-        label_logits[lane] = logits.data[label * logits.stride + lane];
+        label_logits[lane] = logits.data[label * logits.stride + lane] * logit_scale(rule);
       }
     }
-    primitives.softmax_step({logits, entries, tokens.count}, softmax);
+    primitives.softmax_step({logits, entries, tokens.count, logit_scale(rule)}, softmax);
   }
   for (int64_t lane = 0; lane < tokens.count; ++lane) {
     statistics[lane * head.grains + grain] = {softmax.maximum[lane], softmax.total[lane],
@@ -57,6 +67,7 @@ void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head
 
 void head_statistics(Workers& workers, const KernelCall& call) {
   const Head head(call);
+  const LogitRule rule(call);
   for (int64_t row = 0; row < head.hidden.rows(); ++row) {
     const int64_t tokens = head.hidden.live_tokens(row);
     if (tokens == 0) {
@@ -70,7 +81,7 @@ void head_statistics(Workers& workers, const KernelCall& call) {
     workers.for_each_task(
         divide_up(tokens, size) * head.grains, [&](int64_t task, Scratch& scratch) {
           const int64_t first = task / head.grains * size;
-          grain_statistics(workers.primitives(), scratch, head,
+          grain_statistics(workers.primitives(), scratch, head, rule,
                            {row, first, std::min(size, tokens - first)}, task % head.grains,
                            reinterpret_cast<HeadStatistics*>(call.outputs[0].at(row, first)));
         });
@@ -89,40 +100,60 @@ void head_log_probs(Workers& workers, const KernelCall& call) {
   });
 }
 
+// The gradients from one block of labels.
 class HeadBackward {
  public:
   HeadBackward(Workers& workers, const KernelCall& call, TokenSpan tokens)
       : workers_(workers),
         call_(call),
         head_(call),
+        rule_(call),
         tokens_(tokens),
+        entries_at_once_(kHeadBackwardBlock / (tokens.count > kHeadShortBlock ? 2 : 1)),
         hidden_(token_rows(head_.hidden, tokens.row).from(tokens.first, 0)),
         is_rounded_(OperandForm(workers.primitives(), hidden_.type, head_.weight.type).is_paired()),
         logits_(reinterpret_cast<float*>(call.workspace.data())),
-        partials_(logits_ + tokens.count * kHeadBackwardBlock) {
+        levels_(logits_ + tokens.count * entries_at_once_) {
     LOCKSTEP_CHECK(std::ssize(call.workspace) >=
                    head_workspace_bytes(tokens.count, head_.width, head_.grains));
   }
 
-  void run() {
-    const int64_t elements = tokens_.count * head_.width;
-    std::fill_n(partials_, head_.grains * elements, 0.0F);
+  void run(bool trains_weight) {
     for (int64_t grain = 0; grain < head_.grains; ++grain) {
+      const TreeStep step = tree_step(grain, head_.grains);
+      std::fill_n(level(step.level), tokens_.count * head_.width, 0.0F);
       const int64_t end = head_.grain_end(grain);
-      for (int64_t first = grain * head_.grain_size; first < end; first += kHeadBackwardBlock) {
-        const int64_t entries = std::min(kHeadBackwardBlock, end - first);
+      for (int64_t first = grain * head_.grain_size; first < end; first += entries_at_once_) {
+        const int64_t entries = std::min(entries_at_once_, end - first);
         find_logit_gradients(first, entries);
-        add_gradients(first, entries, partials_ + grain * elements);
+        add_to_hidden(first, entries, level(step.level));
+        if (trains_weight) {
+          add_to_weight(first, entries);
+        }
       }
+      end_grain(step, grain + 1 == head_.grains);
     }
-    const TensorView block = {.shape = {1, tokens_.count, head_.width}};
-    workers_.for_each_token(block, [&](Floats& floats, int64_t /*row*/, int64_t index) {
-      sum_by_tree(partials_ + index * head_.width, head_.grains, elements, head_.width,
-                  floats.write_token(call_.outputs[0], tokens_.row, tokens_.first + index));
-    });
   }
 
  private:
+  float* level(int index, int64_t token = 0) const {
+    return levels_ + (index * tokens_.count + token) * head_.width;
+  }
+
+  void end_grain(TreeStep step, bool is_last) {
+    const TensorView block = {.shape = {1, tokens_.count, head_.width}};
+    workers_.for_each_token(block, [&](Floats& floats, int64_t /*row*/, int64_t token) {
+      for (int index = step.level; index > step.level - step.merges; --index) {
+        float* below = level(index - 1, token);
+        workers_.primitives().add(below, level(index, token), head_.width, below);
+      }
+      if (is_last) {
+        std::copy_n(level(0, token), head_.width,
+                    floats.write_token(call_.outputs[0], tokens_.row, tokens_.first + token));
+      }
+    });
+  }
+
   // The gradient of log p(label) by a logit is [the logit is the label's] - its probability.
   void find_logit_gradients(int64_t first, int64_t entries) {
     const ProductTerm term = {hidden_, head_.entries_from(first).transposed(), head_.width};
@@ -134,16 +165,24 @@ class HeadBackward {
     workers_.for_each_token(block, [&](Floats& /*floats*/, int64_t /*row*/, int64_t index) {
       const int64_t token = tokens_.first + index;
       const float normalizer = *call_.inputs[3].at(tokens_.row, token);
-      const float gradient = *call_.inputs[4].at(tokens_.row, token);
+      const float gradient = *call_.inputs[4].at(tokens_.row, token) * rule_.inverse_temperature;
       float* logits = logits_ + index * entries;
-      workers_.primitives().scaled_exponentials(logits, entries, normalizer, -gradient);
+      const Primitives& primitives = workers_.primitives();
+      std::array<float, kHeadBackwardBlock> slopes;
+      if (rule_.cap > 0) {
+        primitives.squash(logits, entries, 1 / rule_.cap, 1, slopes.data());
+      }
+      primitives.scaled_exponentials(logits, entries, logit_scale(rule_), normalizer, -gradient);
       const int64_t label = local_label(head_, tokens_.row, token) - first;
       if (label >= 0 && label < entries) {
         logits[label] += gradient;
       }
+      if (rule_.cap > 0) {
+        primitives.multiply_by(logits, slopes.data(), entries);
+      }
       if (is_rounded_) {
         std::array<std::byte, 2 * kHeadBackwardBlock> halves;
-        workers_.primitives().narrow(logits, entries, ElementType::kBfloat16, halves.data());
+        primitives.narrow(logits, entries, ElementType::kBfloat16, halves.data());
         std::memcpy(logits, halves.data(), 2 * entries);
       }
     });
@@ -155,34 +194,39 @@ class HeadBackward {
     return is_rounded_ ? Operand{floats.data, ElementType::kBfloat16, 2 * entries} : floats;
   }
 
-  void add_gradients(int64_t first, int64_t entries, float* partial) {
+  void add_to_hidden(int64_t first, int64_t entries, float* partial) {
     const ProductTerm to_hidden = {logit_gradients(entries), head_.entries_from(first), entries};
     multiply(workers_, {.rows = tokens_.count,
                         .columns = head_.width,
                         .terms = {&to_hidden, 1},
                         .result = rows_of(partial, head_.width),
                         .continues_result = true});
-    const GradientSum sum(call_);
+  }
+
+  void add_to_weight(int64_t first, int64_t entries) {
     const ProductTerm to_weight = {logit_gradients(entries).transposed(), hidden_, tokens_.count};
-    sum.report(multiply(workers_, {.rows = entries,
-                                   .columns = head_.width,
-                                   .terms = {&to_weight, 1},
-                                   .sum = sum.from(first)}));
+    multiply(workers_, {.rows = entries,
+                        .columns = head_.width,
+                        .terms = {&to_weight, 1},
+                        .sum = GradientSum(call_).from(first)});
   }
 
   Workers& workers_;
   const KernelCall& call_;
   const Head head_;
+  const LogitRule rule_;
   const TokenSpan tokens_;
+  const int64_t entries_at_once_;
   const Operand hidden_;
   const bool is_rounded_;
   float* logits_;
-  float* partials_;
+  float* levels_;  // The stack of the tree over the grains' input gradients.
 };
 
+template <bool kTrainsWeight>
 void head_grad(Workers& workers, const KernelCall& call) {
-  for_each_head_chunk(call.inputs[0],
-                      [&](TokenSpan tokens) { HeadBackward(workers, call, tokens).run(); });
+  for_each_head_block(
+      call, [&](TokenSpan tokens) { HeadBackward(workers, call, tokens).run(kTrainsWeight); });
 }
 
 }  // namespace
@@ -190,7 +234,8 @@ void head_grad(Workers& workers, const KernelCall& call) {
 KernelTable head_kernels() {
   return {{"head_statistics", head_statistics},
           {"head_log_probs", head_log_probs},
-          {"head_grad", head_grad}};
+          {"head_grad", head_grad<true>},
+          {"head_input_grad", head_grad<false>}};
 }
 
 }  // namespace lockstep::cpu

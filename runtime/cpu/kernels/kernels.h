@@ -27,11 +27,11 @@ KernelTable all_kernels();
 // The last inputs and the last two outputs of a kernel that adds to a weight gradient.
 class GradientSum {
  public:
-  explicit GradientSum(const KernelCall& call) : fault_(*call.outputs.back().as<int64_t>()) {
+  explicit GradientSum(const KernelCall& call) {
     const TensorView& sum = GradientRule::sum_of(call);
     const GradientRule rule = GradientRule::of(call);
-    rows_ = {sum.data, sum.type, sum.shape.back() * element_bytes(sum.type), rule.limit(),
-             rule.scale()};
+    rows_ = {sum.data,     sum.type,     sum.shape.back() * element_bytes(sum.type),
+             rule.limit(), rule.scale(), rule.fault};
   }
 
   GradientRows from(int64_t row, int64_t column = 0) const {
@@ -40,15 +40,7 @@ class GradientSum {
     return rows;
   }
 
-  // Any thread may call it.
-  void report(bool in_range) const {
-    if (!in_range) {
-      std::atomic_ref(fault_).store(1);
-    }
-  }
-
  private:
-  int64_t& fault_;
   GradientRows rows_;
 };
 

@@ -1,6 +1,7 @@
 // Linear layers. Weights are [outputs, inputs], as checkpoints store them.
 #include "runtime/cpu/kernels/kernels.h"
 #include "runtime/cpu/matrix_product.h"
+#include "runtime/device/blocks.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -47,24 +48,23 @@ void linear_input_grad(Workers& workers, const KernelCall& call) {
   multiply(workers, products);
 }
 
-// In fixed point each row is a contribution of its own. A float gradient gets the rows' sum.
+// In fixed point each block is a contribution of its own. A float gradient gets their sum.
 void linear_weight_grad(Workers& workers, const KernelCall& call) {
   const TensorView& gradient = call.inputs[0];
   const TensorView& input = call.inputs[1];
   absl::InlinedVector<ProductTerm, 16> terms;
-  for (int64_t row = 0; row < input.rows(); ++row) {
-    if (input.live_tokens(row) > 0) {
-      terms.push_back(
-          {token_rows(gradient, row).transposed(), token_rows(input, row), input.live_tokens(row)});
-    }
+  for_each_block(call, input, input.shape[1], [&](TokenSpan block) {
+    terms.push_back({token_rows(gradient, block.row).from(block.first, 0).transposed(),
+                     token_rows(input, block.row).from(block.first, 0), block.count});
+  });
+  const GradientRows sum = GradientSum(call).from(0);
+  if (!terms.empty()) {
+    multiply(workers, {.rows = gradient.width(),
+                       .columns = input.width(),
+                       .terms = terms,
+                       .sum = sum,
+                       .adds_terms_apart = sum.type == ElementType::kInt64});
   }
-  const GradientSum sum(call);
-  sum.report(terms.empty() ||
-             multiply(workers, {.rows = gradient.width(),
-                                .columns = input.width(),
-                                .terms = terms,
-                                .sum = sum.from(0),
-                                .adds_terms_apart = sum.from(0).type == ElementType::kInt64}));
 }
 
 }  // namespace

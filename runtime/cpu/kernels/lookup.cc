@@ -41,8 +41,8 @@ void embedding_grad(Workers& workers, const KernelCall& call) {
         const int64_t entry = local_entry(call, call.outputs[0].shape[0], row, token);
         if (entry >= 0 && entry % tasks == task) {
           Floats floats(workers.primitives(), scratch.staged);
-          sum.report(workers.primitives().add_contribution(floats.read_token(gradient, row, token),
-                                                           gradient.width(), sum.from(entry), 0));
+          workers.primitives().add_contribution(floats.read_token(gradient, row, token),
+                                                gradient.width(), sum.from(entry), 0);
         }
       }
     }

@@ -71,8 +71,7 @@ void add_columns(const Primitives& primitives, Scratch& scratch, const KernelCal
                  const NormedTokens& tokens, int64_t column) {
   const int64_t width = call.inputs[0].width();
   const int64_t columns = std::min(kColumnsPerTask, width - column);
-  const GradientSum sum(call);
-  const GradientRows rows = sum.from(0, column);
+  const GradientRows rows = GradientSum(call).from(0, column);
   const bool is_fixed_point = rows.type == ElementType::kInt64;
   std::array<float, kColumnsPerTask> terms{};
   int64_t offset = tokens.first_offset + column;
@@ -84,10 +83,14 @@ void add_columns(const Primitives& primitives, Scratch& scratch, const KernelCal
       terms[i] = (is_fixed_point ? 0 : terms[i]) +
                  (kIsNorm ? values[i] * scale * gradient[i] : gradient[i]);
     }
-    sum.report(!is_fixed_point || primitives.add_contribution(terms.data(), columns, rows, 0));
+    if (is_fixed_point) {
+      primitives.add_contribution(terms.data(), columns, rows, 0);
+    }
     offset += width;
   }
-  sum.report(is_fixed_point || primitives.add_contribution(terms.data(), columns, rows, 0));
+  if (!is_fixed_point) {
+    primitives.add_contribution(terms.data(), columns, rows, 0);
+  }
 }
 
 template <bool kIsNorm>

@@ -48,18 +48,17 @@ void accumulate_squares(Workers& workers, const KernelCall& call) {
     accumulate_float_squares(workers, call);
     return;
   }
+  const int exponent = FixedPoint::of(call).square_exponent();
   accumulate(workers, call, [&](WideSum& sum, int64_t offset, int64_t count) {
-    sum.add_squares(call.inputs[0].as<int64_t>() + offset, count);
+    sum.add_squares(call.inputs[0].as<int64_t>() + offset, count, exponent);
   });
 }
 
 void clip_scale(Workers& /*workers*/, const KernelCall& call) {
   const std::span faults(call.inputs[1].as<int64_t>(), call.inputs[1].elements());
-  const double loss_scale = call.inputs.size() > 2 ? *call.inputs[2].as<float>() : 1;
   const Clipping clipping =
-      clip(call.inputs[0].as<WideSum>()->value(),
-           std::ranges::any_of(faults, [](int64_t fault) { return fault != 0; }), loss_scale,
-           call.number("max_norm"));
+      ClipRule(call).clip(call.inputs[0].as<WideSum>()->value(),
+                          std::ranges::any_of(faults, [](int64_t fault) { return fault != 0; }));
   *call.outputs[0].as<float>() = clipping.norm;
   *call.outputs[1].as<float>() = clipping.scale;
 }
@@ -71,9 +70,10 @@ void adamw(Workers& workers, const KernelCall& call) {
   }
   const TensorView& gradient = call.inputs[0];
   workers.for_each_float_piece(gradient, [&](Floats& floats, int64_t offset, int64_t count) {
-    workers.primitives().adamw(
-        step, floats.read(gradient, offset, count), count, call.outputs[0].as<float>() + offset,
-        call.outputs[1].as<float>() + offset, call.outputs[2].as<float>() + offset);
+    workers.primitives().adamw(step, floats.read_gradient(gradient, offset, count, step.unit),
+                               count, call.outputs[0].as<float>() + offset,
+                               call.outputs[1].as<float>() + offset,
+                               call.outputs[2].as<float>() + offset);
   });
 }
 
@@ -85,8 +85,9 @@ void adamw_sweep(Workers& workers, const KernelCall& call) {
   workers.for_each_float_piece(gradient, [&](Floats& floats, int64_t offset, int64_t count) {
     float* weights = state[1].as<float>() + offset;
     if (!std::isnan(step.gradient_scale)) {
-      workers.primitives().adamw(step, floats.read(gradient, offset, count), count, weights,
-                                 state[2].as<float>() + offset, state[3].as<float>() + offset);
+      workers.primitives().adamw(step, floats.read_gradient(gradient, offset, count, step.unit),
+                                 count, weights, state[2].as<float>() + offset,
+                                 state[3].as<float>() + offset);
     }
     std::fill(gradient.element(offset), gradient.element(offset + count), std::byte{0});
     if (call.outputs.size() > 4) {

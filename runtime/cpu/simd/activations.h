@@ -37,32 +37,83 @@ template <typename Target>
 }
 
 template <typename Target>
-void scaled_exponentials(float* values, int64_t count, float shift, float factor) {
-  for (int64_t i = 0; i < count; ++i) {
-    values[i] = factor * exponential<Target>(values[i] - shift);
+[[gnu::always_inline]] inline float hyperbolic_tangent(float x) {
+  // Near zero the closed form cancels. Up to 0.3, the Taylor series' next term is below an ulp.
+  constexpr float kCoefficients[] = {62.F / 2835, -17.F / 315, 2.F / 15, -1.F / 3, 1};
+  float series = -1382.F / 155925;
+#pragma GCC unroll 8
+  for (const float coefficient : kCoefficients) {
+    series = __builtin_fmaf(series, x * x, coefficient);
   }
-}
-
-// Rounds where SiLU followed by a product rounds, so fusing the two changes no bit.
-template <typename Target>
-void swiglu(const float* gate, const float* up, int64_t count, float* result) {
-  for (int64_t i = 0; i < count; ++i) {
-    const float activated = gate[i] * logistic<Target>(gate[i]);
-    result[i] = up != nullptr ? activated * up[i] : activated;
-  }
+  const float closed = 1 - 2 / (1 + exponential<Target>(2 * __builtin_fabsf(x)));
+  return __builtin_fabsf(x) < 0.3F ? x * series : __builtin_copysignf(closed, x);
 }
 
 template <typename Target>
-void swiglu_gradients(const float* gate, const float* up, const float* gradient, int64_t count,
-                      float* __restrict gate_gradient, float* __restrict up_gradient) {
+void squash(float* values, int64_t count, float factor, float gain, float* __restrict slopes) {
   for (int64_t i = 0; i < count; ++i) {
-    const float sigmoid = logistic<Target>(gate[i]);
-    const float slope = sigmoid * (1 + gate[i] * (1 - sigmoid));
-    if (up != nullptr) {
-      gate_gradient[i] = gradient[i] * up[i] * slope;
-      up_gradient[i] = gradient[i] * (gate[i] * sigmoid);
-    } else {
-      gate_gradient[i] = gradient[i] * slope;
+    values[i] = hyperbolic_tangent<Target>(factor * values[i]);
+  }
+  for (int64_t i = 0; i < (slopes != nullptr ? count : 0); ++i) {
+    slopes[i] = gain * __builtin_fmaf(-values[i], values[i], 1);
+  }
+}
+
+template <typename Target>
+void scaled_exponentials(float* values, int64_t count, float scale, float shift, float factor) {
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] = factor * exponential<Target>(values[i] * scale - shift);
+  }
+}
+
+inline constexpr int64_t kRoundedAtOnce = 256;
+
+// For up to kRoundedAtOnce values.
+template <typename Target>
+void round_in_place(ElementType type, float* values, int64_t count) {
+  if (type != ElementType::kFloat32) {
+    uint16_t halves[kRoundedAtOnce];
+    narrow<Target>(values, count, type, reinterpret_cast<std::byte*>(halves));
+    widen<Target>(type, reinterpret_cast<std::byte*>(halves), count, values);
+  }
+}
+
+template <typename Target>
+void swiglu(ElementType type, const float* gate, const float* up, int64_t count, float* result) {
+  for (int64_t first = 0; first < count; first += kRoundedAtOnce) {
+    const int64_t length = count - first < kRoundedAtOnce ? count - first : kRoundedAtOnce;
+    float activated[kRoundedAtOnce];
+    for (int64_t i = 0; i < length; ++i) {
+      activated[i] = gate[first + i] * logistic<Target>(gate[first + i]);
+    }
+    round_in_place<Target>(type, activated, length);
+    for (int64_t i = 0; i < length; ++i) {
+      result[first + i] = up != nullptr ? activated[i] * up[first + i] : activated[i];
+    }
+  }
+}
+
+template <typename Target>
+void swiglu_gradients(ElementType type, const float* gate, const float* up, const float* gradient,
+                      int64_t count, float* __restrict gate_gradient,
+                      float* __restrict up_gradient) {
+  for (int64_t first = 0; first < count; first += kRoundedAtOnce) {
+    const int64_t length = count - first < kRoundedAtOnce ? count - first : kRoundedAtOnce;
+    float activated[kRoundedAtOnce];
+    float of_activated[kRoundedAtOnce];
+    for (int64_t i = 0; i < length; ++i) {
+      of_activated[i] = up != nullptr ? gradient[first + i] * up[first + i] : gradient[first + i];
+    }
+    round_in_place<Target>(type, of_activated, length);
+    for (int64_t i = 0; i < length; ++i) {
+      const float x = gate[first + i];
+      const float sigmoid = logistic<Target>(x);
+      activated[i] = x * sigmoid;
+      gate_gradient[first + i] = of_activated[i] * (sigmoid * (1 + x * (1 - sigmoid)));
+    }
+    round_in_place<Target>(type, activated, length);
+    for (int64_t i = 0; i < (up != nullptr ? length : 0); ++i) {
+      up_gradient[first + i] = gradient[first + i] * activated[i];
     }
   }
 }

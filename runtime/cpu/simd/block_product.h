@@ -12,21 +12,19 @@ inline constexpr int64_t kLineBytes = 64;
 
 // Takes finished rows, which lie kMaxBlockColumns apart, to where the product goes.
 template <typename Target>
-bool deliver(const BlockProduct& product, const float* sums, int64_t first_row, int64_t rows) {
+void deliver(const BlockProduct& product, const float* sums, int64_t first_row, int64_t rows) {
   const Rows& result = product.result;
   const TypedRows place = product.rounded.data != nullptr
                               ? product.rounded
                               : TypedRows{reinterpret_cast<std::byte*>(result.data),
                                           ElementType::kFloat32, 4 * result.stride};
-  bool in_range = true;
   for (int64_t row = first_row; row < first_row + rows; ++row, sums += kMaxBlockColumns) {
     if (product.sum.data != nullptr) {
-      in_range &= add_contribution<Target>(sums, product.columns, product.sum, row);
+      add_contribution<Target>(sums, product.columns, product.sum, row);
     } else {
       narrow<Target>(sums, product.columns, place.type, place.data + row * place.stride_bytes);
     }
   }
-  return in_range;
 }
 
 // Asks for a region's cache lines a few at a time, so that they arrive beside the arithmetic.
@@ -78,7 +76,7 @@ class BlockWalker {
     }
   }
 
-  bool run() {
+  void run() {
     const Matrix& left = product_.left;
     int64_t row = 0;
     if (left.row_stride == 1 && product_.columns > kMaxTileColumns) {
@@ -95,7 +93,6 @@ class BlockWalker {
       }
       multiply_strip(row, {left.data + row * left.row_stride, left.row_stride, left.column_stride});
     }
-    return in_range_;
   }
 
  private:
@@ -163,7 +160,7 @@ class BlockWalker {
       choose_tile<kRows>(strip, column);
     }
     if (is_staged) {
-      in_range_ &= deliver<Target>(product_, staged, first_row, kRows);
+      deliver<Target>(product_, staged, first_row, kRows);
     }
   }
 
@@ -223,12 +220,11 @@ class BlockWalker {
   const BlockProduct& product_;
   const int64_t calls_a_strip_;
   Prefetcher<Target> next_left_, next_destination_, upcoming_;
-  bool in_range_ = true;
 };
 
 template <typename Target>
-bool multiply_block(const BlockProduct& product) {
-  return BlockWalker<Target>(product).run();
+void multiply_block(const BlockProduct& product) {
+  BlockWalker<Target>(product).run();
 }
 
 }  // namespace lockstep::cpu::simd

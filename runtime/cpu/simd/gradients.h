@@ -51,10 +51,11 @@ void add_floats(const float* values, int64_t count, ElementType type, std::byte*
 }
 
 template <typename Target>
-bool add_contribution(const float* values, int64_t count, const GradientRows& sum, int64_t row) {
+void add_contribution(const float* values, int64_t count, const GradientRows& sum, int64_t row) {
   const float largest = largest_magnitude<Target>(values, count);
   if (!(largest < sum.limit)) {
-    return false;
+    __atomic_fetch_or(sum.fault, largest <= FLT_MAX ? kOutOfRange : kNotFinite, __ATOMIC_RELAXED);
+    return;
   }
   std::byte* sums = sum.data + row * sum.stride_bytes;
   if (sum.type == ElementType::kInt64) {
@@ -62,14 +63,12 @@ bool add_contribution(const float* values, int64_t count, const GradientRows& su
   } else {
     add_floats<Target>(values, count, sum.type, sums);
   }
-  return true;
 }
 
 template <typename Target>
-void from_fixed_point(const int64_t* gradients, int64_t count, float* values) {
-  constexpr float kUnit = 1 / kFixedPointOne;
+void from_fixed_point(const int64_t* gradients, int64_t count, float unit, float* values) {
   for (int64_t i = 0; i < count; ++i) {
-    values[i] = static_cast<float>(gradients[i]) * kUnit;
+    values[i] = static_cast<float>(gradients[i]) * unit;
   }
 }
 

@@ -30,13 +30,15 @@ struct Matrix {
   int64_t column_stride = 1;
 };
 
-// Rows of a weight's gradient. A contribution must be smaller in magnitude than `limit`.
+// Rows of a weight's gradient. A contribution must be smaller in magnitude than `limit`, or else
+// it is left out and `fault` says why.
 struct GradientRows {
   std::byte* data = nullptr;
   ElementType type = ElementType::kInt64;
   int64_t stride_bytes = 0;
   float limit = 0;
   double scale = 0;  // From a contribution to fixed point.
+  int64_t* fault = nullptr;
 };
 
 // Bounds on a BlockProduct, chosen so that its right operand stays in the second-level cache.
@@ -111,14 +113,13 @@ struct Primitives {
   int64_t tile_columns;
   int64_t block_depth;  // Up to kMaxBlockDepth, for the caches that come with this set.
 
-  // These two return false if a contribution was out of range or not finite.
-  bool (*multiply_block)(const BlockProduct& product);
-  bool (*add_contribution)(const float* values, int64_t count, const GradientRows& sum,
+  void (*multiply_block)(const BlockProduct& product);
+  void (*add_contribution)(const float* values, int64_t count, const GradientRows& sum,
                            int64_t row);
 
   // The same product on bfloat16 units, or null. Each float of its operands stands for a pair: two
   // neighbours in depth, of which the first is in the low half.
-  bool (*multiply_pairs)(const BlockProduct& product);
+  void (*multiply_pairs)(const BlockProduct& product);
   // Both join each two rows into one of pairs. An odd last row gets zeros as its partners.
   void (*pair_rows)(const TypedRows& source, int64_t rows, int64_t columns, Rows pairs);
   void (*round_and_pair_rows)(Rows source, int64_t rows, int64_t columns,
@@ -144,17 +145,23 @@ struct Primitives {
                                   const float* deltas, float* gradients);
   void (*score_gradients_by_row)(const ScoreTile& tile, const float* normalizers,
                                  const float* deltas, float* gradients);
-  // value = factor × exp(value - shift)
-  void (*scaled_exponentials)(float* values, int64_t count, float shift, float factor);
+  // value = tanh(factor × value). `slopes`, unless it is null, gets gain × (1 - that²).
+  void (*squash)(float* values, int64_t count, float factor, float gain, float* slopes);
+  // value = factor × exp(scale × value - shift)
+  void (*scaled_exponentials)(float* values, int64_t count, float scale, float shift, float factor);
 
-  // A null `up` stands for ones, which gives plain SiLU. `up_gradient` is then unused.
-  void (*swiglu)(const float* gate, const float* up, int64_t count, float* result);
-  void (*swiglu_gradients)(const float* gate, const float* up, const float* gradient, int64_t count,
-                           float* gate_gradient, float* up_gradient);
+  // A null `up` stands for ones, which gives plain SiLU. `up_gradient` is then unused. What
+  // would pass from one op to the next without the fusion is rounded to `type`.
+  void (*swiglu)(ElementType type, const float* gate, const float* up, int64_t count,
+                 float* result);
+  void (*swiglu_gradients)(ElementType type, const float* gate, const float* up,
+                           const float* gradient, int64_t count, float* gate_gradient,
+                           float* up_gradient);
   // GELU, or with a `gradient`, that times its slope.
   void (*gelu)(const float* input, const float* gradient, int64_t count, float* result);
 
   void (*add)(const float* left, const float* right, int64_t count, float* result);
+  void (*multiply_by)(float* values, const float* factors, int64_t count);
   void (*center)(const float* input, int64_t width, float* result);
   float (*inverse_root_mean_square)(const float* input, int64_t width, float epsilon);
   void (*rms_norm)(const float* input, const float* weight, int64_t width, float epsilon,
@@ -163,7 +170,7 @@ struct Primitives {
                             int64_t width, float epsilon, float* result);
   void (*turn_heads)(const Turn& turn, const float* input, int64_t width, float* result);
 
-  void (*from_fixed_point)(const int64_t* gradients, int64_t count, float* values);
+  void (*from_fixed_point)(const int64_t* gradients, int64_t count, float unit, float* values);
   void (*adamw)(const AdamStep& step, const float* gradients, int64_t count, float* weights,
                 float* first_moments, float* second_moments);
 };

@@ -27,7 +27,7 @@ class TileUnitStrip {
     }
   }
 
-  bool multiply(int64_t first_row) {
+  void multiply(int64_t first_row) {
     const int64_t rows = product_.rows - first_row < kRows ? product_.rows - first_row : kRows;
     stage_left(first_row, rows);
     for (int64_t row = 0; row < kRows; ++row) {
@@ -43,7 +43,7 @@ class TileUnitStrip {
     for (int64_t row = 0; row < rows; ++row) {
       add_addends(first_row + row, sums_[row]);
     }
-    return deliver<Target>(product_, sums_[0], first_row, rows);
+    deliver<Target>(product_, sums_[0], first_row, rows);
   }
 
  private:
@@ -115,14 +115,12 @@ class TileUnitStrip {
 };
 
 template <typename Target, typename Unit>
-bool multiply_on_tile_unit(const BlockProduct& product) {
+void multiply_on_tile_unit(const BlockProduct& product) {
   Unit::prepare_this_thread();
   TileUnitStrip<Target, Unit> strip(product);
-  bool in_range = true;
   for (int64_t row = 0; row < product.rows; row += TileUnitStrip<Target, Unit>::kRows) {
-    in_range &= strip.multiply(row);
+    strip.multiply(row);
   }
-  return in_range;
 }
 
 }  // namespace lockstep::cpu::simd

@@ -12,6 +12,13 @@ void add(const float* left, const float* right, int64_t count, float* result) {
   }
 }
 
+template <typename Target>
+void multiply_by(float* values, const float* __restrict factors, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] *= factors[i];
+  }
+}
+
 // Adds term(i) into partial sum i mod 16, on every instruction set, and the 16 by the tree.
 template <typename Target, typename Term>
 [[gnu::always_inline]] inline float interleaved_sum(int64_t count, Term term) {

@@ -131,15 +131,19 @@ void silu_grad(Queue& queue, const KernelCall& call) {
          [] __device__(const float* in, float* out) { *out = in[1] * silu_slope(in[0]); });
 }
 
+// These two round what would pass from SiLU to the product, and back.
 void swiglu(Queue& queue, const KernelCall& call) {
-  map<2>(queue, call,
-         [] __device__(const float* in, float* out) { *out = in[0] * logistic(in[0]) * in[1]; });
+  const ElementType type = call.outputs[0].type;
+  map<2>(queue, call, [=] __device__(const float* in, float* out) {
+    *out = rounded_to(type, in[0] * logistic(in[0])) * in[1];
+  });
 }
 
 void swiglu_grad(Queue& queue, const KernelCall& call) {
-  map<3, 2>(queue, call, [] __device__(const float* in, float* out) {
-    out[0] = in[2] * in[1] * silu_slope(in[0]);
-    out[1] = in[2] * (in[0] * logistic(in[0]));
+  const ElementType type = call.outputs[0].type;
+  map<3, 2>(queue, call, [=] __device__(const float* in, float* out) {
+    out[0] = rounded_to(type, in[2] * in[1]) * silu_slope(in[0]);
+    out[1] = in[2] * rounded_to(type, in[0] * logistic(in[0]));
   });
 }
 

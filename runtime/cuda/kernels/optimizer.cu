@@ -20,13 +20,13 @@ void accumulate_sum(Queue& queue, const KernelCall& call) {
 }
 
 __device__ __forceinline__ void add_exact_squares(const int64_t* gradients, int64_t size,
-                                                  int64_t* words) {
+                                                  int exponent, int64_t* words) {
   SquareSum squares;
   for_each_pack_of_lane(size, [&](int64_t first, int count) {
     const PackOf<int64_t> pack = load_pack(gradients + first, count);
     for_each_in_pack([&](int index) { squares.add(pack[index]); });
   });
-  WideSum::split(squares, [&](int word, int64_t amount) {
+  WideSum::split(squares, exponent, [&](int word, int64_t amount) {
     amount = sum_over_lanes(amount);
     if (lane_index() == 0 && amount != 0) {
       add_atomically(words + word, amount);
@@ -36,13 +36,14 @@ __device__ __forceinline__ void add_exact_squares(const int64_t* gradients, int6
 
 void accumulate_squares(Queue& queue, const KernelCall& call) {
   auto* words = call.outputs[0].as<int64_t>();
+  const FixedPoint point = FixedPoint::of(call);
   for (const LiveRun run : joined_runs(call.inputs[0])) {
     const Array gradient(call.inputs[0], run.offset);
     launch_warps(queue, divide_up(run.count, kWarpElements), [=] __device__(int64_t piece) {
       const int64_t start = piece * kWarpElements;
       const int64_t size = smaller(run.count - start, kWarpElements);
       if (gradient.type == ElementType::kInt64) {
-        add_exact_squares(gradient.at<int64_t>(start), size, words);
+        add_exact_squares(gradient.at<int64_t>(start), size, point.square_exponent(), words);
         return;
       }
       double squares = 0;
@@ -63,8 +64,7 @@ void clip_scale(Queue& queue, const KernelCall& call) {
   const auto* squares = call.inputs[0].as<WideSum>();
   const auto* faults = call.inputs[1].as<int64_t>();
   const int64_t weights = call.inputs[1].elements();
-  const float* loss_scale = call.inputs.size() > 2 ? call.inputs[2].as<float>() : nullptr;
-  const double max_norm = call.number("max_norm");
+  const ClipRule rule(call);
   auto* norm = call.outputs[0].as<float>();
   auto* scale = call.outputs[1].as<float>();
   launch_threads(queue, 1, [=] __device__(int64_t /*index*/) {
@@ -72,19 +72,19 @@ void clip_scale(Queue& queue, const KernelCall& call) {
     for (int64_t weight = 0; weight < weights; ++weight) {
       has_fault |= faults[weight] != 0;
     }
-    const Clipping clipping =
-        clip(squares->value(), has_fault, loss_scale != nullptr ? *loss_scale : 1, max_norm);
+    const Clipping clipping = rule.clip(squares->value(), has_fault);
     *norm = clipping.norm;
     *scale = clipping.scale;
   });
 }
 
-__device__ __forceinline__ Pack load_gradients(const Array& gradient, int64_t first, int count) {
+__device__ __forceinline__ Pack load_gradients(const Array& gradient, int64_t first, int count,
+                                               float unit) {
   if (gradient.type != ElementType::kInt64) {
     return gradient.load(first, count);
   }
   Pack pack = converted<float>(load_pack(gradient.at<int64_t>(first), count));
-  for_each_in_pack([&](int index) { pack[index] *= static_cast<float>(1 / kFixedPointOne); });
+  for_each_in_pack([&](int index) { pack[index] *= unit; });
   return pack;
 }
 
@@ -105,7 +105,7 @@ void adamw(Queue& queue, const KernelCall& call) {
 
     const int64_t start = pack * kPackSize;
     const int count = pack_count(start, size);
-    const Pack gradients = load_gradients(gradient, start, count);
+    const Pack gradients = load_gradients(gradient, start, count, step.unit);
     Pack weight = load_pack(weights + start, count);
     if (!std::isnan(step.gradient_scale)) {
       Pack first = load_pack(first_moments + start, count);

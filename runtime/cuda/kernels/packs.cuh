@@ -91,6 +91,14 @@ __device__ __forceinline__ PackOf<To> converted(const PackOf<From>& pack) {
   return result;
 }
 
+// The nearest value that `type` has.
+__device__ __forceinline__ float rounded_to(ElementType type, float value) {
+  if (type == ElementType::kBfloat16) {
+    return static_cast<float>(static_cast<__nv_bfloat16>(value));
+  }
+  return type == ElementType::kFloat16 ? static_cast<float>(static_cast<__half>(value)) : value;
+}
+
 // Floats of any type.
 struct Array {
   Array() = default;
@@ -132,6 +140,13 @@ __device__ __forceinline__ PackOf<Element> operator+(PackOf<Element> left,
   return left;
 }
 
+// For a contribution that is not below the limit. Each kind of fault has a half of the word, and
+// all threads store the same value there, so none can undo another's report.
+__device__ __forceinline__ void report_fault(int64_t* fault, float contribution) {
+  static_assert(kNotFinite == 1 && kOutOfRange == int64_t{1} << 32);
+  reinterpret_cast<int32_t*>(fault)[fabsf(contribution) <= FLT_MAX ? 1 : 0] = 1;
+}
+
 // One thread's sum of contributions to a pack of a gradient, which no other thread adds to.
 class Contributions {
  public:
@@ -145,7 +160,7 @@ class Contributions {
     for_each_in_pack([&](int index) {
       const bool is_in_range = fabsf(contribution[index]) < limit_;
       if (!is_in_range && fault_ != nullptr) {
-        *fault_ = 1;
+        report_fault(fault_, contribution[index]);
       }
       if (is_fixed_point_) {
         words[index] += is_in_range ? __double2ll_rn(contribution[index] * scale_) : 0;

@@ -15,6 +15,14 @@ constexpr int64_t kBound = 210;
 constexpr int32_t kTokens = 203;
 constexpr int64_t kSizeWithDropout = 24;
 
+// A zero leaves the attribute out.
+struct Form {
+  int64_t size;
+  double scale = 0;
+  int64_t window = 0;
+  double cap = 0;
+};
+
 // The second row has two packed examples. The first shares a prompt of 30 between replies that end
 // at 140 and 170, which leaves one tile of keys unseen by later queries.
 int32_t limit_of(int64_t key) {
@@ -24,7 +32,11 @@ int32_t limit_of(int64_t key) {
   return kTokens;
 }
 
-class AttentionTest : public ::testing::TestWithParam<int64_t> {
+int64_t position_of(int64_t token) {
+  return token >= 170 ? token - 170 : token - (token >= 140 ? 110 : 0);
+}
+
+class AttentionTest : public ::testing::TestWithParam<Form> {
  protected:
   AttentionTest() {
     for (int64_t key = 0; key < kTokens; ++key) {
@@ -41,6 +53,10 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
   Tensors run(const char* kernel, Tensors inputs, const Tensors& outputs, int64_t grains = 1,
               int64_t shard = 0) const {
     std::vector<KernelAttribute> attributes = {{"head_size", size_}, {"grains", grains}};
+    for (const KernelAttribute& given : std::vector<KernelAttribute>{
+             {"scale", form_.scale}, {"window", form_.window}, {"cap", form_.cap}}) {
+      attributes.insert(attributes.end(), given.values[0] > 0 ? 1 : 0, given);
+    }
     if (size_ == kSizeWithDropout) {
       inputs.push_back(noise_);
       attributes.insert(attributes.end(), dropout_.begin(), dropout_.end());
@@ -73,11 +89,17 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
 
   Dense dense(int64_t head) const {
     Dense result;
+    const double scale = form_.scale > 0 ? form_.scale : 1 / std::sqrt(size_);
+    std::vector<double> slopes(kTokens);
     for (int64_t query = 0; query < kTokens; ++query) {
       double* row = &result.probability[query * kTokens];
       for (int64_t key = 0; key <= query; ++key) {
-        const double score = dot(query_, query, key_, key, head) / std::sqrt(size_);
-        row[key] = query < limit_of(key) ? std::exp(score) : 0;
+        const double product = dot(query_, query, key_, key, head) * scale;
+        const double score = form_.cap > 0 ? form_.cap * std::tanh(product / form_.cap) : product;
+        slopes[key] = scale * (form_.cap > 0 ? 1 - std::pow(score / form_.cap, 2) : 1);
+        const bool is_near =
+            form_.window == 0 || position_of(query) - position_of(key) < form_.window;
+        row[key] = query < limit_of(key) && is_near ? std::exp(score) : 0;
       }
       const double total = std::accumulate(row, row + kTokens, 0.0);
       double mean = 0;
@@ -87,8 +109,8 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
       }
       for (int64_t key = 0; key <= query; ++key) {
         result.score_gradient[query * kTokens + key] =
-            row[key] * (kept(head, query, key) * dot(gradient_, query, value_, key, head) - mean) /
-            std::sqrt(size_);
+            row[key] * (kept(head, query, key) * dot(gradient_, query, value_, key, head) - mean) *
+            slopes[key];
         row[key] *= kept(head, query, key);
       }
     }
@@ -118,7 +140,8 @@ class AttentionTest : public ::testing::TestWithParam<int64_t> {
                {like(key_width), like(key_width)}, grains, first / heads);
   }
 
-  const int64_t size_ = GetParam();
+  const Form form_ = GetParam();
+  const int64_t size_ = form_.size;
   // Errors grow with the length of a dot product.
   const double slack_ = std::sqrt(size_ / 10.0);
   const std::vector<KernelAttribute> dropout_ = {{"probability", 0.25}, {"site", 3}};
@@ -182,8 +205,10 @@ TEST_P(AttentionTest, RanksThatShareAKeyHeadAddUpToOneDevice) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(HeadSizes, AttentionTest,
-                         ::testing::Values(10, 40, 128, kSizeWithDropout));
+INSTANTIATE_TEST_SUITE_P(Forms, AttentionTest,
+                         ::testing::Values(Form{10}, Form{40, 0.1, 70}, Form{128},
+                                           Form{kSizeWithDropout}, Form{16, 0, 5, 1.5},
+                                           Form{256, 0.05, 0, 30}));
 
 }  // namespace
 }  // namespace lockstep::testing

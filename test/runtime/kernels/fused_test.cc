@@ -37,8 +37,23 @@ TEST_P(FusedTest, AddRmsNorm) {
             run_kernel("rms_norm", {sum, inputs[2]}, {output}, {{"epsilon", 1e-5}})[0].bytes);
 }
 
+TEST_P(FusedTest, SwigluAndItsGradients) {
+  const HostTensor gate = tokens(37);
+  const HostTensor up = tokens(37);
+  const HostTensor gradient = tokens(37);
+  const auto apply = [&](const char* kernel, const Tensors& inputs) {
+    return run_kernel(kernel, inputs, {gate})[0];
+  };
+  const HostTensor activated = apply("silu", {gate});
+  EXPECT_EQ(apply("swiglu", {gate, up}).bytes, apply("multiply", {activated, up}).bytes);
+  const Tensors fused = run_kernel("swiglu_grad", {gate, up, gradient}, {gate, gate});
+  EXPECT_EQ(fused[0].bytes, apply("silu_grad", {gate, apply("multiply", {gradient, up})}).bytes);
+  EXPECT_EQ(fused[1].bytes, apply("multiply", {gradient, activated}).bytes);
+}
+
 INSTANTIATE_TEST_SUITE_P(Types, FusedTest,
-                         ::testing::Values(ElementType::kFloat32, ElementType::kBfloat16));
+                         ::testing::Values(ElementType::kFloat32, ElementType::kBfloat16,
+                                           ElementType::kFloat16));
 
 }  // namespace
 }  // namespace lockstep::testing

@@ -31,7 +31,8 @@ void expect_dead_untouched(const HostTensor& before, HostTensor after) {
 }  // namespace
 
 TensorView HostTensor::view() const {
-  return {const_cast<std::byte*>(bytes.data()), type, shape, live.empty() ? nullptr : live.data()};
+  return {const_cast<std::byte*>(bytes.data()), type, shape, live.empty() ? nullptr : live.data(),
+          live_by_block.empty() ? nullptr : live_by_block.data()};
 }
 
 HostTensor blank(const Shape& shape, std::vector<int32_t> live) {

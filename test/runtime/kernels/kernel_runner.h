@@ -17,6 +17,7 @@ struct HostTensor {
   Shape shape;
   std::vector<int32_t> live;
   std::vector<std::byte> bytes;
+  std::vector<int32_t> live_by_block;
 
   TensorView view() const;
 

@@ -119,10 +119,26 @@ TEST(FixedPointTest, RoundsToNearestEvenOverTheWholeRange) {
 
 TEST(FixedPointTest, FlagsWhatCouldOverflowOrIsNotFinite) {
   EXPECT_EQ(contribute(60000, 8).second, 0);
-  EXPECT_EQ(contribute(70000, 8).second, 1);
-  EXPECT_EQ(contribute(60000, 8, 2).second, 1);
-  EXPECT_EQ(contribute(-INFINITY, 1).second, 1);
-  EXPECT_EQ(contribute(NAN, 1).second, 1);
+  EXPECT_EQ(contribute(70000, 8).second, kOutOfRange);
+  EXPECT_EQ(contribute(60000, 8, 2).second, kOutOfRange);
+  EXPECT_EQ(contribute(-INFINITY, 1).second, kNotFinite);
+  EXPECT_EQ(contribute(NAN, 1).second, kNotFinite);
+}
+
+TEST(FixedPointTest, AGradientsOwnScaleSetsItsRangeAndResolution) {
+  const auto contribute_at = [](float value, int32_t bits) {
+    const Tensors result = run_kernel(
+        "linear_weight_grad",
+        {floats({1, 1, 1}, {value}), floats({1, 1, 1}, {1}), scalar_word(8), indices({1}, {bits})},
+        {zero_words({1, 1}), zero_words({1})}, {{"writers", 1}, {"gradient_index", 5}});
+    return std::array{result[0].all<int64_t>()[0], result[1].all<int64_t>()[0]};
+  };
+  EXPECT_EQ(contribute_at(70000, 40), (std::array<int64_t, 2>{int64_t{70000} << 40, 0}));
+  EXPECT_EQ(contribute_at(0x1p20F, 40)[1], kOutOfRange);
+  EXPECT_EQ(contribute_at(0x1.8p4F, -4), (std::array<int64_t, 2>{2, 0}));
+  EXPECT_EQ(contribute_at(-0x1.8p127F, kFewestFixedPointBits),
+            (std::array<int64_t, 2>{-(3 << 26), 0}));
+  EXPECT_EQ(contribute_at(INFINITY, kFewestFixedPointBits)[1], kNotFinite);
 }
 
 }  // namespace

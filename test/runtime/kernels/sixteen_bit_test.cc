@@ -56,8 +56,9 @@ class SixteenBitTest : public ::testing::TestWithParam<ElementType> {
     const std::vector<HostTensor> wide =
         run_kernel(kernel, widened(inputs), widened(outputs), attributes);
     for (size_t index = 0; index < results.size(); ++index) {
-      if (has_tensor_cores() && (kernel.starts_with("attention") || kernel == "head_grad") &&
-          results[index].shape.size() > 1) {
+      if (has_tensor_cores() && results[index].shape.size() > 1 &&
+          (kernel.starts_with("attention") || kernel == "head_grad" ||
+           KernelCall{.attributes = attributes}.has("cap"))) {
         SCOPED_TRACE(kernel);
         expect_close(as_floats(results[index]), as_floats(wide[index]));
         continue;
@@ -96,8 +97,11 @@ TEST_P(SixteenBitTest, RanksThatOwnSubtreesGiveTheWholeSum) {
 TEST_P(SixteenBitTest, Attention) {
   HostTensor limits = ids(70);
   std::ranges::fill(limits.all<int32_t>().last(70), 9);
-  for (const int64_t size : {6, 64, 128}) {
-    const std::vector<KernelAttribute> attributes = {{"head_size", size}, {"grains", 2}};
+  for (const int64_t size : {6, 64, 128, 256}) {
+    std::vector<KernelAttribute> attributes = {{"head_size", size}, {"grains", 2}};
+    if (size == 64) {
+      attributes.insert(attributes.end(), {{"scale", 0.1}, {"window", 20}, {"cap", 1.5}});
+    }
     std::vector<HostTensor> inputs = {tokens(4 * size), tokens(2 * size), tokens(2 * size), limits};
     check("attention", inputs, {tokens(4 * size), scalars(4)}, attributes);
     inputs.insert(inputs.end(), {tokens(4 * size), scalars(4), tokens(4 * size)});
@@ -108,19 +112,23 @@ TEST_P(SixteenBitTest, Attention) {
 }
 
 TEST_P(SixteenBitTest, TheHead) {
-  const std::vector<KernelAttribute> attributes = {
-      {"vocabulary", 60}, {"grains", 2}, {"writers", 1}};
+  std::vector<KernelAttribute> attributes = {{"vocabulary", 60}, {"grains", 2}, {"writers", 1}};
   const HostTensor per_label = random_floats({2, 70}, {70, 9});
   check("head_statistics", {tokens(10), weight({64, 10}), ids(41)}, {scalars(6)}, attributes);
   check("head_grad", {tokens(10), weight({64, 10}), ids(41), per_label, per_label, scalar_word(2)},
         {tokens(10), zero_words({64, 10}), zero_words({1})}, attributes);
+  attributes.insert(attributes.end(), {{"cap", 1.5}, {"temperature", 0.8}, {"block", 64}});
+  check("head_statistics", {tokens(16), weight({64, 16}), ids(41)}, {scalars(6)}, attributes);
+  check("head_input_grad", {tokens(16), weight({64, 16}), ids(41), per_label, per_label},
+        {tokens(16)}, attributes);
 }
 
 TEST_P(SixteenBitTest, TheRest) {
   const std::vector<KernelAttribute> attributes = {
       {"epsilon", 1e-5}, {"writers", 1}, {"inverse", 0}};
   check("add", {tokens(37), tokens(37)}, {tokens(37)});
-  check("swiglu_grad", {tokens(37), tokens(37), tokens(37)}, {tokens(37), tokens(37)});
+  check("silu", {tokens(37)}, {tokens(37)});
+  check("silu_grad", {tokens(37), tokens(37)}, {tokens(37)});
   check("rotary", {tokens(12), scalars(6)}, {tokens(12)}, attributes);
   check("rms_norm", {tokens(37), weight({37})}, {tokens(37)}, attributes);
   check("rms_norm_input_grad", {tokens(37), weight({37}), tokens(37)}, {tokens(37)}, attributes);
