@@ -1,0 +1,1 @@
+"""The PyTorch program that Lockstep is timed against."""
