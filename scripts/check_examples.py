@@ -7,9 +7,11 @@ examples' then run in that installation. A block after `<!-- not run: REASON -->
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,6 +36,7 @@ def run_blocks(page: Path, folder: Path, environment: dict[str, str]) -> None:
         if block[1]:
             print(f"{place}: left out ({block[1]})")
             continue
+        start = time.monotonic()
         result = subprocess.run(
             ["bash", "-euo", "pipefail", "-c", block[2]],
             cwd=folder,
@@ -45,7 +48,7 @@ def run_blocks(page: Path, folder: Path, environment: dict[str, str]) -> None:
         )
         if result.returncode != 0:
             sys.exit(f"{place} failed:\n{block[2]}\n{result.stdout}")
-        print(f"{place}: passed", flush=True)
+        print(f"{place}: passed in {time.monotonic() - start:.0f} s", flush=True)
 
 
 def check_runtime_package() -> None:
@@ -55,6 +58,14 @@ def check_runtime_package() -> None:
         sys.exit(f"{package.name} must need the C library and no LLVM, but needs: {needs}")
 
 
+def compiler_cache(home: str) -> dict[str, str]:
+    """Settings with which the examples' builds use the real user's ccache, if there is one."""
+    if not shutil.which("ccache"):
+        return {}
+    folder = subprocess.check_output(["ccache", "--get-config", "cache_dir"], text=True).strip()
+    return {"CCACHE_DIR": folder, "CCACHE_BASEDIR": home, "CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         prefix = Path(home) / ".local"
@@ -62,6 +73,7 @@ def main() -> None:
         environment["HOME"] = home
         environment["PATH"] = f"{prefix / 'bin'}:{os.environ['PATH']}"
         environment["CUDA_VISIBLE_DEVICES"] = "-1"
+        environment |= compiler_cache(home)
         run_blocks(ROOT / "README.md", ROOT, environment)
         check_runtime_package()
         shared = prefix / "share/lockstep"
