@@ -53,7 +53,8 @@ def small_jobs(context: Context, precision: str) -> dict[str, Command]:
     """One device comes first."""
     bundle = context.settings.bundle
     jobs = {layout: plan_command(context, f"{precision}-{layout}") for layout in LAYOUTS}
-    jobs["own-products"] = [*jobs["one"], "--use_cublas", "false"]
+    if precision != "float32":
+        jobs["reference-kernels"] = ["env", "LOCKSTEP_CUDA_KERNELS=reference", *jobs["one"]]
     manual = f"{EVERY_AXIS} --sharding stage1 {PRECISIONS[precision]}".split()
     jobs["manual"] = [bundle / "bin/train_manually", bundle / "cases/llama_dpo.json", *manual]
     return {f"{precision}-{name}": command for name, command in jobs.items()}

@@ -23,7 +23,7 @@ def sanitizer(context: Context) -> None:
         return
     model = SPEED_MODELS[True]
     job = [*plan_command(context, f"{model.name}-dpo-exact"), *model_keys(context, model, "dpo")]
-    job += ["--device", "cuda", "--use_cublas", "false", "--max_steps", 1]
+    job += ["--device", "cuda", "--max_steps", 1]
     kernels: Command = [context.settings.benchmark, "check", "models=small", "multiprocessors=1"]
     commands = {(check, "kernels"): kernels for check in SANITIZERS}
     commands |= {(check, "job"): [*job, "--output_dir", check] for check in SANITIZERS}
