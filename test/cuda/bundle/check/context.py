@@ -48,27 +48,6 @@ class Context:
     def has_time(self) -> bool:
         return time.monotonic() < self._deadline and not self.settings.is_stopping.is_set()
 
-    def run_foreign(
-        self,
-        name: str,
-        command: Command,
-        environment: Mapping[str, str] | None = None,
-        limit: float = math.inf,
-        has_enough: Callable[[], bool] = lambda: False,
-    ) -> Finished:
-        """A `limit` keeps one hang from taking all of a stage's time."""
-        words = [str(word) for word in command]
-        end = time.monotonic() + limit
-        finished = run_until(
-            words,
-            {**os.environ, **(environment or {})},
-            self.folder / (re.sub(r"[^\w.-]", "-", name) + ".log"),
-            lambda: time.monotonic() > end or not self.has_time(),
-            has_enough,
-        )
-        self.report.log(f"{self.stage}/{name}", words, finished)
-        return finished
-
     def run(
         self,
         name: str,
@@ -76,10 +55,22 @@ class Context:
         environment: Mapping[str, str] | None = None,
         limit: float = math.inf,
         has_enough: Callable[[], bool] = lambda: False,
+        is_ours: bool = True,
     ) -> Finished:
-        """The same with the bundle's libraries. Loading all kernels first matters only to NCCL."""
+        """A `limit` keeps one hang from taking all of a stage's time."""
+        # Loading all kernels at the start is slow, and matters only to NCCL.
         ours = {"LD_LIBRARY_PATH": self.settings.loader_path, "CUDA_MODULE_LOADING": "LAZY"}
-        return self.run_foreign(name, command, {**ours, **(environment or {})}, limit, has_enough)
+        words = [str(word) for word in command]
+        end = time.monotonic() + limit
+        finished = run_until(
+            words,
+            {**os.environ, **(ours if is_ours else {}), **(environment or {})},
+            self.folder / (re.sub(r"[^\w.-]", "-", name) + ".log"),
+            lambda: time.monotonic() > end or not self.has_time(),
+            has_enough,
+        )
+        self.report.log(f"{self.stage}/{name}", words, finished)
+        return finished
 
     def device(self) -> dict[str, Any]:
         """What `cuda_benchmark device` says, or nothing if that fails."""

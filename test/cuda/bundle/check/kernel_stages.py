@@ -55,7 +55,7 @@ def facts(context: Context) -> None:
     context.require("ceilings", ceilings)
     for name, *words in (["nvcc", "--version"], ["nvidia-smi"]):
         if tool := context.find_tool(name):
-            context.require(name, context.run_foreign(name, [tool, *words]))
+            context.require(name, context.run(name, [tool, *words], is_ours=False))
 
 
 def describe_rates(line: dict[str, Any]) -> str:

@@ -104,7 +104,7 @@ def run_peer(context: Context, mode: str, settings: list[str], limit: float) -> 
     command += ["--allow-cpu"] if context.settings.is_small else []
     cache = context.settings.work / "torch-cache"
     environment = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "TRITON_CACHE_DIR": str(cache / "triton")}
-    return context.run_foreign(f"{mode} {' '.join(settings)}", command, environment, limit)
+    return context.run(" ".join([mode, *settings]), command, environment, limit, is_ours=False)
 
 
 def compile_peer(context: Context) -> None:
