@@ -14,6 +14,7 @@
 #include "compiler/planner/report.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/values.h"
+#include "runtime/plan/gpu_plan.h"
 #include "runtime/plan/inspection.h"
 #include "runtime/plan/plan_file.h"
 #include "runtime/plan/plan_program.h"
@@ -126,7 +127,7 @@ absl::Status compile_command(const Arguments& given) {
   }
   std::cout << "Wrote " << file.string() << ": " << layout_of(plan).ranks() << " rank(s), "
             << (plan.stages_size() > 1 ? "up to " : "")
-            << format_bytes(peak_bytes(with_scratch(job, memory_by_stage(plan)))) << " each.\n";
+            << format_bytes(peak_bytes(memory_on_device(job, plan))) << " each.\n";
   return absl::OkStatus();
 }
 

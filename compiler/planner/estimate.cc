@@ -4,6 +4,8 @@
 
 #include "common/numerics.h"
 #include "compiler/planner/parallel.h"
+#include "runtime/plan/gpu_plan.h"
+#include "runtime/transport/communicators.h"
 
 namespace lockstep::planner {
 namespace {
@@ -71,7 +73,10 @@ struct StageCost {
     return layout.sharding_level >= level ? 1 / static_cast<double>(layout.sharding) : 1;
   }
   double gather() const { return prices.exchange(shards, part.parameters * weight_size); }
-  double scatter() const { return prices.reduction(shards, part.parameters * gradient_size); }
+  double scatter() const {
+    const double bytes = part.parameters * gradient_size;
+    return prices.reduction(shards, bytes, prices.pieces_of(bytes, job.gradient_type()));
+  }
   // A fifth of the traffic is taken to find nothing to hide behind.
   double beside(double work, double traffic) const {
     return prices.hardware.is_gpu ? std::max(work + traffic / 5, traffic) : work + traffic;
@@ -96,7 +101,8 @@ struct StageCost {
     const Members replicas =
         prices.members_along(layout.data / layout.sharding, layout.tensor * layout.sharding);
     const double bytes = part.parameters * gradient_size * share_from(1);
-    return part.update * share_from(1) + prices.reduction(replicas, bytes) +
+    const double pieces = prices.hardware.is_gpu ? 1 : prices.pieces_of(bytes, job.gradient_type());
+    return part.update * share_from(1) + prices.reduction(replicas, bytes, pieces) +
            prices.exchange(replicas, bytes) + (layout.sharding_level == 1 ? scatter() : 0) +
            (layout.sharding_level < 3 ? gather() : 0);
   }
@@ -107,9 +113,34 @@ struct StageCost {
                              (layout.sharding_level == 3 ? weight_size : 0);
     return part.parameters * (copies * weight_size * share_from(3) + gradient_size * share_from(2) +
                               optimizer_size * share_from(1)) +
-           model.largest_parameter * in_flight + (prices.hardware.is_gpu ? kGpuScratchBytes : 0);
+           model.largest_parameter * in_flight + (prices.hardware.is_gpu ? gpu_bytes() : 0);
+  }
+
+  // The scratch memory, and the rooms of the reductions.
+  double gpu_bytes() const {
+    const auto room = [](int64_t ranks, double bytes) {
+      return ranks > 1 ? std::min<double>(bytes, kGpuReductionPieceBytes) : 0;
+    };
+    const double partial_bytes = model.input_bytes * sizeof(float) / weight_size *
+                                 static_cast<double>(layout.sequence_parallel ? layout.tensor : 1);
+    return kGpuScratchBytes + room(layout.tensor, job.is_exact() ? partial_bytes : 0) +
+           room(layout.sharding, model.largest_parameter * gradient_size);
   }
 };
+
+// For the communicators that a Llama would have.
+int64_t guess_nccl_bytes(const Job& job, const Layout& layout, int64_t stage) {
+  constexpr int64_t kLarge = std::numeric_limits<int64_t>::max();
+  const auto group = [](int64_t ranks, RouteUse use) {
+    return ranks > 1 ? estimate_nccl_bytes(ranks, false, use) : 0;
+  };
+  const int64_t neighbours = (stage > 0 ? 1 : 0) + (stage + 1 < layout.pipeline ? 1 : 0);
+  return group(layout.tensor, {job.is_exact() || layout.sequence_parallel, kLarge}) +
+         group(layout.sharding, {.exchanges = true}) +
+         group(layout.data / layout.sharding, {.summed_bytes = kLarge}) +
+         group(layout.ranks(), {.summed_bytes = 1}) +
+         2 * neighbours * estimate_nccl_bytes(2, true, {.exchanges = true});
+}
 
 // The share of a micro-batch's way through the other stages that the busiest one waits for.
 double bubble_share(const Layout& layout, const PartCost& layer) {
@@ -213,8 +244,9 @@ absl::Status Estimator::prepare(const std::vector<Candidate>& candidates) {
   }
   for (const auto& [kind, rows] : wanted) {
     const plan::Plan& sample = samples_.at(kind);
-    costs_[{kind, rows}] = model_cost_of(sample, {hardware_, fill_, space_.job().precision(),
-                                                  layout_of(sample), static_cast<double>(rows)});
+    costs_[{kind, rows}] =
+        model_cost_of(sample, {hardware_, fill_, space_.job().precision(), layout_of(sample),
+                               static_cast<double>(rows), space_.job().is_exact()});
   }
   return absl::OkStatus();
 }
@@ -242,6 +274,7 @@ Estimate Estimator::estimate(const Candidate& candidate) const {
     estimate.bytes.push_back(stages.back().state_bytes() +
                              unevenness[stage] * carried_bytes(layout, stage, part, plain) +
                              (recomputed > 0 ? sparing : plain).working_bytes);
+    estimate.nccl_bytes.push_back(guess_nccl_bytes(space_.job(), layout, stage));
   }
   estimate.seconds = step_seconds(stages);
   return estimate;

@@ -12,7 +12,8 @@ namespace lockstep::planner {
 
 struct Estimate {
   double seconds = 0;
-  std::vector<double> bytes;  // For each stage.
+  std::vector<double> bytes;        // For each stage.
+  std::vector<int64_t> nccl_bytes;  // Beside those, if the ranks use NCCL.
 
   double peak() const { return std::ranges::max(bytes); }
 };

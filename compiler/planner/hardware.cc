@@ -37,7 +37,7 @@ constexpr double kNetworkShare = 0.9;
 constexpr double kKernelMicroseconds = 20;
 constexpr double kNodeMicroseconds = 15;
 constexpr double kNetworkMicroseconds = 15;
-// For the driver's context and NCCL's buffers.
+// What the driver keeps, and its context with the libraries' kernels.
 constexpr int64_t kReservedBytes = 2 * kGibibyte;
 
 constexpr std::pair<const char*, int64_t Hardware::*> kCounts[] = {

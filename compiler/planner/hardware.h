@@ -13,7 +13,8 @@ struct Hardware {
   bool is_gpu = true;
   int64_t devices = 1;
   int64_t devices_per_node = 8;
-  int64_t memory_bytes = 0;  // That a plan may use.
+  int64_t memory_bytes = 0;  // For a plan, and on GPUs for NCCL's buffers.
+  bool shares_gpus = false;  // Ranks that do so copy from each other's memory, without NCCL.
   // On a CPU, ranks take turns on the cores, and a collective takes its rank's core too.
   int64_t ranks_at_once = 1;
 

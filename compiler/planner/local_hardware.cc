@@ -223,10 +223,10 @@ absl::StatusOr<Hardware> local_gpu(const Job& job, int64_t ranks_here, bool need
   const char* ampere = is("40GB") ? "A100-40" : "A100-80";
   const char* hopper = is("H200") ? "H200" : "H100-80";
   Hardware hardware = *preset_named(is("H100") || is("H200") ? hopper : ampere);
-  // Free memory already lacks the driver's context, but not yet NCCL's buffers.
-  constexpr int64_t kNcclBytes = int64_t{1} << 30;
+  // Free memory already lacks the driver's context.
   const int64_t sharers = Processes::current().count() > 1 ? 1 : divide_up(ranks_here, *count);
-  hardware.memory_bytes = (gpu.free_bytes - (ranks_here > 1 ? kNcclBytes : 0)) / sharers;
+  hardware.memory_bytes = gpu.free_bytes / sharers;
+  hardware.shares_gpus = sharers > 1;
   return hardware;
 }
 

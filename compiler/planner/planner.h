@@ -18,7 +18,8 @@ struct Advice {
   std::optional<plan::Plan> best_plan;
 
   Prices prices_of_best() const {
-    return {hardware, fill, job.precision(), ranking.finalists.front().candidate.layout};
+    return {hardware, fill,          job.precision(), ranking.finalists.front().candidate.layout,
+            1,        job.is_exact()};
   }
 };
 

@@ -1,8 +1,11 @@
 #include "compiler/planner/prices.h"
 
+#include <cmath>
 #include <deque>
 
 #include "common/numerics.h"
+#include "runtime/plan/gpu_plan.h"
+#include "runtime/transport/communicators.h"
 
 namespace lockstep::planner {
 namespace {
@@ -48,7 +51,12 @@ double collective_seconds(const Prices& prices, int stage, const plan::Instructi
                                                           !instruction.inputs(0).live().empty());
   double seconds = is_packed ? prices.memory(2 * std::max(load.read_bytes, load.written_bytes)) : 0;
   if (op == plan_ops::kAllReduce || op == plan_ops::kReduceScatter) {
-    seconds += prices.reduction(members, load.read_bytes);
+    const bool is_native = is_native_sum(instruction, [&](ElementType parts, ElementType result) {
+      return prices.hardware.is_gpu && nccl_adds_up(parts, result, prices.is_exact);
+    });
+    const ElementType type = element_type_of(instruction.inputs(0));
+    seconds += prices.reduction(members, load.read_bytes,
+                                is_native ? 1 : prices.pieces_of(load.read_bytes, type));
   }
   return seconds +
          (op == plan_ops::kReduceScatter ? 0 : prices.exchange(members, load.written_bytes));
@@ -92,17 +100,24 @@ Members Prices::members_along(int64_t count, int64_t stride) const {
   return {count, std::clamp<int64_t>(hardware.devices_per_node / stride, 1, count)};
 }
 
-double Prices::exchange(Members members, double bytes) const {
+double Prices::exchange(Members members, double bytes, double pieces) const {
   const double share = bytes / static_cast<double>(members.count);
   const auto near = static_cast<double>(members.on_this_node - 1);
   const auto far = static_cast<double>(members.count - members.on_this_node);
+  const double delay = pieces * kMicrosecond;
   return std::max(
-      near * (hardware.node_microseconds * kMicrosecond + share / (hardware.node_gbps * 1e9)),
-      far * (hardware.network_microseconds * kMicrosecond + share / (hardware.network_gbps * 1e9)));
+      near * (hardware.node_microseconds * delay + share / (hardware.node_gbps * 1e9)),
+      far * (hardware.network_microseconds * delay + share / (hardware.network_gbps * 1e9)));
 }
 
-double Prices::reduction(Members members, double bytes) const {
-  return members.count > 1 ? exchange(members, bytes) + memory(bytes) : 0;
+double Prices::reduction(Members members, double bytes, double pieces) const {
+  return members.count > 1 ? exchange(members, bytes, pieces) + memory(bytes) : 0;
+}
+
+double Prices::pieces_of(double bytes, ElementType type) const {
+  const int64_t piece =
+      hardware.is_gpu ? kGpuReductionPieceBytes : kReductionPieceElements * element_bytes(type);
+  return std::max(std::ceil(bytes / static_cast<double>(piece)), 1.0);
 }
 
 double Prices::on_shared_cores(double seconds) const {

@@ -24,16 +24,19 @@ struct Prices {
   ElementType precision;
   Layout layout;
   double row_scale = 1;  // See load_of().
+  bool is_exact = true;
 
   double of(int stage, const plan::Instruction& instruction) const;
   FunctionPrice of(int stage, const plan::Function& function) const;
 
   // Of every `stride`th rank.
   Members members_along(int64_t count, int64_t stride) const;
-  // Each member sends every other an equal share of `bytes`.
-  double exchange(Members members, double bytes) const;
+  // Each member sends every other an equal share of `bytes`, in so many pieces.
+  double exchange(Members members, double bytes, double pieces = 1) const;
   // The same, and then each adds up what it got.
-  double reduction(Members members, double bytes) const;
+  double reduction(Members members, double bytes, double pieces) const;
+  // How many the runtime cuts a reduction into, unless it leaves that to NCCL.
+  double pieces_of(double bytes, ElementType type) const;
   double transfer(int64_t from_stage, int64_t to_stage, double bytes) const;
   // The least time in which a CPU gets all ranks' `seconds` done. Zero on GPUs.
   double on_shared_cores(double seconds) const;

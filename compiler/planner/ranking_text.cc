@@ -23,7 +23,7 @@ constexpr Part kParts[] = {
 std::string against_the_best(const Advice& advice, const Finalist& other) {
   const Finalist& best = advice.ranking.finalists.front();
   if (!other.fits) {
-    return "needs " + format_bytes(peak_bytes(other.memory) - advice.limit) + " too much";
+    return "needs " + format_bytes(std::ranges::max(other.excess)) + " too much";
   }
   const double loss = other.time.total() / best.time.total() - 1;
   if (loss < 0.0005) {
@@ -33,6 +33,12 @@ std::string against_the_best(const Advice& advice, const Finalist& other) {
     return other.time.*part.seconds - best.time.*part.seconds;
   });
   return absl::StrFormat("%s (+%.1f%%)", worst.excess, 100 * loss);
+}
+
+std::string describe_nccl(const Finalist& finalist) {
+  return finalist.nccl_bytes > 0
+             ? " NCCL takes an estimated " + format_bytes(finalist.nccl_bytes) + " more."
+             : "";
 }
 
 std::string format_table(const std::vector<std::vector<std::string>>& rows) {
@@ -80,7 +86,7 @@ std::string describe_setting(const Advice& advice) {
       ", with ", format_bytes(advice.limit), " for each: ", job.global_batch_size, " rows of ",
       job.max_seq_len, " a step, in ", job.numerics, " numerics.\n", "Of ",
       advice.ranking.candidates, " layout(s), ", advice.ranking.finalists.size(),
-      " were compiled. Memory is exact. Times are predictions, for ",
+      " were compiled. Peaks are exact. Times are predictions, for ",
       advice.fill.is_sampled ? absl::StrFormat("rows that are %.0f%% full like the data's first.",
                                                100 * advice.fill.tokens)
                              : "full rows.");
@@ -99,9 +105,9 @@ std::string describe_shortfall(const Advice& advice) {
   }
   return absl::StrCat(advice.searched_layout ? "no layout" : "no recomputation", " fits in ",
                       format_bytes(advice.limit), ". The smallest needs ",
-                      format_bytes(fullest.total - advice.limit),
-                      " more: ", leanest.candidate.describe(), ".\n  ", fullest.describe(), ".\n  ",
-                      remedy);
+                      format_bytes(std::ranges::max(leanest.excess)),
+                      " more: ", leanest.candidate.describe(), ".\n  ", fullest.describe(), ".",
+                      describe_nccl(leanest), "\n  ", remedy);
 }
 
 std::string describe_verdict(const Advice& advice) {
@@ -113,6 +119,7 @@ std::string describe_verdict(const Advice& advice) {
   std::string text = absl::StrFormat(
       "The first computes for %.0f%% of its step, in %.0f%% of the memory.",
       100 * best.time.compute / best.time.total(), 100.0 * peak_bytes(best.memory) / advice.limit);
+  text += describe_nccl(best);
   const auto rival = std::ranges::find_if(finalists, [&](const Finalist& other) {
     return other.candidate.layout.tensor != best.candidate.layout.tensor ||
            other.candidate.layout.pipeline != best.candidate.layout.pipeline;
@@ -140,6 +147,7 @@ Json to_json(const Advice& advice) {
                    {"step_seconds", finalist.time.total()},
                    {"peak_bytes", peak_bytes(finalist.memory)},
                    {"total_bytes", finalist.total_bytes()},
+                   {"nccl_bytes", finalist.nccl_bytes},
                    {"fits", finalist.fits},
                    {"description", finalist.candidate.describe()}};
     for (const Part& part : kParts) {

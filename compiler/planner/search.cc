@@ -4,7 +4,7 @@
 #include <set>
 
 #include "compiler/planner/parallel.h"
-#include "runtime/train/devices.h"
+#include "runtime/plan/gpu_plan.h"
 
 namespace lockstep::planner {
 namespace {
@@ -61,16 +61,34 @@ int64_t Search::limit_on(int64_t devices) const {
                           : hardware_.memory_bytes / devices * hardware_.devices;
 }
 
+// The part of the limit that a plan must leave to NCCL, whose buffers first take what the device
+// has beyond the limit.
+int64_t Search::reserve_for(int64_t nccl_bytes) const {
+  const int64_t beyond = std::max<int64_t>(hardware_.memory_bytes - limit_on(hardware_.devices), 0);
+  return uses_nccl() ? std::max<int64_t>(nccl_bytes - beyond, 0) : 0;
+}
+
+// With that reserve in its bytes.
+Estimate Search::estimate(const Candidate& candidate) const {
+  Estimate found = estimator_.estimate(candidate);
+  for (size_t stage = 0; stage < found.bytes.size(); ++stage) {
+    found.bytes[stage] += static_cast<double>(reserve_for(found.nccl_bytes[stage]));
+  }
+  return found;
+}
+
 absl::StatusOr<plan::Plan> Search::compile(const Candidate& candidate) const {
   ASSIGN_OR_RETURN(const Job job, job_with(space_.job(), space_.keys_of(candidate)));
-  return build_plan(job);
+  ASSIGN_OR_RETURN(plan::Plan plan, build_plan(job));
+  adapt_to_device(space_.job(), plan);
+  return plan;
 }
 
 // With the recomputation that is fastest among those that seem to fit.
 Search::Guess Search::guess(Candidate candidate,
                             const std::vector<std::string>& granularities) const {
   const auto limit = static_cast<double>(limit_on(candidate.layout.ranks()));
-  const Estimate as_given = estimator_.estimate(candidate);
+  const Estimate as_given = estimate(candidate);
   Guess best = {candidate, as_given.seconds, as_given.peak()};
   const bool is_open = space_.chooses_recomputed_layers();
   if (is_open ? best.peak <= limit : !candidate.recomputes()) {
@@ -84,7 +102,7 @@ Search::Guess Search::guess(Candidate candidate,
           layers_to_free(as_given.bytes[stage] - limit, estimator_.saving(candidate, stage)), 0,
           layers[stage]);
     }
-    const Estimate own = estimator_.estimate(candidate);
+    const Estimate own = estimate(candidate);
     const auto order = [&](double peak, double seconds) {
       return std::pair(std::max(peak, limit * (is_open ? kMemoryDoubt : 1)), seconds);
     };
@@ -170,15 +188,21 @@ std::vector<Candidate> Search::choose_finalists(std::vector<Guess> guesses, int6
 absl::StatusOr<Finalist> Search::measure(const Candidate& candidate) const {
   ASSIGN_OR_RETURN(const plan::Plan plan, compile(candidate));
   ASSIGN_OR_RETURN(const Prediction prediction, predict(plan, prices_for(candidate.layout)));
-  const std::vector<MemoryUse> memory = with_scratch(space_.job(), memory_by_stage(plan));
-  return Finalist{candidate, space_.keys_of(candidate), prediction.time, memory,
-                  peak_bytes(memory) <= limit_on(candidate.layout.ranks())};
+  Finalist finalist = {candidate, space_.keys_of(candidate), prediction.time,
+                       memory_on_device(space_.job(), plan)};
+  for (int stage = 0; stage < plan.stages_size(); ++stage) {
+    const int64_t nccl_bytes = uses_nccl() ? estimate_nccl_bytes(space_.job(), plan, stage) : 0;
+    finalist.nccl_bytes = std::max(finalist.nccl_bytes, nccl_bytes);
+    finalist.excess.push_back(finalist.memory[stage].total + reserve_for(nccl_bytes) -
+                              limit_on(candidate.layout.ranks()));
+  }
+  finalist.fits = std::ranges::max(finalist.excess) <= 0;
+  return finalist;
 }
 
 // A stage's memory depends on its own layers alone, so one compilation is a trial for all stages.
 absl::StatusOr<Finalist> Search::measure_fitted(Candidate candidate, bool finds_least) const {
   const std::vector<int64_t> layers = candidate.layers_per_stage();
-  const int64_t limit = limit_on(candidate.layout.ranks());
   std::vector<Bracket> brackets(layers.size());
   std::ranges::transform(layers, brackets.begin(),
                          [](int64_t count) { return Bracket{-1, count + 1}; });
@@ -190,7 +214,7 @@ absl::StatusOr<Finalist> Search::measure_fitted(Candidate candidate, bool finds_
     const std::vector<int64_t> tried = candidate.recomputed;
     for (size_t stage = 0; stage < layers.size(); ++stage) {
       Bracket& bracket = brackets[stage];
-      const int64_t excess = finalist.memory[stage].total - limit;
+      const int64_t excess = finalist.excess[stage];
       if (!bracket.is_closed()) {
         (excess > 0 ? bracket.too_few : bracket.enough) = tried[stage];
       }
@@ -247,8 +271,7 @@ absl::Status Search::refine_recomputation(Finalist& winner) const {
                            : winner.candidate;
     variant.granularity = granularity;
     const double limit = static_cast<double>(limit_on(variant.layout.ranks()));
-    if (is_own ? is_open
-               : granularity == "full" || estimator_.estimate(variant).peak() < 1.1 * limit) {
+    if (is_own ? is_open : granularity == "full" || estimate(variant).peak() < 1.1 * limit) {
       variants.push_back(variant);
     }
   }

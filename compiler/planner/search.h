@@ -12,6 +12,8 @@ struct Finalist {
   Json keys;
   StepTime time;
   std::vector<MemoryUse> memory;  // Of a rank of each stage.
+  int64_t nccl_bytes = 0;         // The largest of the stages' estimates, which come on top.
+  std::vector<int64_t> excess;  // By stage, the bytes that it needs beyond those that it may have.
   bool fits = false;
 
   int64_t total_bytes() const;
@@ -34,7 +36,7 @@ class Search {
 
   int64_t limit_on(int64_t devices) const;
   Prices prices_for(const Layout& layout) const {
-    return {hardware_, fill_, space_.job().precision(), layout};
+    return {hardware_, fill_, space_.job().precision(), layout, 1, space_.job().is_exact()};
   }
   absl::StatusOr<plan::Plan> compile(const Candidate& candidate) const;
 
@@ -45,6 +47,9 @@ class Search {
     double peak = 0;
   };
 
+  bool uses_nccl() const { return hardware_.is_gpu && !hardware_.shares_gpus; }
+  int64_t reserve_for(int64_t nccl_bytes) const;
+  Estimate estimate(const Candidate& candidate) const;
   absl::StatusOr<std::vector<Guess>> guess_all(int64_t devices);
   Guess guess(Candidate candidate, const std::vector<std::string>& granularities) const;
   static std::vector<Candidate> best_of_each_sharding(std::span<const Guess> guesses, double limit);

@@ -14,6 +14,7 @@ struct GpuFacts {
   std::string name;
   std::string id;  // The same in every process of a host.
   int64_t free_bytes = 0;
+  std::string generation;  // Its compute capability, as in "sm_90".
 };
 
 struct GpuOptions {
@@ -29,6 +30,8 @@ struct NcclOptions {
   std::chrono::seconds timeout;
   // Called once, from any thread, with the first failure of any of the ranks.
   std::function<void(const absl::Status&)> on_failure;
+  // Called before a rank connects, with an estimate of the memory that its communicators will take.
+  std::function<absl::Status(int rank, int64_t bytes)> check_room;
 };
 
 class BackEnd {
@@ -50,6 +53,10 @@ absl::StatusOr<BackEnd*> load_back_end();
 
 // Before anything can start the driver, as MPI may, and before any thread.
 void prepare_environment();
+
+// Whether the user has chosen to leave a pipeline's receives where its plan starts them, which is
+// outside NCCL's rules.
+bool keeps_early_receives();
 
 // Cheap where there is no driver. Where there is one that cannot be used, it warns once.
 bool is_gpu_here();

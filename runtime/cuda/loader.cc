@@ -42,14 +42,21 @@ bool find_gpu() {
 
 }  // namespace
 
-// A receive may spin on the GPU until this rank has launched more work. So nothing may wait for the
-// whole GPU in a step, as loading a kernel, growing the stack or connecting a peer on first use
-// would, and no two streams may share a hardware queue. The user's own settings stay.
+bool keeps_early_receives() {
+  const char* value = std::getenv("LOCKSTEP_EARLY_RECEIVES");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+// docs/nccl.md gives the reason for each. The user's own settings stay.
 void prepare_environment() {
-  for (const auto [name, value] : {std::pair("CUDA_MODULE_LOADING", "EAGER"),
-                                   {"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
-                                   {"NCCL_RUNTIME_CONNECT", "0"},
-                                   {"NCCL_SET_STACK_SIZE", "1"}}) {
+  for (const auto [name, value] :
+       {std::pair("CUDA_MODULE_LOADING", "EAGER"),
+        {"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
+        {"NCCL_SET_STACK_SIZE", "1"},
+        {"NCCL_NVLS_ENABLE", "0"},
+        // Without a shared order, connecting in a step could wait for a receive that waits for it.
+        keeps_early_receives() ? std::pair("NCCL_RUNTIME_CONNECT", "0")
+                               : std::pair("NCCL_LAUNCH_ORDER_IMPLICIT", "1")}) {
     setenv(name, value, 0);
   }
 }

@@ -33,7 +33,8 @@ class CudaBackEnd final : public BackEnd {
     RETURN_IF_FAILED(cudaMemGetInfo, &free_bytes, &all_bytes);
     return GpuFacts{properties.name,
                     absl::BytesToHexString({properties.uuid.bytes, sizeof(properties.uuid.bytes)}),
-                    static_cast<int64_t>(free_bytes)};
+                    static_cast<int64_t>(free_bytes),
+                    absl::StrCat("sm_", properties.major, properties.minor)};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> make_device(const GpuOptions& options) override {

@@ -1,8 +1,9 @@
-// NCCL runs one communicator's calls in order, so each channel of each group of ranks has its own,
-// and so has each direction between two stages. All are non-blocking, so that a rank can give up.
+// Each group of ranks has a communicator, and so has each direction between two stages. All are
+// non-blocking, as NCCL requires of those that may be aborted. One thread issues all of a rank's
+// work, and the engine gives it an order that all ranks share.
 //
-// Everything is connected before the first step. Connecting allocates, allocating waits for the
-// GPU, and in a step the GPU may be waiting in a receive for this very rank's next send.
+// Everything is connected before the first step, so that a lack of memory shows at once. NCCL
+// connects only what is used, so each communicator first does a sample of its work.
 #include "runtime/cuda/nccl_transport.h"
 
 #include <map>
@@ -13,23 +14,33 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/watchdog.h"
+#include "runtime/transport/communicators.h"
 
 namespace lockstep::cuda {
 namespace {
 
 constexpr std::chrono::milliseconds kPause(20);
-// Earlier versions cannot abort several communicators at once.
+// Earlier versions cannot order the kernels of several communicators, or abort those at once.
 constexpr int kOldestVersion = NCCL_VERSION(2, 26, 0);
 
 absl::Status checked(ncclResult_t result, const char* call) {
-  return result == ncclSuccess || result == ncclInProgress
-             ? absl::OkStatus()
-             : failure(call, " failed: ", ncclGetErrorString(result), ": ",
-                       ncclGetLastError(nullptr), ".");
+  if (result == ncclSuccess || result == ncclInProgress) {
+    return absl::OkStatus();
+  }
+  // NCCL has no code for a lack of memory, only these words.
+  const std::string detail = ncclGetLastError(nullptr);
+  if (absl::StrContains(detail, "out of memory") || absl::StrContains(detail, "Failed to CUDA ")) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "NCCL found no memory for its buffers: ", detail,
+        ".\n  Set NCCL_MAX_CTAS to 4 or less for fewer buffers. Or leave it more of the GPU, with "
+        "recompute, a later stage of sharding or a smaller per_device_train_batch_size."));
+  }
+  return failure(call, " failed: ", ncclGetErrorString(result), ": ", detail, ".");
 }
 
 ncclDataType_t data_type(ElementType type) {
@@ -73,6 +84,7 @@ class NcclTransport final : public Transport {
       : rank_(rank),
         device_(device),
         is_exact_(options.is_exact),
+        check_room_(options.check_room),
         status_(std::move(status)),
         watchdog_(options.timeout),
         timer_([this](const std::stop_token& stop) { keep_time(stop); }),
@@ -91,16 +103,14 @@ class NcclTransport final : public Transport {
   absl::Status status() const override { return status_->get(); }
   void abort(const absl::Status& cause) override { status_->fail(cause); }
 
-  // NCCL's order of additions changes with the ranks and the size.
   bool adds_up(ElementType parts, ElementType result) const override {
-    return parts == result && (parts == ElementType::kInt64 || !is_exact_);
+    return nccl_adds_up(parts, result, is_exact_);
   }
 
-  void expect(const Route& route, bool exchanges) override {
+  void expect(const Route& route, RouteUse use) override {
     const std::lock_guard lock(mutex_);
-    Link& link = links_[key_of(route)];
-    link.stream = route.stream;
-    link.exchanges |= exchanges;
+    expected_.add(route, use);
+    communicators_.try_emplace(Clique::of(route));
   }
 
   // A line for each communicator in which this rank comes first.
@@ -111,12 +121,14 @@ class NcclTransport final : public Transport {
       return refusal("libnccl.so.2 has version ", version, ", and Lockstep needs ", kOldestVersion,
                      ".\n  Put a newer one on LD_LIBRARY_PATH.");
     }
+    RETURN_IF_ERROR(check_room_ ? check_room_(rank_, expected_.estimate_bytes())
+                                : absl::OkStatus());
     std::string lines;
-    for (const auto& [key, link] : links_) {
-      if (key.second.front() == rank_) {
+    for (const auto& [clique, use] : expected_.uses) {
+      if (clique.ranks.front() == rank_) {
         ncclUniqueId id;
         RETURN_IF_FAILED(ncclGetUniqueId, &id);
-        absl::StrAppend(&lines, label_of(key),
+        absl::StrAppend(&lines, label_of(clique),
                         absl::BytesToHexString({id.internal, sizeof(id.internal)}), "\n");
       }
     }
@@ -126,18 +138,16 @@ class NcclTransport final : public Transport {
   // All ranks go through their communicators in one order, so none waits for ever.
   absl::Status connect(const std::string& introductions) override {
     RETURN_IF_ERROR(device_.make_current());
-    for (auto& [key, link] : links_) {
-      const size_t line = introductions.find(label_of(key));
+    for (const auto& [clique, use] : expected_.uses) {
+      const size_t line = introductions.find(label_of(clique));
       if (line == std::string::npos) {
-        return failure("rank ", key.second.front(), " does not expect rank ", rank_, ".");
+        return failure("rank ", clique.ranks.front(), " does not expect rank ", rank_, ".");
       }
       ncclUniqueId id;
-      absl::HexStringToBytes(introductions.substr(line + label_of(key).size(), 2 * sizeof(id)))
+      absl::HexStringToBytes(introductions.substr(line + label_of(clique).size(), 2 * sizeof(id)))
           .copy(id.internal, sizeof(id.internal));
-      const Route route = {link.stream, key.second, "connecting"};
-      RETURN_IF_ERROR(issue(route, [&] { return start_communicator(route, id, link); }));
-      RETURN_IF_ERROR(link.exchanges ? greet_peers(route) : absl::OkStatus());
-      RETURN_IF_ERROR(is_between_stages(route) ? absl::OkStatus() : try_a_sum(route));
+      report(open(clique, use, id));
+      RETURN_IF_ERROR(status());
     }
     return status();
   }
@@ -177,47 +187,41 @@ class NcclTransport final : public Transport {
   }
 
  private:
-  using Key = std::pair<int, std::vector<int>>;  // A channel and its ranks.
-
-  struct Link {
-    Stream stream = Stream::kCommunication;
-    bool exchanges = false;
-    ncclComm_t communicator = nullptr;
-  };
-
-  static Key key_of(const Route& route) {
-    return {channel_of(route.stream), {route.ranks.begin(), route.ranks.end()}};
-  }
-  static std::string label_of(const Key& key) {
-    return absl::StrCat("[", key.first, ":", absl::StrJoin(key.second, ","), "]");
+  static std::string label_of(const Clique& clique) {
+    return absl::StrCat("[", absl::StrJoin(clique.ranks, clique.is_between_stages ? ">" : ","),
+                        "]");
   }
   static int index_in(const Route& route, int rank) {
     return static_cast<int>(std::ranges::find(route.ranks, rank) - route.ranks.begin());
   }
-  static bool is_between_stages(const Route& route) { return route.stream > Stream::kState; }
 
-  absl::Status start_communicator(const Route& route, const ncclUniqueId& id, Link& link) const {
+  absl::Status open(const Clique& clique, RouteUse use, const ncclUniqueId& id) {
+    const Route route = {clique.is_between_stages ? Stream::kSendNext : Stream::kCommunication,
+                         clique.ranks, "connecting"};
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    if (is_between_stages(route)) {
-      // A receive that starts early holds its blocks until the data comes.
-      config.minCTAs = 1;
-      config.maxCTAs = 4;
-    }
-    RETURN_IF_FAILED(ncclCommInitRankConfig, &link.communicator,
-                     static_cast<int>(route.ranks.size()), id, index_in(route, rank_), &config);
-    return absl::OkStatus();
+    config.minCTAs = 1;
+    config.maxCTAs = most_nccl_channels(clique.is_between_stages, use);
+    RETURN_IF_ERROR(issue(route, [&] {
+      return checked(
+          ncclCommInitRankConfig(&communicators_.at(clique), static_cast<int>(route.ranks.size()),
+                                 id, index_in(route, rank_), &config),
+          "ncclCommInitRankConfig");
+    }));
+    RETURN_IF_ERROR(use.exchanges ? greet_peers(route, clique.is_between_stages)
+                                  : absl::OkStatus());
+    return try_sums(route, use.summed_bytes);
   }
 
   // NCCL connects two ranks when they first exchange something.
-  absl::Status greet_peers(const Route& route) {
+  absl::Status greet_peers(const Route& route, bool is_one_way) {
     std::vector<Transfer> sends;
     std::vector<Transfer> receives;
     for (const int peer : route.ranks) {
-      if (peer != rank_ && (!is_between_stages(route) || peer == route.ranks.back())) {
+      if (peer != rank_ && (!is_one_way || peer == route.ranks.back())) {
         sends.push_back({peer, {device_.scratch(), 1}});
       }
-      if (peer != rank_ && (!is_between_stages(route) || peer == route.ranks.front())) {
+      if (peer != rank_ && (!is_one_way || peer == route.ranks.front())) {
         receives.push_back({peer, {device_.scratch() + (peer + 1) * kBufferAlignment, 1}});
       }
     }
@@ -225,11 +229,16 @@ class NcclTransport final : public Transport {
     return device_.synchronize(route.stream);
   }
 
-  // Whatever NCCL sets up for its first all-reduce, it then does not do in a step.
-  absl::Status try_a_sum(const Route& route) {
-    const TensorView word = {device_.scratch(), ElementType::kInt64, {1}};
-    RETURN_IF_ERROR(all_reduce(route, {&word, 1}, {&word, 1}));
-    return device_.synchronize(route.stream);
+  // NCCL chooses an all-reduce's algorithm by its size, and connects each when it first chooses it.
+  absl::Status try_sums(const Route& route, int64_t largest_bytes) {
+    constexpr int64_t kSizeStep = 16;
+    for (int64_t words = divide_up(std::min(largest_bytes, kGpuScratchBytes), sizeof(int64_t));
+         words > 0; words /= kSizeStep) {
+      const TensorView terms = {device_.scratch(), ElementType::kInt64, {words}};
+      RETURN_IF_ERROR(all_reduce(route, {&terms, 1}, {&terms, 1}));
+      RETURN_IF_ERROR(device_.synchronize(route.stream));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status copy_own(Stream stream, std::span<const Transfer> sends,
@@ -253,7 +262,7 @@ class NcclTransport final : public Transport {
     return issue(route, [&]() -> absl::Status {
       RETURN_IF_FAILED(ncclGroupStart);
       absl::Status status =
-          calls(links_.at(key_of(route)).communicator, device_.stream_of(route.stream));
+          calls(communicators_.at(Clique::of(route)), device_.stream_of(route.stream));
       status.Update(checked(ncclGroupEnd(), "ncclGroupEnd"));
       return status;
     });
@@ -261,8 +270,8 @@ class NcclTransport final : public Transport {
 
   // Returns once the work is on its stream, where later work may follow it.
   absl::Status issue(const Route& route, absl::FunctionRef<absl::Status()> calls) {
-    const auto link = links_.find(key_of(route));
-    if (link == links_.end()) {
+    const auto found = communicators_.find(Clique::of(route));
+    if (found == communicators_.end()) {
       return failure("no communicator was made for these ranks.");
     }
     RETURN_IF_ERROR(device_.make_current());
@@ -275,7 +284,7 @@ class NcclTransport final : public Transport {
       std::this_thread::yield();
       lock.lock();
       RETURN_IF_ERROR(status());
-      RETURN_IF_FAILED(ncclCommGetAsyncError, link->second.communicator, &state);
+      RETURN_IF_FAILED(ncclCommGetAsyncError, found->second, &state);
       RETURN_IF_ERROR(checked(state, "NCCL"));
     }
     lock.unlock();
@@ -286,10 +295,10 @@ class NcclTransport final : public Transport {
     RETURN_IF_ERROR(device_.make_current());
     RETURN_IF_ERROR(watchdog_.poll());
     const std::lock_guard lock(mutex_);
-    for (const auto& [key, link] : links_) {
+    for (const auto& [clique, communicator] : communicators_) {
       ncclResult_t state = ncclSuccess;
-      if (link.communicator != nullptr) {
-        RETURN_IF_FAILED(ncclCommGetAsyncError, link.communicator, &state);
+      if (communicator != nullptr) {
+        RETURN_IF_FAILED(ncclCommGetAsyncError, communicator, &state);
       }
       RETURN_IF_ERROR(checked(state, "NCCL"));
     }
@@ -297,7 +306,9 @@ class NcclTransport final : public Transport {
   }
 
   void report(const absl::Status& fault) {
-    if (!fault.ok()) {
+    if (absl::IsResourceExhausted(fault)) {
+      abort(failure("rank ", rank_, ": ", fault.message()));
+    } else if (!fault.ok()) {
       abort(failure("rank ", rank_, ": ", fault.message(), watchdog_.describe_waiting(),
                     "\n  Look for an error, or a stopped process, on those ranks."));
     }
@@ -331,10 +342,10 @@ class NcclTransport final : public Transport {
     const std::lock_guard lock(mutex_);
     absl::Status result = device_.make_current();
     result.Update(checked(ncclGroupStart(), "ncclGroupStart"));
-    for (auto& [key, link] : links_) {
-      if (link.communicator != nullptr) {
+    for (auto& [clique, communicator] : communicators_) {
+      if (communicator != nullptr) {
         result.Update(
-            checked(ncclCommAbort(std::exchange(link.communicator, nullptr)), "ncclCommAbort"));
+            checked(ncclCommAbort(std::exchange(communicator, nullptr)), "ncclCommAbort"));
       }
     }
     result.Update(checked(ncclGroupEnd(), "ncclGroupEnd"));
@@ -346,11 +357,13 @@ class NcclTransport final : public Transport {
   const int rank_;
   CudaDevice& device_;
   const bool is_exact_;
+  const std::function<absl::Status(int rank, int64_t bytes)> check_room_;
   const std::shared_ptr<SharedStatus> status_;
   Watchdog watchdog_;
-  // NCCL takes one thread at a time on a GPU. It also guards changes to the links.
+  // NCCL takes one thread at a time on a GPU. It also guards changes to the communicators.
   std::mutex mutex_;
-  std::map<Key, Link> links_;
+  Communicators expected_;
+  std::map<Clique, ncclComm_t> communicators_;
   std::jthread timer_;
   std::jthread poller_;
 };

@@ -107,7 +107,8 @@ void Binder::bind(const plan::Global& global) {
 }
 
 void Binder::bind(const plan::Instruction& instruction, BoundFunction& function) {
-  function.instructions.push_back({&instruction, {instruction.op()}, members_of(instruction)});
+  function.instructions.push_back(
+      {&instruction, {instruction.op()}, members_of(layout_, instruction, rank_)});
   function.has_kernels |= instruction.stream() <= plan::Instruction::STATE;
   BoundInstruction& bound = function.instructions.back();
   const auto bind_all = [&](const auto& buffers, std::vector<TensorView>& views) {
@@ -129,22 +130,6 @@ void Binder::bind(const plan::Instruction& instruction, BoundFunction& function)
       std::span(arena_ + instruction.workspace_offset(), instruction.workspace_bytes());
   bound.call.shard_index = bound.group.index;
   bound.call.shard_count = bound.group.size();
-}
-
-RankGroup Binder::members_of(const plan::Instruction& instruction) const {
-  RankGroup own = ranks_of(instruction.group(), rank_);
-  if (instruction.stages().empty()) {
-    return own;
-  }
-  RankGroup all;
-  for (const int64_t stage : instruction.stages()) {
-    const int64_t distance = (stage - layout_.stage_of(rank_)) * layout_.ranks_per_stage();
-    all.index = distance == 0 ? all.size() + own.index : all.index;
-    for (const int member : own.ranks) {
-      all.ranks.push_back(static_cast<int>(member + distance));
-    }
-  }
-  return all;
 }
 
 }  // namespace lockstep

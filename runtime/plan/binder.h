@@ -45,7 +45,6 @@ class Binder {
   TensorView bind(const plan::Buffer& buffer);
   void bind(const plan::Global& global);
   void bind(const plan::Instruction& instruction, BoundFunction& function);
-  RankGroup members_of(const plan::Instruction& instruction) const;
 
   const Layout layout_;
   const int rank_;

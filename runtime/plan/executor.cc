@@ -31,17 +31,6 @@ absl::Status communicate(const BoundInstruction& instruction, Collectives& colle
                                 call.integer("split"), call.workspace);
 }
 
-void announce(const BoundInstruction& instruction, Transport& transport) {
-  const KernelCall& call = instruction.call;
-  std::vector<int> ranks = instruction.group.ranks;
-  if (is_transfer(*instruction.source)) {
-    ranks.insert(call.kernel == plan_ops::kSend ? ranks.begin() : ranks.end(), transport.rank());
-  }
-  transport.expect({static_cast<Stream>(instruction.source->stream()), ranks},
-                   call.kernel != plan_ops::kAllReduce ||
-                       !Collectives::is_native(transport, call.inputs, call.outputs));
-}
-
 class Executor final : public Engine {
  public:
   Executor(std::shared_ptr<const plan::Plan> plan, const plan::Stage& stage, Device& device,
@@ -55,13 +44,8 @@ class Executor final : public Engine {
     for (int stream = 0; stream < kStreamCount; ++stream) {
       streams_.emplace_back(device, transport, static_cast<Stream>(stream));
     }
-    for (const BoundFunction& function : binder_.functions()) {
-      for (const BoundInstruction& instruction : function.instructions) {
-        if (starts_work(*instruction.source)) {
-          announce(instruction, transport);
-        }
-      }
-    }
+    for_each_route(*plan_, rank_, std::bind_front(&Transport::adds_up, &transport),
+                   [&](const Route& route, RouteUse use) { transport.expect(route, use); });
   }
 
   const std::vector<StateTensor>& state() const override { return binder_.state; }

@@ -5,8 +5,8 @@
 #include "absl/strings/str_join.h"
 
 #include "runtime/job/values.h"
+#include "runtime/plan/gpu_plan.h"
 #include "runtime/plan/verifier/checks.h"
-#include "runtime/train/devices.h"
 
 namespace lockstep {
 namespace {
@@ -166,11 +166,12 @@ absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job) {
     absl::StrAppendFormat(&text, "Idle: %.1f%% of a step, if F = B = W and transfers are free\n",
                           100 * idle / (idle + 3.0 * layout.accumulation));
   }
+  const std::vector<MemoryUse> memory = memory_on_device(job, plan);
   for (int index = 0; index < plan.stages_size(); ++index) {
     const plan::Stage& stage = plan.stages(index);
     absl::StrAppend(&text, "\nStage ", index, ", ", verifier::describe_ranks(plan, index),
-                    "\n  Weights: ", describe_weights(stage), "\n  Memory of a rank: ",
-                    with_scratch(job, {memory_of(stage)}).front().describe(),
+                    "\n  Weights: ", describe_weights(stage),
+                    "\n  Memory of a rank: ", memory[index].describe(),
                     "\n  Schedule: ", describe_schedule(stage, layout),
                     "\n  Micro-batches held: ", held_micro_batches(plan, index), "\n",
                     describe_traffic(plan, index));

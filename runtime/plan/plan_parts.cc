@@ -65,6 +65,48 @@ RankGroup ranks_of(const plan::Group& group, int rank) {
   return group_along(axes, rank);
 }
 
+RankGroup members_of(const Layout& layout, const plan::Instruction& instruction, int rank) {
+  RankGroup own = ranks_of(instruction.group(), rank);
+  if (instruction.stages().empty()) {
+    return own;
+  }
+  RankGroup all;
+  for (const int64_t stage : instruction.stages()) {
+    const int64_t distance = (stage - layout.stage_of(rank)) * layout.ranks_per_stage();
+    all.index = distance == 0 ? all.size() + own.index : all.index;
+    for (const int member : own.ranks) {
+      all.ranks.push_back(static_cast<int>(member + distance));
+    }
+  }
+  return all;
+}
+
+bool is_native_sum(const plan::Instruction& instruction, AddsUp adds_up) {
+  return instruction.op() == plan_ops::kAllReduce &&
+         std::ranges::equal(instruction.inputs(), instruction.outputs(), adds_up, element_type_of,
+                            element_type_of);
+}
+
+void for_each_route(const plan::Plan& plan, int rank, AddsUp adds_up,
+                    absl::FunctionRef<void(const Route&, RouteUse)> visit) {
+  const Layout layout = layout_of(plan);
+  for (const plan::Function& function :
+       plan.stages(static_cast<int>(layout.stage_of(rank))).functions()) {
+    for (const plan::Instruction& instruction : function.instructions()) {
+      if (!starts_work(instruction) || ranks_of(instruction.first_of(), rank).index != 0) {
+        continue;
+      }
+      std::vector<int> ranks = members_of(layout, instruction, rank).ranks;
+      if (is_transfer(instruction)) {
+        ranks.insert(instruction.op() == plan_ops::kSend ? ranks.begin() : ranks.end(), rank);
+      }
+      const bool is_native = is_native_sum(instruction, adds_up);
+      visit({static_cast<Stream>(instruction.stream()), ranks},
+            {!is_native, is_native ? payload_bytes(instruction) : 0});
+    }
+  }
+}
+
 Layout layout_of(const plan::Plan& plan) {
   const plan::Layout& stored = plan.layout();
   return {.data = stored.data(),

@@ -41,6 +41,16 @@ int64_t attribute_of(const plan::Instruction& instruction, const char* name);
 
 int64_t size_of(const plan::Group& group);
 RankGroup ranks_of(const plan::Group& group, int rank);
+// A collective's ranks on all of its stages, or a transfer's peer.
+RankGroup members_of(const Layout& layout, const plan::Instruction& instruction, int rank);
+
+// See Transport::adds_up.
+using AddsUp = absl::FunctionRef<bool(ElementType parts, ElementType result)>;
+// Whether it is an all-reduce that is left to the transport.
+bool is_native_sum(const plan::Instruction& instruction, AddsUp adds_up);
+// Visits the route of each of the rank's collectives and transfers.
+void for_each_route(const plan::Plan& plan, int rank, AddsUp adds_up,
+                    absl::FunctionRef<void(const Route&, RouteUse)> visit);
 
 Layout layout_of(const plan::Plan& plan);
 void set_layout(const Layout& layout, plan::Plan& plan);

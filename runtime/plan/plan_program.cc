@@ -3,7 +3,7 @@
 #include "runtime/job/keys.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/executor.h"
-#include "runtime/plan/plan_parts.h"
+#include "runtime/plan/gpu_plan.h"
 #include "runtime/plan/verifier/checks.h"
 #include "runtime/plan/verifier/verifier.h"
 #include "runtime/train/devices.h"
@@ -76,7 +76,7 @@ absl::Status check_suits_device(const plan::Plan& plan, const Job& job) {
     }
   }
   RETURN_IF_ERROR(check_head_size(job, head_size));
-  return check_memory_limit(job, with_scratch(job, memory_by_stage(plan)));
+  return check_memory_limit(job, memory_on_device(job, plan));
 }
 
 absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments) {
@@ -123,7 +123,8 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   for (const plan::Weight& weight : plan.weights()) {
     program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
   }
-  program.memory = with_scratch(program.job, memory_by_stage(plan));
+  program.memory = memory_on_device(program.job, plan);
+  adapt_to_device(program.job, plan);
   program.make_engine =
       std::bind_front(make_executor, std::make_shared<const plan::Plan>(std::move(plan)));
   return program;

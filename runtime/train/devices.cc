@@ -11,7 +11,7 @@ bool uses_gpu(const Job& job) {
 
 std::string product_path(const Job& job) {
   if (uses_gpu(job)) {
-    return "cuda";
+    return gpu_product_path();
   }
   const absl::StatusOr<const cpu::Primitives*> primitives = cpu::select_primitives(job.cpu_kernels);
   return job.bf16 && primitives.ok() && (*primitives)->multiply_pairs != nullptr

@@ -18,6 +18,8 @@ bool uses_gpu(const Job& job);
 
 // What multiplies the job's matrices here. Two runs share their bits only if they share this.
 std::string product_path(const Job& job);
+// Such as "cuda sm_90", by this process's first GPU. Just "cuda" if it has none that it can use.
+std::string gpu_product_path();
 
 // Of the job's kind of device, which this machine need not have.
 std::unique_ptr<KernelSet> kernels_for(const Job& job);

@@ -41,6 +41,45 @@ absl::Status check_is_own(const Job& job, const cuda::GpuFacts& facts) {
                  "share one.");
 }
 
+// The estimate comes once the engines have named their routes, and have taken their arenas.
+absl::Status check_nccl_fits(const Job& job, cuda::BackEnd& back_end, int gpu, int64_t bytes) {
+  ASSIGN_OR_RETURN(const cuda::GpuFacts facts, back_end.describe(gpu));
+  if (bytes <= facts.free_bytes) {
+    return absl::OkStatus();
+  }
+  return refusal(job.settings.job_name, ": GPU ", gpu, " (", facts.name, ") has ",
+                 format_bytes(facts.free_bytes),
+                 " free beside its rank's memory, and NCCL needs an estimated ",
+                 format_bytes(bytes),
+                 " for its buffers.\n  Use more GPUs with sharding or a higher degree, or set "
+                 "recompute. Or set NCCL_MAX_CTAS to 4 or less, for fewer buffers and slower "
+                 "collectives.");
+}
+
+// Tensor cores of two generations round differently, so the bits would depend on the layout.
+absl::Status check_one_generation(const Job& job, const std::map<int, cuda::GpuFacts>& own) {
+  std::vector<std::string> texts;  // Each starts with the generation.
+  Processes& processes = Processes::current();
+  for (const auto& [gpu, facts] : own) {
+    const std::string owner =
+        processes.count() > 1 ? absl::StrCat(" of process ", processes.index()) : "";
+    ASSIGN_OR_RETURN(const std::vector<std::string> shared,
+                     processes.share(absl::StrCat(facts.generation, " (GPU ", gpu, owner, ", ",
+                                                  facts.name, ")")));
+    texts.insert(texts.end(), shared.begin(), shared.end());
+  }
+  const auto generation_in = [](const std::string& text) { return text.substr(0, text.find(' ')); };
+  for (const std::string& text : texts) {
+    if (generation_in(text) != generation_in(texts.front())) {
+      return refusal(job.settings.cite("device"), ": the job's GPUs are of two generations, ",
+                     texts.front(), " and ", text,
+                     ", which do not give the same bits.\n  Choose GPUs of one generation, with "
+                     "CUDA_VISIBLE_DEVICES or the launcher's list of hosts.");
+    }
+  }
+  return absl::OkStatus();
+}
+
 // The GPU of each of this process's ranks.
 absl::StatusOr<std::vector<int>> choose_gpus(const Program& program, cuda::BackEnd& back_end,
                                              int count, const std::vector<int>& neighbours) {
@@ -52,10 +91,14 @@ absl::StatusOr<std::vector<int>> choose_gpus(const Program& program, cuda::BackE
       ranks_of_gpu[gpus.emplace_back(local % count)].push_back(neighbours[local]);
     }
   }
+  std::map<int, cuda::GpuFacts> facts;
   for (const auto& [gpu, ranks] : ranks_of_gpu) {
-    ASSIGN_OR_RETURN(const cuda::GpuFacts facts, back_end.describe(gpu));
-    RETURN_IF_ERROR(check_is_own(program.job, facts));
-    RETURN_IF_ERROR(check_fits(program, gpu, facts, ranks));
+    ASSIGN_OR_RETURN(facts[gpu], back_end.describe(gpu));
+    RETURN_IF_ERROR(check_is_own(program.job, facts[gpu]));
+  }
+  RETURN_IF_ERROR(check_one_generation(program.job, facts));
+  for (const auto& [gpu, ranks] : ranks_of_gpu) {
+    RETURN_IF_ERROR(check_fits(program, gpu, facts[gpu], ranks));
   }
   return gpus;
 }
@@ -79,6 +122,18 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> make_devices(const Job& job
 
 }  // namespace
 
+std::string gpu_product_path() {
+  const absl::StatusOr<cuda::BackEnd*> back_end = cuda::load_back_end();
+  const absl::StatusOr<int> count = back_end.ok() ? (*back_end)->count_gpus() : back_end.status();
+  const Processes& processes = Processes::current();
+  const std::vector<int>& neighbours = processes.on_this_host();
+  const auto place =
+      static_cast<int>(std::ranges::find(neighbours, processes.index()) - neighbours.begin());
+  const absl::StatusOr<cuda::GpuFacts> facts =
+      count.ok() ? (*back_end)->describe(place % *count) : count.status();
+  return facts.ok() ? "cuda " + facts->generation : "cuda";
+}
+
 absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
                                                  const std::vector<int>& neighbours) {
   const Job& job = program.job;
@@ -93,11 +148,17 @@ absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
   ASSIGN_OR_RETURN(auto devices, make_devices(job, **back_end, gpus));
   const Processes& processes = Processes::current();
   const bool is_launched = processes.count() > 1;
+  const cuda::NcclOptions options = {
+      .first_rank = processes.index(),
+      .is_exact = job.is_exact(),
+      .timeout = std::chrono::seconds(job.ddp_timeout),
+      .on_failure = is_launched ? &Processes::abort : nullptr,
+      .check_room = [job, gpus, owner = *back_end, first = processes.index()](int rank,
+                                                                              int64_t bytes) {
+        return check_nccl_fits(job, *owner, gpus[rank - first], bytes);
+      }};
   auto transports = is_launched || (devices.size() > 1 && std::ssize(devices) <= *count)
-                        ? (*back_end)->make_transports(pointers_to(devices),
-                                                       {processes.index(), job.is_exact(),
-                                                        std::chrono::seconds(job.ddp_timeout),
-                                                        is_launched ? &Processes::abort : nullptr})
+                        ? (*back_end)->make_transports(pointers_to(devices), options)
                         : make_thread_transports(pointers_to(devices));
   return join_ranks(std::move(devices), std::move(transports));
 }

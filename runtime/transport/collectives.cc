@@ -34,13 +34,15 @@ TensorView take_shards(Collectives::Workspace& workspace, const RankGroup& group
   return shards;
 }
 
-}  // namespace
-
-bool Collectives::is_native(const Transport& transport, Tensors parts, Tensors results) {
+// Whether all_reduce() leaves these to the transport, and so exchanges nothing.
+bool is_native(const Transport& transport, Collectives::Tensors parts,
+               Collectives::Tensors results) {
   return std::ranges::equal(parts, results, [&](const TensorView& part, const TensorView& result) {
     return transport.adds_up(part.type, result.type);
   });
 }
+
+}  // namespace
 
 absl::Status Collectives::all_reduce(const RankGroup& group, Tensors parts, Tensors results,
                                      Workspace workspace) {

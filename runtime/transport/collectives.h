@@ -10,7 +10,8 @@
 namespace lockstep {
 
 // They work on one stream, which runtime/transport/communication_stream.h orders against compute.
-// The tensors of a list travel together, as a bucket. common/numerics.h sizes the workspaces.
+// The tensors of a list travel together, as a bucket. A reduction goes in pieces that fill its
+// workspace: common/numerics.h sizes that for a CPU, and runtime/plan/gpu_plan.h for a GPU.
 class Collectives {
  public:
   using Tensors = std::span<const TensorView>;
@@ -36,9 +37,6 @@ class Collectives {
   // Makes dimension `joined` whole, and splits dimension `split` instead.
   absl::Status all_to_all(const RankGroup& group, const TensorView& input, const TensorView& result,
                           int64_t joined, int64_t split, Workspace workspace);
-
-  // Whether all_reduce() leaves these to the transport, and so exchanges nothing.
-  static bool is_native(const Transport& transport, Tensors parts, Tensors results);
 
   // Whole buffers, whatever their live counts.
   absl::Status send(int peer, Tensors tensors);

@@ -27,6 +27,12 @@ struct Route {
   std::string_view site;  // The instruction, for messages.
 };
 
+// What an engine will do on a route.
+struct RouteUse {
+  bool exchanges = false;
+  int64_t summed_bytes = 0;  // Of its largest Transport::all_reduce().
+};
+
 // One rank's end. Each stream may be used by a thread of its own.
 class Transport {
  public:
@@ -35,10 +41,11 @@ class Transport {
   virtual int rank() const = 0;
   virtual const char* name() const = 0;
 
-  // Before any exchange, the engine names each route that it will use, and says whether it
-  // exchanges there or only uses all_reduce(). Then every rank connects, with what all ranks
-  // introduced.
-  virtual void expect(const Route& /*route*/, bool /*exchanges*/) {}
+  // Before any exchange, the engine names each route that it will use. Then every rank connects,
+  // with what all ranks introduced.
+  virtual void expect(const Route& /*route*/, RouteUse /*use*/) {}
+  // For an engine that may call all_reduce() on any route, and has not worked out the sizes.
+  void expect(const Route& route, bool exchanges) { expect(route, {exchanges, sizeof(int64_t)}); }
   virtual absl::StatusOr<std::string> introduce() { return ""; }
   virtual absl::Status connect(const std::string& /*introductions*/) { return absl::OkStatus(); }
 

@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "runtime/io/file.h"
+#include "test/compiler/mpirun.h"
 #include "test/compiler/plan_fixture.h"
 
 namespace lockstep::testing {
@@ -16,26 +17,7 @@ class MpiTest : public JobTest {
   }
 
   pid_t launch_mpirun(int processes, const Words& words) {
-    // What Open MPI needs in a container. Its own traffic stays on the loopback interface.
-    Words arguments = {"--allow-run-as-root",
-                       "--oversubscribe",
-                       "--bind-to",
-                       "none",
-                       "--timeout",
-                       "300",
-                       "--mca",
-                       "btl",
-                       "self,vader",
-                       "--mca",
-                       "btl_vader_single_copy_mechanism",
-                       "none",
-                       "--mca",
-                       "oob_tcp_if_include",
-                       "lo",
-                       "-n",
-                       absl::StrCat(processes)};
-    arguments.insert(arguments.end(), words.begin(), words.end());
-    return launch(LOCKSTEP_MPIRUN, arguments);
+    return launch(LOCKSTEP_MPIRUN, mpirun_arguments(processes, words));
   }
 
   std::string write_job(const Json& keys) {

@@ -100,6 +100,26 @@ TEST_F(PlannerTest, MemoryIsWhatCompilePlansAndGivenKeysStay) {
   }
 }
 
+TEST_F(PlannerTest, NcclsBuffersComeOffTheDevicesMemory) {
+  const Json layout = {{"tensor_parallel_degree", 8},
+                       {"sequence_parallel", false},
+                       {"recompute", false},
+                       {"per_device_train_batch_size", 1}};
+  const auto with_memory = [&](int64_t bytes, int64_t limit) {
+    const Json cluster = {{"preset", "H100-80"}, {"devices", 8}, {"memory", bytes}};
+    return best(with(layout, {{"cluster", folder_.write("cluster.json", cluster.dump()).string()},
+                              {"memory_limit", limit}}));
+  };
+  const Finalist roomy = with_memory(int64_t{78} << 30, int64_t{78} << 30);
+  const int64_t peak = peak_bytes(roomy.memory);
+  EXPECT_GT(roomy.nccl_bytes, int64_t{1} << 30);
+  const int64_t both = peak + roomy.nccl_bytes;
+  EXPECT_TRUE(with_memory(both, both).fits);
+  EXPECT_FALSE(with_memory(both - 1, both - 1).fits);
+  EXPECT_TRUE(with_memory(both, peak).fits) << "the limit is for the plan alone";
+  EXPECT_FALSE(with_memory(both - 1, peak).fits);
+}
+
 TEST_F(PlannerTest, TheBatchIsTheJobsAsItIsGiven) {
   file_ = absl::StrCat(kCases, "field_jobs/llama7b_pretrain.json");
   const Finalist first = best(

@@ -49,9 +49,11 @@ set_tests_properties(cuda/kernels_emulated PROPERTIES
                      ENVIRONMENT LOCKSTEP_CUDA_MODULE=$<TARGET_FILE:emulated_cuda>)
 
 if(LOCKSTEP_BUILD_COMPILER)
-  lockstep_test(cuda_training SOURCES training_test.cc LIBRARIES lockstep_job_fixture)
+  lockstep_test(cuda_training SOURCES gpu_plan_test.cc nccl_test.cc training_test.cc
+                LIBRARIES lockstep_job_fixture)
   target_compile_definitions(cuda_training_test PRIVATE
-                             LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>")
+                             LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>"
+                             LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
   add_dependencies(cuda_training_test emulated_cuda)
 endif()
 

@@ -18,8 +18,14 @@ class EmulatedGpuTest : public JobTest {
  protected:
   // `settings` are the emulator's, as NAME=value.
   CommandResult start(const Json& keys, const Words& settings = {}) {
+    return command("/usr/bin/env", words_for(keys, settings));
+  }
+
+  // The arguments of `env` that run the job.
+  Words words_for(const Json& keys, const Words& settings) {
     Words words = {absl::StrCat("LOCKSTEP_CUDA_MODULE=", LOCKSTEP_EMULATOR),
                    "LOCKSTEP_EMULATED_REPORT=report.json"};
+    words.insert(words.end(), variables_.begin(), variables_.end());
     for (const std::string& setting : settings) {
       words.push_back("LOCKSTEP_EMULATED_" + setting);
     }
@@ -30,13 +36,21 @@ class EmulatedGpuTest : public JobTest {
       words.push_back("--" + key + "=" +
                       (value.is_string() ? value.get<std::string>() : value.dump()));
     }
-    return command("/usr/bin/env", words);
+    return words;
   }
 
   Outcome on_gpus(const Json& keys, const Words& settings = {}) {
     const CommandResult result = start(keys, settings);
     EXPECT_EQ(result.status, 0) << keys << "\n" << result.error;
     return Outcome::read(folder_ / "out");
+  }
+
+  // The message of a refusal that comes before any output.
+  std::string refuse(const Json& keys, const Words& settings = {}) {
+    const CommandResult result = start(with(keys, {{"device", "cuda"}}), settings);
+    EXPECT_EQ(result.status, 2);
+    EXPECT_FALSE(std::filesystem::exists(folder_ / "out"));
+    return result.error;
   }
 
   void expect_near_cpu(const Outcome& outcome, double tolerance,
@@ -62,6 +76,7 @@ class EmulatedGpuTest : public JobTest {
                                  {"num_key_value_heads", 2},
                                  {"intermediate_size", 90},
                                  {"tie_word_embeddings", true}});
+  Words variables_;  // Of the environment, beside the emulator's.
   Json keys_ = {{"max_seq_len", 80}, {"ddp_timeout", 60}, {"scale_loss", 256}, {"max_steps", 2}};
 };
 

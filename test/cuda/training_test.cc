@@ -1,4 +1,5 @@
 // Whole jobs on emulated GPUs, held against one such GPU and against the CPU.
+#include "test/compiler/mpirun.h"
 #include "test/cuda/emulated_gpu_fixture.h"
 
 namespace lockstep::testing {
@@ -23,7 +24,8 @@ TEST_F(EmulatedGpuTest, Bfloat16AgreesAcrossLayoutsAndEngines) {
   const Outcome one = on_gpus(Json::object());
   expect_near_cpu(one, 0.03);
   EXPECT_TRUE(same_bits(one, on_gpus(every_axis(), {"STREAMS=random"})));
-  EXPECT_TRUE(same_bits(one, on_gpus(with(every_axis("stage1"), {{"engine", "manual"}}))));
+  EXPECT_TRUE(
+      same_bits(one, on_gpus(with(every_axis("stage1"), {{"engine", "manual"}}), {"ORDER=free"})));
 }
 
 TEST_F(EmulatedGpuTest, Float16AgreesWithSharedKeysAndOnOneGpuThatRanksShare) {
@@ -89,8 +91,9 @@ TEST_F(EmulatedGpuTest, FastNumericsUseTheLibrariesOwnSums) {
   const Outcome first = on_gpus(narrow);
   expect_near_cpu(first, 0.03);
   EXPECT_TRUE(same_bits(first, on_gpus(narrow, {"STREAMS=communication"})));
-  expect_near_cpu(on_gpus(with(every_axis("stage1"), {{"fp16", true}, {"engine", "manual"}})),
-                  0.01);
+  expect_near_cpu(
+      on_gpus(with(every_axis("stage1"), {{"fp16", true}, {"engine", "manual"}}), {"ORDER=free"}),
+      0.01);
 }
 
 TEST_F(EmulatedGpuTest, AnOverflowSkipsTheSameStep) {
@@ -100,41 +103,36 @@ TEST_F(EmulatedGpuTest, AnOverflowSkipsTheSameStep) {
   EXPECT_TRUE(same_bits(one, on_gpus({{"devices", 2}})));
 }
 
-TEST_F(EmulatedGpuTest, AStepAllocatesNothingAndWaitsOnlyForItsMetrics) {
-  keys_.update(with(pipeline(2), {{"tensor_parallel_degree", 2}, {"max_seq_len", 24}}));
-  const auto counts = [&](int steps, int rows) {
-    on_gpus({{"max_steps", steps}, {"global_batch_size", rows}});
-    return std::pair(count("allocations") + count("connections"), count("waits"));
-  };
-  const auto [allocations, waits] = counts(1, 1);
-  EXPECT_EQ(counts(1, 5), std::pair(allocations, waits));
-  EXPECT_EQ(counts(3, 1).first, allocations);
-}
-
-TEST_F(EmulatedGpuTest, AStuckOrDeadPeerEndsTheRunAndIsNamed) {
-  keys_.update({{"tensor_parallel_degree", 2}, {"max_seq_len", 24}});
-  const CommandResult stuck = start({{"ddp_timeout", 3}}, {"FAULT=hang"});
-  EXPECT_EQ(stuck.status, 1);
-  EXPECT_THAT(stuck.error, has_all("rank ", "no peer has answered for 3 s", "of micro_batch (all_",
-                                   "among ranks 0, 1"));
-  const CommandResult dead = start(Json::object(), {"FAULT=error"});
-  EXPECT_EQ(dead.status, 1);
-  EXPECT_THAT(dead.error,
-              has_all("rank 0", "NCCL failed: remote process exited", "of micro_batch"));
-}
-
 TEST_F(EmulatedGpuTest, WhatAGpuCannotRunIsRefusedBeforeItStarts) {
-  const auto refuse = [&](const Json& keys, const Words& settings = {}) {
-    const CommandResult result = start(with(keys, {{"device", "cuda"}}), settings);
-    EXPECT_EQ(result.status, 2);
-    EXPECT_FALSE(std::filesystem::exists(folder_ / "out"));
-    return result.error;
-  };
   EXPECT_THAT(refuse(Json::object(), {"GPUS=0"}), has_all("device cuda cannot run", "no GPU"));
   EXPECT_THAT(refuse({{"vocab_size", 4000000}}), has_all("GPU 0 (emulated) has 2.00 GiB free"));
   for (const char* engine : {"auto", "manual"}) {
     EXPECT_THAT(refuse({{"hidden_size", 640}, {"engine", engine}}), has_all("up to 128", "160"));
   }
+}
+
+TEST_F(EmulatedGpuTest, ThreadsOrProcessesOnTwoGenerationsAreRefused) {
+  EXPECT_THAT(refuse({{"devices", 2}}, {"GENERATIONS=89"}),
+              has_all("two generations", "sm_80 (GPU 0", "sm_90 (GPU 1", "CUDA_VISIBLE_DEVICES"));
+  Words words = mpirun_arguments(2, {"/usr/bin/env"});
+  std::ranges::copy(words_for(Json::object(), {"GENERATIONS=89"}), std::back_inserter(words));
+  const CommandResult launched = command(LOCKSTEP_MPIRUN, words);
+  EXPECT_EQ(launched.status, 2);
+  EXPECT_THAT(launched.error, has_all("process 1", "matrix products"));
+}
+
+TEST_F(EmulatedGpuTest, ResumingOnAnotherGenerationGetsANote) {
+  keys_.update({{"max_seq_len", 24}, {"save_steps", 1}});
+  on_gpus(Json::object(), {"GENERATIONS=89"});
+  EXPECT_EQ(summary("product_path"), "cuda sm_80") << "a GPU that the job leaves idle may differ";
+  const auto resume = [&](const char* generation) {
+    const CommandResult result =
+        start({{"resume_from_checkpoint", "out/checkpoint-1"}}, {generation});
+    EXPECT_EQ(result.status, 0) << result.error;
+    return result.out + result.error;
+  };
+  EXPECT_THAT(resume("GENERATIONS=8"), ::testing::Not(has_all("matrix products")));
+  EXPECT_THAT(resume("GENERATIONS=9"), has_all("ran on cuda sm_80, and these run on cuda sm_90"));
 }
 
 TEST_F(EmulatedGpuTest, OnePlanRunsOnEitherDeviceAndCountsTheScratchMemory) {

@@ -1,7 +1,11 @@
 // A stand-in for NCCL within one process. A group of calls is one kernel, which holds its stream
-// and its communicator until the peers' kernels have met it. It reaches the stream only once its
-// communicator has been polled. With the setting FAULT=hang, GPU 1 stops at its twentieth kernel,
-// and with FAULT=error its peers are told so.
+// until the peers' kernels have met it. It reaches the stream only once its communicator has been
+// polled. A GPU runs these kernels one at a time, in the order in which its host launched them, as
+// NCCL may. So an order that the ranks do not share deadlocks, and that is reported. The setting
+// ORDER=free lets the kernels of different communicators run beside each other.
+//
+// With FAULT=hang, GPU 1 stops at its twentieth kernel in a step, and with FAULT=error its peers
+// are told so. With FAULT=memory, GPU 1 has no memory for its second communicator.
 #include <algorithm>
 #include <cstring>
 #include <memory>
@@ -17,6 +21,7 @@ using lockstep::ElementType;
 using lockstep::emulator::Machine;
 using lockstep::emulator::Progress;
 using lockstep::emulator::require;
+using lockstep::emulator::setting;
 
 namespace {
 
@@ -60,17 +65,31 @@ struct ncclComm {
   std::shared_ptr<Group> launching;
   int polls = 0;
   std::set<std::pair<int, bool>> connections;
+  std::set<bool> algorithms;  // Of all-reduces, by whether they are for large ones.
   ncclResult_t error = ncclSuccess;
   bool is_aborted = false;
 };
 
 namespace {
 
+// NOLINTBEGIN(concurrency-mt-unsafe): the environment is set before any rank's thread starts.
+bool is_set(const char* variable, std::string_view value) {
+  const char* text = std::getenv(variable);
+  return text != nullptr && text == value;
+}
+
 struct World {
+  // An emulated GPU is small, so Lockstep should reserve few of NCCL's buffers on it.
+  World() { setenv("NCCL_MAX_CTAS", "1", 0); }
+  // NOLINTEND(concurrency-mt-unsafe)
+
+  const bool keeps_order = setting("ORDER") != "free";
+  std::map<int, std::deque<const Group*>> kernels;  // By GPU, those that have not ended.
   std::deque<ncclComm> communicators;
   std::deque<std::vector<ncclComm*>> cliques;  // By id.
   std::map<int, std::thread::id> callers;      // By GPU, while a group is open.
   int kernels_on_gpu_one = 0;
+  const char* last_error = "emulated";
 } world;  // NOLINT(bugprone-throwing-static-initialization): a test may end if it does.
 
 thread_local int open_groups = 0;
@@ -138,23 +157,59 @@ bool add_up(const Group& own) {
   return !all.empty();
 }
 
+// The GPUs that the oldest kernel of `gpu` needs, and whose own oldest is another communicator's.
+std::set<int> awaited_by(int gpu) {
+  if (world.kernels[gpu].empty()) {
+    return {};
+  }
+  const Group& own = *world.kernels[gpu].front();
+  std::set<int> gpus;
+  for (const ncclComm* member : *own.communicator->members) {
+    const auto& others = world.kernels[member->gpu];
+    const bool is_needed = !own.sums.empty() ||
+                           std::ranges::count(own.sends, member->rank, &Message::peer) > 0 ||
+                           std::ranges::count(own.receives, member->rank, &Message::peer) > 0;
+    if (is_needed && !others.empty() && others.front()->communicator != member) {
+      gpus.insert(member->gpu);
+    }
+  }
+  return gpus;
+}
+
+// A ring of waiting GPUs can only close when one of them gets a new oldest kernel.
+void require_no_deadlock(int gpu) {
+  std::set<int> reached;
+  for (std::vector<int> open = {gpu}; world.keeps_order && !open.empty();) {
+    const std::set<int> awaited = awaited_by(open.back());
+    open.pop_back();
+    std::ranges::copy_if(awaited, std::back_inserter(open),
+                         [&](int other) { return reached.insert(other).second; });
+  }
+  require(!reached.contains(gpu),
+          "all ranks launch NCCL's kernels in one order, or else they deadlock");
+}
+
 Progress advance(Group& own) {
   ncclComm& communicator = *own.communicator;
   if (communicator.is_aborted) {
     return Progress::kDone;
   }
-  if (own.hangs && lockstep::emulator::setting("FAULT") == "error") {
+  if (own.hangs && setting("FAULT") == "error") {
     for (ncclComm* member : *communicator.members) {
       member->error = member == &communicator ? ncclSuccess : ncclRemoteError;
     }
   }
-  if (own.hangs || communicator.groups.front().get() != &own) {
+  std::deque<const Group*>& kernels = world.kernels[communicator.gpu];
+  if (own.hangs || communicator.groups.front().get() != &own ||
+      (world.keeps_order && kernels.front() != &own)) {
     return Progress::kNone;
   }
   const bool is_new = !std::exchange(own.has_started, true);
   const bool has_moved = take_messages(own) || add_up(own);
   if (own.sends.empty() && own.receives.empty() && own.sums.empty()) {
+    std::erase(kernels, &own);
     communicator.groups.pop_front();
+    require_no_deadlock(communicator.gpu);
     return Progress::kDone;
   }
   return is_new || has_moved ? Progress::kSome : Progress::kNone;
@@ -162,8 +217,18 @@ Progress advance(Group& own) {
 
 void launch(const Machine::Access& machine, const std::shared_ptr<Group>& group) {
   const int gpu = group->communicator->gpu;
-  group->hangs =
-      gpu == 1 && ++world.kernels_on_gpu_one == 20 && !lockstep::emulator::setting("FAULT").empty();
+  std::deque<const Group*>& kernels = world.kernels[gpu];
+  // While ranks connect, they wait for each kernel before they launch the next.
+  group->hangs = gpu == 1 && !kernels.empty() && ++world.kernels_on_gpu_one == 20 &&
+                 (setting("FAULT") == "hang" || setting("FAULT") == "error");
+  require(!world.keeps_order || kernels.empty() ||
+              kernels.back()->communicator == group->communicator ||
+              is_set("NCCL_LAUNCH_ORDER_IMPLICIT", "1"),
+          "communicators work at once only with NCCL_LAUNCH_ORDER_IMPLICIT");
+  kernels.push_back(group.get());
+  if (kernels.size() == 1) {
+    require_no_deadlock(gpu);
+  }
   group->communicator->groups.push_back(group);
   int& unfinished = ++machine->unfinished_communication[gpu];
   group->stream->work.emplace_back([group, &unfinished] {
@@ -211,11 +276,19 @@ ncclResult_t add_message(bool is_send, const Message& message, ncclDataType_t ty
   });
 }
 
+// Real NCCL has more algorithms, and changes between them at larger sizes.
+void connect_algorithm(const Machine::Access& machine, ncclComm& communicator, bool is_large) {
+  if (communicator.algorithms.insert(is_large).second) {
+    ++machine->counts["algorithms"];
+    machine->counts["late algorithms"] += world.kernels[communicator.gpu].empty() ? 0 : 1;
+  }
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers abbreviate.
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "remote process exited"; }
-const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "emulated"; }
+const char* ncclGetLastError(ncclComm_t /*communicator*/) { return world.last_error; }
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = NCCL_VERSION_CODE;
@@ -244,8 +317,20 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int count, ncclUni
   for (const ncclComm* member : members) {
     require(member == nullptr || member->gpu != Machine::current_gpu(), "no ranks share a GPU");
   }
-  *communicator = members[rank] =
-      &world.communicators.emplace_back(ncclComm{Machine::current_gpu(), rank, &members});
+  ncclComm& own =
+      world.communicators.emplace_back(ncclComm{Machine::current_gpu(), rank, &members});
+  *communicator = members[rank] = &own;
+  ++machine->counts["communicators"];
+  machine->counts["channels"] += config->maxCTAs > 0 ? config->maxCTAs : 32;
+  if (is_set("NCCL_RUNTIME_CONNECT", "0")) {
+    connect_algorithm(machine, own, false);
+    connect_algorithm(machine, own, true);
+  }
+  if (setting("FAULT") == "memory" && own.gpu == 1 &&
+      std::ranges::count(world.communicators, 1, &ncclComm::gpu) == 2) {
+    own.error = ncclUnhandledCudaError;
+    world.last_error = "Cuda failure 2 'out of memory'";
+  }
   return ncclInProgress;
 }
 
@@ -263,6 +348,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   const Machine::Access machine;
   require(!std::exchange(communicator->is_aborted, true), "a communicator is aborted once");
+  std::erase_if(world.kernels[communicator->gpu],
+                [&](const Group* group) { return group->communicator == communicator; });
   communicator->groups.clear();
   return ncclSuccess;
 }
@@ -309,6 +396,8 @@ ncclResult_t ncclAllReduce(const void* part, void* result, size_t count, ncclDat
           "a sum is in place, or apart from its terms");
   return add_call(communicator, stream, result, bytes, [&](const auto& machine) {
     ++machine->counts[type == ncclInt64 ? "integer sums" : "float sums"];
+    constexpr int64_t kLargeBytes = 4096;
+    connect_algorithm(machine, *communicator, bytes >= kLargeBytes);
     collected.sums.push_back(sum);
   });
 }
