@@ -67,15 +67,6 @@ absl::Status verify_for_job(const plan::Plan& plan, const Job& job) {
 }
 
 absl::Status check_suits_device(const plan::Plan& plan, const Job& job) {
-  int64_t head_size = 0;
-  for (const plan::Stage& stage : plan.stages()) {
-    for (const plan::Function& function : stage.functions()) {
-      for (const plan::Instruction& instruction : function.instructions()) {
-        head_size = std::max(head_size, attribute_of(instruction, "head_size"));
-      }
-    }
-  }
-  RETURN_IF_ERROR(check_head_size(job, head_size));
   return check_memory_limit(job, memory_on_device(job, plan));
 }
 

@@ -12,7 +12,7 @@ void store_program(const Program& program, plan::Plan& plan);
 
 // Runs the verifier against the job's kind of device.
 absl::Status verify_for_job(const plan::Plan& plan, const Job& job);
-// Refuses a sound plan that passes the limits of the job's device, or its memory_limit.
+// Refuses a sound plan that passes the job's memory_limit on its device.
 absl::Status check_suits_device(const plan::Plan& plan, const Job& job);
 
 // The plan's own job with `--key value` arguments. Refuses one that would change the plan.

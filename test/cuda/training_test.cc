@@ -106,9 +106,6 @@ TEST_F(EmulatedGpuTest, AnOverflowSkipsTheSameStep) {
 TEST_F(EmulatedGpuTest, WhatAGpuCannotRunIsRefusedBeforeItStarts) {
   EXPECT_THAT(refuse(Json::object(), {"GPUS=0"}), has_all("device cuda cannot run", "no GPU"));
   EXPECT_THAT(refuse({{"vocab_size", 4000000}}), has_all("GPU 0 (emulated) has 2.00 GiB free"));
-  for (const char* engine : {"auto", "manual"}) {
-    EXPECT_THAT(refuse({{"hidden_size", 640}, {"engine", engine}}), has_all("up to 128", "160"));
-  }
 }
 
 TEST_F(EmulatedGpuTest, ThreadsOrProcessesOnTwoGenerationsAreRefused) {
