@@ -25,28 +25,45 @@ endforeach()
 set(LOCKSTEP_HAS_CUDA ON)
 set(LOCKSTEP_CUDA_INCLUDES ${LOCKSTEP_CUDA_INCLUDE} ${LOCKSTEP_NCCL_INCLUDE})
 
-# lockstep_compile_kernels(VARIABLE NAME ...) compiles each kernels/NAME.cu, and lists the objects.
-# The assembler's report on registers goes to NAME.report, where a test reads it.
+# scripts/install-cutlass puts it in the last of these places.
+find_path(LOCKSTEP_CUTLASS_INCLUDE cute/arch/mma_sm90_gmma.hpp
+          HINTS ENV CUTLASS_HOME $ENV{HOME}/.cache/lockstep/cutlass-4.2.0.0/cutlass_library/source
+          PATH_SUFFIXES include)
+if(NOT LOCKSTEP_CUTLASS_INCLUDE)
+  message(NOTICE "Building without the Hopper kernels, as CUTLASS was not found. H100s will be slow.")
+endif()
+
+# --fmad=false is -ffp-contract=off.
+set(LOCKSTEP_NVCC_FLAGS -std=c++20 -O3 --fmad=false --extended-lambda --expt-relaxed-constexpr
+    -Werror all-warnings -Xptxas -v -Xcompiler -fPIC)
+# Newer chips compile the PTX when they load it. Hopper's own instructions are in no other chip.
+set(LOCKSTEP_NVCC_REFERENCE -gencode arch=compute_80,code=[sm_80,sm_90,compute_80])
+set(LOCKSTEP_NVCC_HOPPER -gencode arch=compute_90a,code=sm_90a)
+
+# lockstep_compile_kernels(VARIABLE NAME ...) compiles each kernels/NAME.cu, and adds the objects to
+# the list. The assembler's report on registers goes to NAME.report, where a test reads it. ccache goes
+# by the files that were included, as its preprocessor sees the code for only one chip.
 function(lockstep_compile_kernels variable)
-  # --fmad=false is -ffp-contract=off. Newer chips compile the PTX when they load it.
-  set(flags -std=c++20 -O3 --fmad=false --extended-lambda --expt-relaxed-constexpr
-            -Werror all-warnings -Xptxas -v -Xcompiler -fPIC -I${PROJECT_SOURCE_DIR}
-            -gencode arch=compute_80,code=[sm_80,sm_90,compute_80])
   set(abseil $<TARGET_PROPERTY:absl::inlined_vector,INTERFACE_INCLUDE_DIRECTORIES>)
   foreach(name IN LISTS ARGN)
-    set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
+    set(chips ${LOCKSTEP_NVCC_REFERENCE})
+    if(name MATCHES "^hopper/")
+      set(chips ${LOCKSTEP_NVCC_HOPPER} -isystem ${LOCKSTEP_CUTLASS_INCLUDE})
+    endif()
+    string(REPLACE / _ stem ${name})
+    set(stem ${CMAKE_CURRENT_BINARY_DIR}/${stem})
     set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cu)
     add_custom_command(
       OUTPUT ${stem}.o ${stem}.report
       COMMAND sh -c [["$@" 2> "$0" || ! cat "$0"]] ${stem}.report
-              ${CMAKE_CXX_COMPILER_LAUNCHER} ${LOCKSTEP_NVCC} ${flags}
-              "$<$<BOOL:${abseil}>:-I$<JOIN:${abseil},;-I>>" -MD -MF ${stem}.d -c ${source}
-              -o ${stem}.o
+              env CCACHE_DEPEND=1 ${CMAKE_CXX_COMPILER_LAUNCHER} ${LOCKSTEP_NVCC} ${LOCKSTEP_NVCC_FLAGS} ${chips}
+              -I${PROJECT_SOURCE_DIR} "$<$<BOOL:${abseil}>:-I$<JOIN:${abseil},;-I>>"
+              -MD -MF ${stem}.d -c ${source} -o ${stem}.o
       DEPENDS ${source}
       DEPFILE ${stem}.d
       COMMENT "Building CUDA object ${name}.o"
       VERBATIM COMMAND_EXPAND_LISTS)
-    list(APPEND objects ${stem}.o)
+    list(APPEND ${variable} ${stem}.o)
   endforeach()
-  set(${variable} ${objects} PARENT_SCOPE)
+  set(${variable} ${${variable}} PARENT_SCOPE)
 endfunction()

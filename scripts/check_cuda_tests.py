@@ -15,7 +15,14 @@ from xml.etree import ElementTree
 
 ON_A_GPU = "cuda/kernels_on_a_real_gpu"
 # A test that is not built leaves no trace, so some name must start with each of these.
-REQUIRED = (ON_A_GPU, "cuda/no_register_spills", "cuda/kernels_emulated", "EmulatedGpuTest.")
+REQUIRED = (
+    ON_A_GPU,
+    "cuda/no_register_spills",
+    "cuda/kernels_emulated",
+    "cuda/hopper",
+    "EmulatedGpuTest.",
+    "HopperTrainingTest.",
+)
 
 
 def has_toolkit() -> bool:

@@ -1,17 +1,11 @@
 #include "runtime/cuda/cublas_products.h"
 
-#include <algorithm>
-
 namespace lockstep::cuda {
 namespace {
 
 constexpr uint64_t kWorkspaceBytes = uint64_t{32} << 20;
 static_assert(kWorkspaceBytes <= kProductScratchBytes);
 constexpr uint32_t kAlignment = 16;
-// Narrower products go to kernels that sum in another order.
-constexpr int64_t kLeastSide = 32;
-// A kernel may take the odd part of its depth first, which would shift the blocks of 16.
-constexpr int64_t kDepthMultiple = 16;
 // Rows come in every length, and each would otherwise stay in the cache for ever.
 constexpr size_t kMostRemembered = 1 << 16;
 
@@ -28,33 +22,11 @@ cudaDataType_t data_type(ElementType type) {
   return type == ElementType::kBfloat16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-int64_t left_stride(const Product& product, const ProductTerm& term) {
-  return product.left_is_depth_major ? term.left.column_stride : term.left.row_stride;
-}
-
-int64_t right_stride(const Product& product, const ProductTerm& term) {
-  return product.right_is_depth_major ? term.right.row_stride : term.right.column_stride;
-}
-
-bool is_aligned(const Operand& operand, int64_t stride) {
-  return reinterpret_cast<uintptr_t>(operand.data) % kAlignment == 0 &&
-         stride * element_bytes(operand.type) % kAlignment == 0;
-}
-
-bool suits(const Product& product, bool is_exact) {
-  const auto term_suits = [&](const ProductTerm& term) {
-    return is_aligned(term.left, left_stride(product, term)) &&
-           is_aligned(term.right, right_stride(product, term)) &&
-           (!is_exact || term.depth % kDepthMultiple == 0);
-  };
-  const bool is_one_chain = product.terms.size() == 1 && product.grains == 1 && !product.is_added;
-  // The fastest kernels also need a result's rows to end on the alignment.
-  const bool is_broad = std::min(product.rows, product.columns) >= kLeastSide &&
-                        product.columns % (kAlignment / 2) == 0;
-  return product.result.type != ElementType::kInt64 &&
-         is_aligned(product.result, product.result.row_stride) &&
-         std::ranges::all_of(product.terms, term_suits) &&
-         (!is_exact || (is_one_chain && is_broad));
+// The head's products have ends that only our own kernels know.
+bool suits(const Product& product) {
+  return product.result.type != ElementType::kInt64 && !is_of_head(product) &&
+         has_aligned_operands(product) &&
+         has_aligned_rows(product.result, product.result.row_stride);
 }
 
 }  // namespace
@@ -92,8 +64,8 @@ struct CublasProducts::Call {
   cublasLtMatmulAlgo_t algorithm{};
 };
 
-absl::StatusOr<std::unique_ptr<CublasProducts>> CublasProducts::create(bool is_exact) {
-  auto products = std::make_unique<CublasProducts>(is_exact);
+absl::StatusOr<std::unique_ptr<CublasProducts>> CublasProducts::create() {
+  auto products = std::make_unique<CublasProducts>();
   RETURN_IF_FAILED(cublasLtCreate, &products->handle_);
   return products;
 }
@@ -105,7 +77,7 @@ CublasProducts::~CublasProducts() {
 }
 
 bool CublasProducts::try_to_multiply(Queue& queue, const Product& product) {
-  const absl::StatusOr<bool> is_done = suits(product, is_exact_) ? multiply(queue, product) : false;
+  const absl::StatusOr<bool> is_done = suits(product) ? multiply(queue, product) : false;
   if (!is_done.ok()) {
     queue.fail(std::string(is_done.status().message()));
   }
@@ -126,7 +98,7 @@ absl::StatusOr<bool> CublasProducts::multiply(const Queue& queue, const Product&
     Call& call = calls[index];
     const ProductTerm& term = product.terms[index];
     const float one = 1;
-    const float kept = product.is_added || index > 0 ? 1 : 0;
+    const float kept = product.left_is_depth_major || index > 0 ? 1 : 0;
     const cublasStatus_t result =
         cublasLtMatmul(handle_, &call.operation, &one, term.right.data, &call.first, term.left.data,
                        &call.second, &kept, product.result.data, &call.result, product.result.data,
@@ -149,36 +121,22 @@ absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasProducts::choose(const
   if (const auto known = chosen_.find(key); known != chosen_.end()) {
     return known->second;
   }
-  std::optional<cublasLtMatmulAlgo_t> algorithm;
-  if (!is_exact_) {
-    ASSIGN_OR_RETURN(const auto best, ask_heuristic(call, 1));
-    algorithm = best.empty() ? algorithm : best.front();
-  } else if (const auto pin = pinned_.find(key.first); pin != pinned_.end() && pin->second) {
-    // Each way in which this fails says that the algorithm cannot run the shape.
-    cublasLtMatmulHeuristicResult_t check{};
-    const cublasStatus_t result =
-        cublasLtMatmulAlgoCheck(handle_, &call.operation, &call.first, &call.second, &call.result,
-                                &call.result, &*pin->second, &check);
-    if (result == CUBLAS_STATUS_SUCCESS && check.workspaceSize <= kWorkspaceBytes) {
-      algorithm = pin->second;
-    }
-  }
+  ASSIGN_OR_RETURN(const auto algorithm, ask_heuristic(call));
   if (chosen_.size() == kMostRemembered) {
     chosen_.clear();
   }
   return chosen_[key] = algorithm;
 }
 
-absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> CublasProducts::ask_heuristic(Call& call,
-                                                                                int count) const {
+absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasProducts::ask_heuristic(
+    Call& call) const {
   cublasLtMatmulPreferenceOpaque_t preference{};
   RETURN_IF_FAILED(cublasLtMatmulPreferenceInit, &preference);
   RETURN_IF_FAILED(cublasLtMatmulPreferenceSetAttribute, &preference,
                    CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
                    sizeof(kWorkspaceBytes));
-  // Fast numerics may split a sum, but keeps the parts in float32.
-  const uint32_t schemes =
-      is_exact_ ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  // It may split a sum, but keeps the parts in float32.
+  const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   for (const auto& [attribute, value] :
        {std::pair(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes),
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, kAlignment},
@@ -188,54 +146,16 @@ absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> CublasProducts::ask_heuristic(
     RETURN_IF_FAILED(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value,
                      sizeof(value));
   }
-  std::vector<cublasLtMatmulHeuristicResult_t> results(count);
+  cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle_, &call.operation, &call.first, &call.second, &call.result, &call.result, &preference,
-      count, results.data(), &found);
-  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle_, &call.operation, &call.first, &call.second,
+                                     &call.result, &call.result, &preference, 1, &best, &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
-    return algorithms;
+    return std::nullopt;
   }
   RETURN_IF_ERROR(checked(status, "cublasLtMatmulAlgoGetHeuristic"));
-  for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(found)) {
-    if (result.state == CUBLAS_STATUS_SUCCESS) {
-      algorithms.push_back(result.algo);
-    }
-  }
-  return algorithms;
-}
-
-absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> CublasProducts::candidates_for(
-    const Product& product) const {
-  constexpr int kAsked = 8;
-  Call call;
-  RETURN_IF_ERROR(call.describe(product, product.terms.front()));
-  ASSIGN_OR_RETURN(const auto algorithms, ask_heuristic(call, kAsked));
-  std::vector<cublasLtMatmulAlgo_t> unsplit;
-  for (const cublasLtMatmulAlgo_t& algorithm : algorithms) {
-    int32_t splits = 0;
-    size_t written = 0;
-    RETURN_IF_FAILED(cublasLtMatmulAlgoConfigGetAttribute, &algorithm,
-                     CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof(splits), &written);
-    if (splits == 0 || splits == 1) {
-      unsplit.push_back(algorithm);
-    }
-  }
-  return unsplit;
-}
-
-void CublasProducts::pin(const Product& product,
-                         const std::optional<cublasLtMatmulAlgo_t>& algorithm) {
-  pinned_[form_of(product)] = algorithm;
-  chosen_.clear();
-}
-
-std::string CublasProducts::description() const {
-  const auto count =
-      std::ranges::count_if(pinned_, [](auto& pin) { return pin.second.has_value(); });
-  return is_exact_ ? absl::StrCat("cuBLASLt pinned for ", count, " of ", pinned_.size(), " forms")
-                   : "cuBLASLt";
+  return found > 0 && best.state == CUBLAS_STATUS_SUCCESS ? std::optional(best.algo) : std::nullopt;
 }
 
 CublasProducts::Form CublasProducts::form_of(const Product& product) {

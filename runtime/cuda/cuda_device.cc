@@ -1,7 +1,10 @@
 #include "runtime/cuda/cuda_device.h"
 
+#include <iostream>
+
 #include "common/check.h"
-#include "runtime/cuda/probe.h"
+#include "runtime/cuda/hopper_check.h"
+#include "runtime/cuda/kernels/hopper/hopper.h"
 
 namespace lockstep::cuda {
 
@@ -44,16 +47,44 @@ absl::Status CudaDevice::start(const GpuOptions& options) {
   }
   RETURN_IF_FAILED(cudaMalloc, reinterpret_cast<void**>(&compute.scratch), kGpuScratchBytes);
   RETURN_IF_ERROR(staging_.allocate());
-  if (options.uses_cublas) {
-    ASSIGN_OR_RETURN(cublas_, CublasProducts::create(options.is_exact));
-    if (options.is_exact) {
-      RETURN_IF_ERROR(pin_algorithms(*cublas_, options.precision, compute, staging_));
-    }
+  RETURN_IF_ERROR(choose_kernels(options.precision));
+  if (options.uses_cublas && !options.is_exact) {
+    ASSIGN_OR_RETURN(cublas_, CublasProducts::create());
     compute.library = cublas_.get();
   }
   // Fills the pool before any step.
   ASSIGN_OR_RETURN(const Event event, record(Stream::kCompute));
   return wait(Stream::kCompute, event);
+}
+
+absl::Status CudaDevice::choose_kernels(ElementType precision) {
+  Queue& compute = queues_.front();
+  cudaDeviceProp properties{};
+  RETURN_IF_FAILED(cudaGetDeviceProperties, &properties, gpu_);
+  compute.multiprocessors = properties.multiProcessorCount;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the environment is set before any thread starts.
+  const char* setting = std::getenv("LOCKSTEP_CUDA_KERNELS");
+  const std::string wish = setting != nullptr ? setting : "";
+  if (!wish.empty() && wish != "reference" &&
+      std::ranges::count(tile_variants(), wish, &TileVariant::name) == 0) {
+    return refusal("LOCKSTEP_CUDA_KERNELS is \"", wish,
+                   "\", which names no kernels.\n  Unset it, or set it to reference or to a tile "
+                   "variant that the GPU check lists.");
+  }
+  if (wish == "reference" || properties.major != 9 || precision == ElementType::kFloat32 ||
+      !hopper::is_built()) {
+    return absl::OkStatus();
+  }
+  compute.variant = wish;
+  ASSIGN_OR_RETURN(const std::string wrong,
+                   find_wrong_hopper_kernel(kernels_, precision, compute, staging_));
+  compute.uses_hopper = wrong.empty();
+  if (!wrong.empty()) {
+    std::cerr << absl::StrCat("warning: on GPU ", gpu_, ", the Hopper kernel for ", wrong,
+                              ". The reference kernels run instead, with the right results but "
+                              "more slowly.\n");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::byte*> CudaDevice::allocate_arena(int64_t bytes) {
@@ -123,8 +154,8 @@ absl::Status CudaDevice::synchronize(Stream stream) {
 }
 
 std::string CudaDevice::description() const {
-  return absl::StrCat("cuda (", name_, ", ", cublas_ ? cublas_->description() : "own products",
-                      ")");
+  return absl::StrCat("cuda (", name_, ", ", queues_.front().uses_hopper ? "Hopper" : "reference",
+                      " kernels", cublas_ ? " and cuBLASLt)" : ")");
 }
 
 }  // namespace lockstep::cuda

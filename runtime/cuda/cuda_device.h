@@ -36,6 +36,7 @@ class CudaDevice final : public Device {
 
  private:
   absl::Status start(const GpuOptions& options);
+  absl::Status choose_kernels(ElementType precision);
 
   const int gpu_;
   const std::string name_;

@@ -1,14 +1,19 @@
-# Fails if the assembler's reports in FOLDER show a spill, or lack one of the two architectures.
+# Fails if the assembler's reports in FOLDER show a spill, or lack an architecture. Its notes C7500
+# and up say that it serialized wgmma or ignored the sharing of registers.
 file(GLOB reports ${FOLDER}/*.report)
 foreach(report IN LISTS reports)
-  file(STRINGS ${report} spills REGEX "[1-9][0-9]* bytes spill")
+  file(STRINGS ${report} spills REGEX "[1-9][0-9]* bytes spill|C75[0-9][0-9]|Performance Loss")
   if(spills)
-    message(FATAL_ERROR "${report} has spills: ${spills}")
+    message(FATAL_ERROR "${report} shows a loss: ${spills}")
   endif()
   file(READ ${report} text)
   string(APPEND all "${text}")
 endforeach()
-foreach(architecture sm_80 sm_90)
+set(architectures sm_80 sm_90)
+if(CUTLASS)
+  list(APPEND architectures sm_90a)
+endif()
+foreach(architecture IN LISTS architectures)
   string(REGEX MATCHALL "Compiling entry function '[^']*' for '${architecture}'" kernels "${all}")
   list(LENGTH kernels count)
   if(count EQUAL 0)

@@ -1,5 +1,4 @@
 // What the CUDA device has beyond the kernel suite.
-#include <iostream>
 #include <numeric>
 
 #include "runtime/cpu/kernels/kernels.h"
@@ -11,7 +10,7 @@ namespace lockstep::testing {
 namespace {
 
 TEST(CudaDeviceTest, HasEveryKernelThatTheCompilerIsToldOf) {
-  const Device& device = *gpu_with(1, ElementType::kFloat32, true, false).device;
+  const Device& device = *gpu_with({1}).device;
   for (const auto& [name, kernel] : cpu::all_kernels()) {
     EXPECT_TRUE(device.has_kernel(name) && cuda::describe_kernels()->has_kernel(name)) << name;
   }
@@ -19,7 +18,7 @@ TEST(CudaDeviceTest, HasEveryKernelThatTheCompilerIsToldOf) {
 }
 
 TEST(CudaDeviceTest, AnUploadsSourceIsFreeAtOnceAlthoughTheRingWrapsAround) {
-  Gpu& gpu = gpu_with(1, ElementType::kFloat32, true, false);
+  Gpu& gpu = gpu_with({1});
   constexpr size_t kPieceWords = 700'000;
   std::vector<uint32_t> piece(kPieceWords);
   std::vector<uint32_t> all(10 * kPieceWords);
@@ -35,33 +34,7 @@ TEST(CudaDeviceTest, AnUploadsSourceIsFreeAtOnceAlthoughTheRingWrapsAround) {
   }
 }
 
-class CublasTest : public ::testing::TestWithParam<ElementType> {
- protected:
-  static HostTensor random(const Shape& shape) {
-    return converted(random_floats(shape), GetParam());
-  }
-};
-
-// The start-up probe tries only small shapes. On a real GPU, these are Llama's at several degrees.
-TEST_P(CublasTest, PinnedAlgorithmsGiveTheBitsOfOurOwnProduct) {
-  std::cout << gpu_with(0, GetParam(), true, true).device->description() << "\n";
-  using Sizes = std::array<int64_t, 3>;
-  const std::vector<Sizes> all = is_emulated() ? std::vector<Sizes>{{70, 64, 136}, {40, 48, 32}}
-                                               : std::vector<Sizes>{{4096, 4096, 4096},
-                                                                    {1237, 4096, 512},
-                                                                    {77, 1792, 4096},
-                                                                    {2000, 4096, 1376},
-                                                                    {33, 14336, 64}};
-  for (const auto [tokens, inputs, outputs] : all) {
-    const HostTensor weight = random({outputs, inputs});
-    for (const ElementType type : {GetParam(), ElementType::kFloat32}) {
-      run_kernel("linear", {random({1, tokens, inputs}), weight},
-                 {converted(blank({1, tokens, outputs}), type)}, {{"grains", 1}});
-      run_kernel("linear_input_grad", {random({1, tokens, outputs}), weight},
-                 {converted(blank({1, tokens, inputs}), type)}, {{"grains", 1}});
-    }
-  }
-}
+class CublasTest : public ::testing::TestWithParam<ElementType> {};
 
 // On values whose sums are exact, every order gives one result.
 TEST_P(CublasTest, FastNumericsComputeTheSameProducts) {
@@ -70,10 +43,12 @@ TEST_P(CublasTest, FastNumericsComputeTheSameProducts) {
   };
   const auto check = [](const char* kernel, const Tensors& inputs, const Tensors& outputs) {
     const KernelCall call = {.kernel = kernel, .attributes = {{"grains", 1}}};
-    EXPECT_TRUE(run_on(gpu_with(0, GetParam(), false, true), call, inputs, outputs)[0].bytes ==
-                run_on(gpu_with(1, GetParam(), true, false), call, inputs, outputs)[0].bytes)
+    EXPECT_TRUE(run_on(gpu_with({.is_exact = false}), call, inputs, outputs)[0].bytes ==
+                run_on(gpu_with({1}), call, inputs, outputs)[0].bytes)
         << kernel;
   };
+  EXPECT_THAT(gpu_with({.is_exact = false}).device->description(),
+              ::testing::HasSubstr("cuBLASLt"));
   for (const int64_t tokens : {1, 37}) {
     check("linear", {exact({2, tokens, 40}), exact({24, 40})}, {exact({2, tokens, 24})});
     check("linear_input_grad",

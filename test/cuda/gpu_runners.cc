@@ -1,5 +1,5 @@
-// The kernel suite on the CUDA back end: through cuBLASLt where that is pinned, and through our own
-// products on up to two more GPUs. Emulated GPUs differ in the order of their threads.
+// The kernel suite on the CUDA back end: on the reference kernels, and in 16 bits on the GPU's best
+// kernels too. Emulated GPUs differ in the order of their threads.
 #include "test/cuda/gpu_runners.h"
 
 #include <iostream>
@@ -36,15 +36,19 @@ cuda::BackEnd& back_end() { return *cuda::load_back_end().value(); }
 
 bool is_emulated() { return back_end().describe(0).value().name == "emulated"; }
 
-Gpu& gpu_with(int index, ElementType precision, bool is_exact, bool uses_cublas) {
+Gpu& gpu_with(const GpuChoice& choice) {
   // Never destroyed, as CUDA may be gone by then.
-  static auto& gpus = *new std::map<std::tuple<int, ElementType, bool, bool>, Gpu>;
-  Gpu& gpu = gpus[{index, uses_cublas ? precision : ElementType::kFloat32, is_exact, uses_cublas}];
+  static auto& gpus = *new std::map<GpuChoice, Gpu>;
+  Gpu& gpu = gpus[choice];
   if (!gpu.device) {
-    gpu.device = back_end()
-                     .make_device({index % back_end().count_gpus().value(), precision, is_exact,
-                                   uses_cublas})
-                     .value();
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the tests have one thread.
+    setenv("LOCKSTEP_CUDA_KERNELS", choice.kernels.c_str(), 1);
+    ::testing::internal::CaptureStderr();
+    auto device = back_end().make_device(
+        {choice.index % back_end().count_gpus().value(), choice.precision, choice.is_exact});
+    // Kernels that gave way at start-up would otherwise pass every test.
+    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+    gpu.device = std::move(device).value();
     const size_t bytes = size_t{is_emulated() ? 32U : 640U} << 20;
     gpu.arena = {gpu.device->allocate_arena(bytes).value(), bytes};
   }
@@ -90,10 +94,20 @@ bool has_tensor_cores() { return true; }
 
 std::vector<Runner> all_runners(ElementType precision) {
   std::vector<Runner> runners;
-  for (const int index : {0, 1, 2}) {
-    Gpu& gpu = gpu_with(index, precision, true, index == 0);
-    runners.push_back({absl::StrCat("GPU ", index, ", ", gpu.device->description()),
+  const auto add = [&](const GpuChoice& choice) {
+    Gpu& gpu = gpu_with(choice);
+    runners.push_back({absl::StrCat("GPU ", choice.index, ", ", gpu.device->description()),
                        std::bind_front(run_on, std::ref(gpu))});
+  };
+  const int orders = is_emulated() ? 3 : 1;
+  for (int index = 0; index < orders; ++index) {
+    const bool is_wide = precision == ElementType::kFloat32;
+    if (is_wide || index + 1 == orders) {
+      add({index});
+    }
+    if (!is_wide) {
+      add({kFirstHopper + index, precision, true, ""});
+    }
   }
   return runners;
 }

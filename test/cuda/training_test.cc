@@ -8,8 +8,8 @@ namespace {
 TEST_F(EmulatedGpuTest, EveryAxisGivesTheBitsOfOneGpuAndTheCurveOfTheCpu) {
   keys_["max_steps"] = 3;
   const Outcome one = on_gpus(Json::object());
-  EXPECT_EQ(summary("device"), "cuda (emulated, cuBLASLt pinned for 2 of 2 forms)");
-  EXPECT_GT(count("cublas products"), 100);
+  EXPECT_EQ(summary("device"), "cuda (emulated, reference kernels)");
+  EXPECT_EQ(count("cublas products"), 0);
   expect_near_cpu(one, 1e-4);
   for (const char* streams : {"STREAMS=compute", "STREAMS=communication", "STREAMS=random"}) {
     EXPECT_TRUE(same_bits(one, on_gpus(every_axis(), {streams}))) << streams;
@@ -75,18 +75,13 @@ TEST_F(EmulatedGpuTest, TheOtherLossesFollowTheCpu) {
   }
 }
 
-TEST_F(EmulatedGpuTest, TheProbeFallsBackWithoutChangingABit) {
-  const Outcome pinned = on_gpus(Json::object());
-  EXPECT_TRUE(same_bits(pinned, on_gpus(Json::object(), {"CUBLAS=fickle"})));
-  EXPECT_EQ(summary("device"), "cuda (emulated, cuBLASLt pinned for 0 of 2 forms)");
-  EXPECT_TRUE(same_bits(pinned, on_gpus({{"use_cublas", false}})));
-  EXPECT_EQ(count("cublas products"), 0);
-}
-
 TEST_F(EmulatedGpuTest, FastNumericsUseTheLibrariesOwnSums) {
   keys_["numerics"] = "fast";
   expect_near_cpu(on_gpus({{"tensor_parallel_degree", 2}, {"devices", 4}}), 1e-4);
   EXPECT_GT(count("float sums"), 0);
+  EXPECT_GT(count("cublas products"), 100);
+  expect_near_cpu(on_gpus({{"use_cublas", false}}), 1e-4);
+  EXPECT_EQ(count("cublas products"), 0);
   const Json narrow = with(every_axis("stage1"), {{"bf16", true}, {"amp_master_grad", false}});
   const Outcome first = on_gpus(narrow);
   expect_near_cpu(first, 0.03);

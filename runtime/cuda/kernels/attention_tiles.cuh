@@ -1,153 +1,127 @@
-// What the three attention kernels share.
-//
-// A block owns 64 positions of one head, queries or keys, 16 to a warp. The other side passes by in
-// tiles that are anchored in the row. So no two blocks write one element, and no sum depends on
-// which other heads or rows the rank has.
+// How the reference attention kernels use shared memory. A block owns 64 tokens, 16 to a warp.
 #pragma once
 
+#include "runtime/cuda/kernels/attention_scores.cuh"
 #include "runtime/cuda/kernels/warp_product.cuh"
-#include "runtime/device/dropout.h"
 
 namespace lockstep::cuda {
 
-// Of the limits in one tile of keys. A key past the row's end counts as a limit of zero.
-struct LimitRange {
-  int least;
-  int most;
-};
+// What dropout multiplies a probability by.
+__device__ __forceinline__ float kept(const AttentionRule& rule, const AttentionRow& row, int query,
+                                      int head, int key) {
+  return query < row.tokens
+             ? rule.dropout.factor(
+                   rule.dropout.seed(row.first_noise + query, rule.first_head + head), key)
+             : 0;
+}
 
-// One row of a call. A kernel leaves null what it does not use.
-struct AttentionRow {
-  const std::byte* query;
-  const std::byte* key;
-  const std::byte* value;
-  const std::byte* gradient;  // Of the output.
-  const int32_t* limits;
-  const LimitRange* ranges;
-  Array output;
-  float* normalizers;
-  float* deltas;
-  Array results[2];
-  int tokens;
-  int heads;
-  int key_heads;
-  int head_size;
-  float scale;
-  DropoutRule dropout;
-  int first_head;  // This shard's, among those of one device.
-
-  // What dropout multiplies a probability by.
-  __device__ __forceinline__ float kept(int query_index, int head, int key_index) const {
-    return query_index < tokens
-               ? dropout.factor(dropout.seed(query_index, first_head + head), key_index)
-               : 0;
+// Multiplies each element by factor(place), which is zero or one other number. The choices are made
+// in a rolled loop, as their hashes would make up most of a kernel's code.
+template <typename Scores, typename Factor>
+__device__ __forceinline__ void apply_dropout(Scores& scores, const AttentionRule& rule,
+                                              Factor factor) {
+  static_assert(Scores::kAcross * 4 <= 64);
+  if (!rule.dropout.is_on()) {
+    return;
   }
-
-  __device__ __forceinline__ bool sees(int query_index, int key_index) const {
-    return key_index <= query_index && key_index < tokens && query_index < limits[key_index];
+  uint64_t kept_bits = 0;
+  float lift = 0;
+#pragma unroll 1
+  for (int index = 0; index < Scores::kAcross * 4; ++index) {
+    const float own = factor(Place{0, index / 4, index % 4});
+    kept_bits |= uint64_t{own > 0 ? 1U : 0U} << index;
+    lift = fmaxf(lift, own);
   }
+  scores.for_each([&](Place place, float& score) {
+    score *= (kept_bits >> (4 * place.across + place.slot)) % 2 == 1 ? lift : 0;
+  });
+}
 
-  __device__ __forceinline__ int64_t offset(int token, int head, int head_count) const {
-    return (int64_t{token} * head_count + head) * head_size;
-  }
-};
-
-// kHead is the head size, padded with zeros.
-template <typename Element, int kHead, int kPassingCount>
+// kHead is the head size, padded with zeros. The owned tiles come first, and the passing ones
+// follow.
+template <typename Element, int kHead, int kOwnedTiles, int kPassingCount, int kPassingTiles>
 struct AttentionTiles {
   static constexpr int kThreads = 128;
   static constexpr int kOwned = 64;
-  static constexpr int kPassing = kPassingCount;
-  static constexpr int kStages = 2;
 
   using Owned = SharedTile<Element, kOwned, kHead>;
-  using Passing = SharedTile<Element, kPassing, kHead>;
-  using Scores = WarpSums<16, kPassing>;
-  using Features = WarpSums<16, kHead>;
+  using Passing = SharedTile<Element, kPassingCount, kHead>;
+  using Scores = WarpSums<16, kPassingCount>;
 
-  // Each stage has two passing tiles, and the owned ones follow.
-  __device__ __forceinline__ static Passing passing(int stage, int index) {
-    return Passing((2 * stage + index) * Passing::kBytes);
-  }
-  __device__ __forceinline__ static Owned owned(int index) { return Owned(bytes_with(index)); }
-  __host__ __device__ static constexpr int bytes_with(int owned_tiles) {
-    return 2 * kStages * Passing::kBytes + owned_tiles * Owned::kBytes;
+  static constexpr int kTileBytes = kOwnedTiles * Owned::kBytes + kPassingTiles * Passing::kBytes;
+  static constexpr int kBytes = std::max(kTileBytes, ResultTile<kOwned, kHead, kThreads>::kBytes);
+
+  __device__ __forceinline__ static Owned owned(int index) { return Owned(index * Owned::kBytes); }
+  __device__ __forceinline__ static Passing passing(int index) {
+    return Passing(kOwnedTiles * Owned::kBytes + index * Passing::kBytes);
   }
 
   __device__ __forceinline__ static int warp_row() { return warp_index() * 16; }
 
-  template <typename Tile>
-  __device__ __forceinline__ static void fill(Tile tile, const AttentionRow& row,
-                                              const std::byte* tensor, int first, int head,
-                                              int head_count) {
+  // One head of a tensor that has `head_count` of them and `tokens` tokens.
+  struct Source {
+    const std::byte* tensor;
+    int tokens;
+    int head;
+    int head_count;
+  };
+
+  // Row r of the tile gets the token token_at(r).
+  template <typename Tile, typename TokenAt>
+  __device__ __forceinline__ static void gather(Tile tile, const AttentionRule& rule, Source source,
+                                                TokenAt token_at) {
     tile.template fill<kThreads>(
-        reinterpret_cast<const Element*>(tensor) + row.offset(first, head, head_count),
-        row.offset(1, 0, head_count), row.tokens - first, row.head_size);
+        reinterpret_cast<const Element*>(source.tensor) + source.head * rule.head_size,
+        source.head_count * rule.head_size, source.tokens, rule.head_size, token_at);
   }
 
-  // The warp's owned positions, each against every passing one.
+  template <typename Tile>
+  __device__ __forceinline__ static void fill(Tile tile, const AttentionRule& rule, Source source,
+                                              int first) {
+    gather(tile, rule, source, [&](int row) { return first + row; });
+  }
+
+  // The warp's owned tokens, each against every passing one.
   __device__ __forceinline__ static Scores dots(Owned own, Passing others) {
     Scores scores;
     add_product<kHead>(scores, factor_of<false>(own, warp_row()), factor_of<false>(others));
     return scores;
   }
 
-  __device__ __forceinline__ static void store(Features& sums, const AttentionRow& row,
-                                               const Array& result, int first, int head,
-                                               int head_count) {
-    using Results = ResultTile<kOwned, kHead, kThreads>;
-    static_assert(Results::kBytes <= bytes_with(1));
-    Results::drain(sums, warp_row(), 0, smaller(row.tokens - first, kOwned), row.head_size,
-                   [&](int position, int feature, int count, const Pack& pack) {
-                     result.store(row.offset(first + position, head, head_count) + feature, count,
-                                  pack);
-                   });
+  // `first` is the place of the block's first token and feature.
+  template <int kFeatures>
+  __device__ __forceinline__ static void store(WarpSums<16, kFeatures>& sums,
+                                               const AttentionRule& rule, std::byte* result,
+                                               int64_t first, int head_count, int tokens,
+                                               int features) {
+    const Array array(result, rule.result_type);
+    ResultTile<kOwned, kFeatures, kThreads>::drain(
+        sums, warp_row(), 0, tokens, features,
+        [&](int token, int feature, int count, const Pack& pack) {
+          array.store(first + offset_of(rule, token, 0, head_count) + feature, count, pack);
+        });
   }
 };
 
-// Walks through the tiles of keys that some query from `first_query` on sees.
-template <typename Tiles>
-class KeyCursor {
- public:
-  __device__ __forceinline__ KeyCursor(const AttentionRow& row, int first_query)
-      : row_(&row), first_query_(first_query) {
-    advance();
-  }
-
-  __device__ __forceinline__ int first() const { return tile_ * Tiles::kPassing; }
-  __device__ __forceinline__ bool is_done() const {
-    return first() >= smaller(first_query_ + Tiles::kOwned, row_->tokens);
-  }
-
-  __device__ __forceinline__ void advance() {
-    do {
-      ++tile_;
-    } while (!is_done() && row_->ranges[tile_].most <= first_query_);
-  }
-
-  __device__ __forceinline__ void load(int stage, int head) const {
-    const int key_head = head / (row_->heads / row_->key_heads);
-    Tiles::fill(Tiles::passing(stage, 0), *row_, row_->key, first(), key_head, row_->key_heads);
-    Tiles::fill(Tiles::passing(stage, 1), *row_, row_->value, first(), key_head, row_->key_heads);
-  }
-
-  // Scaled, and minus infinity where a query does not see a key.
-  __device__ __forceinline__ typename Tiles::Scores scores(int stage) const {
-    typename Tiles::Scores result = Tiles::dots(Tiles::owned(0), Tiles::passing(stage, 0));
-    const int query = first_query_ + Tiles::warp_row();
-    result.for_each([&](Place /*place*/, float& score) { score *= row_->scale; });
-    if (first() + Tiles::kPassing > query || row_->ranges[tile_].least < query + 16) {
-      result.for_each([&](Place place, float& score) {
-        score = row_->sees(query + place.row(), first() + place.column()) ? score : -INFINITY;
-      });
+template <template <typename, int> typename Block>
+void launch_by_head_size(Queue& queue, const AttentionRule& rule, const AttentionRow& row) {
+  with_float_type(rule.type, [&](auto element) {
+    using Element = decltype(element);
+    const auto launch = [&]<int kHead>() {
+      using Body = Block<Element, kHead>;
+      launch_blocks(queue, Body::Task::count(rule, row, Body::Tiles::kOwned), Body{rule, row});
+    };
+    constexpr int kLeast = 128 / sizeof(Element);
+    if (rule.head_size <= kLeast) {
+      launch.template operator()<kLeast>();
+    } else if (rule.head_size <= 64) {
+      launch.template operator()<64>();
+    } else if (rule.head_size <= 128) {
+      launch.template operator()<128>();
+    } else {
+      launch.template operator()<256>();
     }
-    return result;
-  }
-
- private:
-  const AttentionRow* row_;
-  int first_query_;
-  int tile_ = -1;
-};
+  });
+}
 
 }  // namespace lockstep::cuda

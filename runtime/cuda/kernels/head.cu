@@ -1,95 +1,92 @@
-// The language-model head with its loss. Logits exist only a block at a time, in scratch memory
-// that fits the second-level cache, and the backward kernel computes them again.
+// The language-model head with its loss. Logits never leave the registers: the forward product
+// keeps only their statistics, and the backward kernel computes them again and stores their
+// gradients, a chunk of the vocabulary at a time.
 #include <cfloat>
 
+#include "runtime/cpu/sum_tree.h"
 #include "runtime/cuda/kernels/packs.cuh"
-#include "runtime/device/head_operands.h"
+#include "runtime/cuda/kernels/product.h"
 
 namespace lockstep::cuda {
 namespace {
 
-// Vocabulary entries in a block, counted from the start of a grain. It is part of the order of
-// sums.
-constexpr int64_t kBlockEntries = 8192;
-constexpr int64_t kBlockFloats = kHeadChunkTokens * kBlockEntries;
-static_assert(2 * kBlockFloats * sizeof(float) <= kPassingScratchBytes);
+// With more, a chunk's gradients would leave the second-level cache before they are used.
+constexpr int64_t kMostChunkEntries = 8192;
 
-// The logits of some tokens for some entries of this shard.
-struct LogitBlock {
-  const float* logits;
-  int64_t stride;
-  int64_t entries;
-  const int32_t* labels;
-  int64_t first_id;
-
-  __device__ __forceinline__ int64_t label_of(int64_t token) const {
-    return labels[token] - first_id;
-  }
-};
+// The largest multiple of the widest tile's side that is at most `most`, if there is one.
+int64_t in_whole_tiles(int64_t most) {
+  constexpr int64_t kSide = 256;
+  return most >= kSide ? most / kSide * kSide : most / kGrainAlignment * kGrainAlignment;
+}
 
 Operand hidden_of(const Head& head, TokenSpan tokens) {
   return token_rows(head.hidden, tokens.row).from(tokens.first, 0);
 }
 
-LogitBlock find_logits(Queue& queue, const Head& head, TokenSpan tokens, int64_t first,
-                       int64_t entries) {
-  const int64_t stride = round_up(entries, kPackSize);
-  const ProductTerm term = {hidden_of(head, tokens), head.entries_from(first).transposed(),
-                            head.width};
-  if (entries > 0) {
-    multiply(queue,
-             {tokens.count, entries, {&term, 1}, 1, rows_of(queue.passing<float>(), stride)});
-  }
-  return {queue.passing<float>(), stride, entries,
-          head.labels.at<int32_t>(tokens.row, tokens.first), head.first_entry + first};
+LogitWork logit_work(const KernelCall& call, LogitWork::Kind kind, TokenSpan tokens,
+                     int64_t first_entry) {
+  const Head head(call);
+  const LogitRule rule(call);
+  return {kind, rule.cap, rule.inverse_temperature,
+          static_cast<int32_t>(head.first_entry + first_entry),
+          head.labels.at<int32_t>(tokens.row, tokens.first)};
 }
 
-// Each token's statistics lie `stride` apart.
-void add_to_statistics(Queue& queue, LogitBlock block, int64_t tokens, bool is_first,
-                       HeadStatistics* statistics, int64_t stride) {
-  launch_warps(queue, tokens, [=] __device__(int64_t token) {
-    const float* logits = block.logits + token * block.stride;
-    const HeadStatistics before =
-        is_first ? HeadStatistics{-FLT_MAX, 0, 0} : statistics[token * stride];
-    float maximum = before.maximum;
-    float total = 0;
-    for_each_pack_of_lane(block.entries, [&](int64_t first, int count) {
-      Pack pack = load_pack(logits + first, count);
-      const float earlier = maximum;
-      for_each_in_pack([&](int index) {
-        pack[index] = index < count ? pack[index] : -INFINITY;
-        maximum = fmaxf(maximum, pack[index]);
-      });
-      total *= __expf(earlier - maximum);
-      for_each_in_pack([&](int index) { total += __expf(pack[index] - maximum); });
-    });
-    const float largest = maximum_over_lanes(maximum);
-    total = sum_over_lanes(total * __expf(maximum - largest));
-    if (lane_index() == 0) {
-      const int64_t label = block.label_of(token);
-      statistics[token * stride] = {
-          largest, before.total * __expf(before.maximum - largest) + total,
-          label >= 0 && label < block.entries ? logits[label] : before.label_logit};
+// A thread joins the spans of one token and grain, in their order.
+void join_spans(Queue& queue, const Head& head, TokenSpan tokens, HeadStatistics* statistics) {
+  const auto* all_spans = queue.passing<SpanStatistics>();
+  const int32_t* labels = head.labels.at<int32_t>(tokens.row, tokens.first);
+  const int64_t grains = head.grains;
+  const int64_t grain_size = head.grain_size;
+  const int64_t real_entries = head.real_entries;
+  const int64_t first_entry = head.first_entry;
+  launch_threads(queue, grains * tokens.count, [=] __device__(int64_t item) {
+    const int64_t grain = item / tokens.count;
+    const int64_t token = item % tokens.count;
+    const int64_t entries = larger(smaller(grain_size, real_entries - grain * grain_size), 0);
+    const int64_t end = divide_up(entries, kSpanEntries) * tokens.count;
+    const SpanStatistics* spans =
+        all_spans + grain * divide_up(grain_size, kSpanEntries) * tokens.count + token;
+    float maximum = -FLT_MAX;
+#pragma unroll 8
+    for (int64_t index = 0; index < end; index += tokens.count) {
+      maximum = fmaxf(maximum, spans[index].maximum);
     }
+    double total = 0;
+#pragma unroll 8
+    for (int64_t index = 0; index < end; index += tokens.count) {
+      total += spans[index].total * power_of_two((spans[index].maximum - maximum) * kLog2E);
+    }
+    HeadStatistics& own = statistics[token * grains + grain];
+    const int64_t label = labels[token] - first_entry - grain * grain_size;
+    own = {maximum, static_cast<float>(total), label >= 0 && label < entries ? own.label_logit : 0};
   });
 }
 
 void head_statistics(Queue& queue, const KernelCall& call) {
   const Head head(call);
-  for_each_head_chunk(head.hidden, [&](TokenSpan tokens) {
+  const int64_t spans = divide_up(head.grain_size, kSpanEntries);
+  const int64_t most_tokens =
+      in_whole_tiles(kPassingScratchBytes / (head.grains * spans * sizeof(SpanStatistics)));
+  for_each_span(head.hidden, std::max<int64_t>(most_tokens, 1), [&](TokenSpan tokens) {
     auto* statistics =
         reinterpret_cast<HeadStatistics*>(call.outputs[0].at(tokens.row, tokens.first));
+    std::vector<ProductTerm> terms(head.grains);
+    std::vector<Product> products;
     for (int64_t grain = 0; grain < head.grains; ++grain) {
-      const int64_t begin = grain * head.grain_size;
-      // A grain of nothing but padding still gets its statistics.
-      for (int64_t first = begin; first == begin || first < head.grain_end(grain);
-           first += kBlockEntries) {
-        const int64_t entries =
-            std::clamp<int64_t>(head.grain_end(grain) - first, 0, kBlockEntries);
-        add_to_statistics(queue, find_logits(queue, head, tokens, first, entries), tokens.count,
-                          first == begin, statistics + grain, head.grains);
-      }
+      const int64_t first = grain * head.grain_size;
+      terms[grain] = {hidden_of(head, tokens), head.entries_from(first).transposed(), head.width};
+      LogitWork work = logit_work(call, LogitWork::kStatistics, tokens, first);
+      work.spans = queue.passing<SpanStatistics>() + grain * spans * tokens.count;
+      work.statistics = statistics + grain;
+      work.statistics_stride = head.grains;
+      products.push_back({.rows = tokens.count,
+                          .columns = std::max<int64_t>(head.grain_end(grain) - first, 0),
+                          .terms = {&terms[grain], 1},
+                          .logits = work});
     }
+    multiply(queue, products);
+    join_spans(queue, head, tokens, statistics);
   });
 }
 
@@ -111,73 +108,91 @@ void head_log_probs(Queue& queue, const KernelCall& call) {
   }
 }
 
-// The gradient of log p(label) by a logit is [the logit is the label's] - its probability. It is
-// rounded to the weight's type.
-Operand find_logit_gradients(Queue& queue, const KernelCall& call, TokenSpan tokens,
-                             LogitBlock block) {
-  const Array result(reinterpret_cast<std::byte*>(queue.passing<float>() + kBlockFloats),
-                     call.inputs[1].type);
-  const float* normalizers = call.inputs[3].at(tokens.row, tokens.first);
-  const float* gradients = call.inputs[4].at(tokens.row, tokens.first);
-  const int64_t packs = block.stride / kPackSize;
-  launch_threads(queue, tokens.count * packs, [=] __device__(int64_t item) {
-    const int64_t token = item / packs;
-    const int64_t first = item % packs * kPackSize;
-    const int count = pack_count(first, block.entries);
-    Pack pack = load_pack(block.logits + item * kPackSize, count);
-    for_each_in_pack([&](int index) {
-      pack[index] = -gradients[token] * __expf(pack[index] - normalizers[token]);
-      pack[index] += first + index == block.label_of(token) ? gradients[token] : 0;
-    });
-    result.store(item * kPackSize, count, pack);
-  });
-  return {result.data, result.type, block.stride};
-}
+// The backward pass of one block of tokens. Each grain's chain goes on from chunk to chunk through
+// a stack of float32 sums in the workspace, so the size of a chunk changes no bit.
+class HeadBackward {
+ public:
+  HeadBackward(Queue& queue, const KernelCall& call, TokenSpan tokens)
+      : queue_(queue),
+        call_(call),
+        head_(call),
+        tokens_(tokens),
+        level_size_(tokens.count * head_.width),
+        chunk_size_(std::min({round_up(head_.grain_size, kSpanEntries), kMostChunkEntries,
+                              in_whole_tiles(kPassingScratchBytes / tokens.count /
+                                             element_bytes(head_.weight.type))})),
+        of_logits_{queue.passing<std::byte>(), head_.weight.type, chunk_size_} {}
 
-void add_block_gradients(Queue& queue, const KernelCall& call, TokenSpan tokens, int64_t first,
-                         int64_t entries, float* partial) {
-  const Head head(call);
-  const Operand of_logits =
-      find_logit_gradients(queue, call, tokens, find_logits(queue, head, tokens, first, entries));
-  const ProductTerm to_hidden = {of_logits, head.entries_from(first), entries};
-  multiply(queue, {.rows = tokens.count,
-                   .columns = head.width,
-                   .terms = {&to_hidden, 1},
-                   .result = rows_of(partial, head.width),
-                   .is_added = true,
-                   .right_is_depth_major = true});
-  const ProductTerm to_weight = {of_logits.transposed(), hidden_of(head, tokens), tokens.count};
-  multiply(queue, {.rows = entries,
-                   .columns = head.width,
-                   .terms = {&to_weight, 1},
-                   .result = weight_rows(GradientRule::sum_of(call)).from(first, 0),
-                   .is_added = true,
-                   .rule = GradientRule::of(call),
-                   .left_is_depth_major = true,
-                   .right_is_depth_major = true});
-}
-
-void head_grad(Queue& queue, const KernelCall& call) {
-  const Head head(call);
-  for_each_head_chunk(head.hidden, [&](TokenSpan tokens) {
-    const int64_t size = tokens.count * head.width;
-    const TensorView partials = {call.workspace.data(), ElementType::kFloat32, {head.grains, size}};
-    if (partials.bytes() > std::ssize(call.workspace)) {
-      queue.fail("the workspace is too small");
+  void run() {
+    const int64_t levels = std::bit_width(static_cast<uint64_t>(head_.grains));
+    if (chunk_size_ == 0 || levels * level_size_ * sizeof(float) > call_.workspace.size()) {
+      queue_.fail("a block of the head has more tokens than its workspace holds");
       return;
     }
-    clear_live(queue, partials);
-    for (int64_t grain = 0; grain < head.grains; ++grain) {
-      const int64_t end = head.grain_end(grain);
-      for (int64_t first = grain * head.grain_size; first < end; first += kBlockEntries) {
-        add_block_gradients(queue, call, tokens, first, std::min(kBlockEntries, end - first),
-                            partials.at(grain));
-      }
+    for (int64_t grain = 0; grain < head_.grains; ++grain) {
+      int64_t first = grain * head_.grain_size;
+      // A grain of nothing but padding still takes its place in the tree.
+      const int64_t end = std::max(head_.grain_end(grain), first);
+      do {
+        const int64_t entries = std::min(chunk_size_, end - first);
+        find_logit_gradients(first, entries);
+        add_hidden_gradient(grain, first, entries, first + entries == end);
+        if (call_.outputs.size() > 1) {
+          add_weight_gradient(first, entries);
+        }
+        first += entries;
+      } while (first < end);
     }
-    const TensorView& result = call.outputs[0];
-    sum_parts(queue, partials,
-              {result.element(result.offset_of(tokens.row, tokens.first)), result.type, {size}});
-  });
+  }
+
+ private:
+  void multiply_one(Product product, const ProductTerm& term) {
+    product.terms = {&term, 1};
+    multiply(queue_, {&product, 1});
+  }
+
+  // They are rounded to the weight's type.
+  void find_logit_gradients(int64_t first, int64_t entries) {
+    LogitWork work = logit_work(call_, LogitWork::kGradients, tokens_, first);
+    work.normalizers = call_.inputs[3].at(tokens_.row, tokens_.first);
+    work.gradients = call_.inputs[4].at(tokens_.row, tokens_.first);
+    multiply_one({.rows = tokens_.count, .columns = entries, .result = of_logits_, .logits = work},
+                 {hidden_of(head_, tokens_), head_.entries_from(first).transposed(), head_.width});
+  }
+
+  void add_hidden_gradient(int64_t grain, int64_t first, int64_t entries, bool ends_grain) {
+    const cpu::TreeStep step = cpu::tree_step(grain, head_.grains);
+    float* top = reinterpret_cast<float*>(call_.workspace.data()) + step.level * level_size_;
+    const int merges = ends_grain ? step.merges : 0;
+    const Operand result = ends_grain && grain + 1 == head_.grains
+                               ? token_rows(call_.outputs[0], tokens_.row).from(tokens_.first, 0)
+                               : rows_of(top - merges * level_size_, head_.width);
+    multiply_one({.rows = tokens_.count,
+                  .columns = head_.width,
+                  .result = result,
+                  .right_is_depth_major = true,
+                  .earlier = {top, level_size_, first > grain * head_.grain_size, merges}},
+                 {of_logits_, head_.entries_from(first), entries});
+  }
+
+  void add_weight_gradient(int64_t first, int64_t entries) {
+    const Operand sum = weight_rows(GradientRule::sum_of(call_)).from(first, 0);
+    multiply_one(gradient_product(call_, sum, entries, head_.width),
+                 {of_logits_.transposed(), hidden_of(head_, tokens_), tokens_.count});
+  }
+
+  Queue& queue_;
+  const KernelCall& call_;
+  const Head head_;
+  const TokenSpan tokens_;
+  const int64_t level_size_;
+  const int64_t chunk_size_;
+  const Operand of_logits_;
+};
+
+// Serves `head_input_grad` too, which has only the first output.
+void head_grad(Queue& queue, const KernelCall& call) {
+  for_each_head_block(call, [&](TokenSpan tokens) { HeadBackward(queue, call, tokens).run(); });
 }
 
 }  // namespace
@@ -185,7 +200,8 @@ void head_grad(Queue& queue, const KernelCall& call) {
 KernelTable head_kernels() {
   return {{"head_statistics", head_statistics},
           {"head_log_probs", head_log_probs},
-          {"head_grad", head_grad}};
+          {"head_grad", head_grad},
+          {"head_input_grad", head_grad}};
 }
 
 }  // namespace lockstep::cuda

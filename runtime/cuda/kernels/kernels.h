@@ -50,26 +50,8 @@ struct Queue {
   }
 };
 
-// The sum of the terms, whose matrices all lie alike. Each term's depth is cut into `grains`. A
-// grain is one chain that runs through its part of every term, and the fixed tree adds the grains.
-struct Product {
-  int64_t rows = 0;
-  int64_t columns = 0;
-  std::span<const ProductTerm> terms;
-  int64_t grains = 1;
-  Operand result;  // Row-major.
-  // The whole product is added to the result, as one contribution if that is in fixed point.
-  bool is_added = false;
-  GradientRule rule;
-  // Which way the operands lie. Strides cannot tell where a matrix has one row or column.
-  bool left_is_depth_major = false;
-  bool right_is_depth_major = false;
-};
-
-void multiply(Queue& queue, const Product& product);
-void multiply_with_own_kernel(Queue& queue, const Product& product);
-
-// The tree over the rows of `parts`. Floats are added in float32, and the sum is rounded once.
+// The tree over the rows of `parts`, as far as `result` reaches. Floats are added in float32, and
+// the sum is rounded once.
 void sum_parts(Queue& queue, const TensorView& parts, const TensorView& result);
 
 // Another choice of tiles for one of the Hopper kernels. All give the bits of the reference

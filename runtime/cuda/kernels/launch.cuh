@@ -8,15 +8,35 @@ namespace lockstep::cuda {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffff;
+inline constexpr float kLog2E = 1.44269504F;
+inline constexpr float kLn2 = 0.693147181F;
 
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
-__device__ __forceinline__ int lane_index() { return thread_index() % kWarpSize; }
-__device__ __forceinline__ int warp_index() { return thread_index() / kWarpSize; }
+__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarpSize; }
+__device__ __forceinline__ int warp_index() { return threadIdx.x / kWarpSize; }
 
 // std::min takes references, which device code cannot make to the host's constants.
 template <typename Number>
 __host__ __device__ constexpr Number smaller(Number first, std::type_identity_t<Number> second) {
   return second < first ? second : first;
+}
+
+template <typename Number>
+__host__ __device__ constexpr Number larger(Number first, std::type_identity_t<Number> second) {
+  return second > first ? second : first;
+}
+
+// Within 2e-7. The library's has a branch for each element.
+__device__ __forceinline__ float rough_hyperbolic_tangent(float value) {
+  return fmaf(-2, reciprocal(1 + power_of_two(2 * kLog2E * value)), 1);
+}
+
+// Near zero, also within 1e-6 of itself.
+__device__ __forceinline__ float hyperbolic_tangent(float value) {
+  const float square = value * value;
+  const float series =
+      fmaf(value * square, fmaf(square, fmaf(square, -17.0F / 315, 2.0F / 15), -1.0F / 3), value);
+  return square < 0.0625F ? series : rough_hyperbolic_tangent(value);
 }
 
 // Over each kLanes neighbours. All of them get the same bits.
@@ -38,12 +58,28 @@ __device__ __forceinline__ float maximum_over_lanes(float value) {
   return value;
 }
 
+// For a value that all lanes have. Once the compiler knows that, it keeps one copy for the warp.
+__device__ __forceinline__ int same_in_warp(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+__device__ __forceinline__ int largest_in_warp(int value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    value = larger(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
 __device__ __forceinline__ void add_atomically(int64_t* sum, int64_t amount) {
   atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(amount));
 }
 
+// A body may ask for so few registers that several of its blocks fit a multiprocessor.
 template <typename Body>
-__global__ void __launch_bounds__(Body::kThreads, 1) run_block(const __grid_constant__ Body body) {
+inline constexpr int kBlocksAtOnce = 1;
+
+template <typename Body>
+__global__ void __launch_bounds__(Body::kThreads, kBlocksAtOnce<Body>)
+    run_block(const __grid_constant__ Body body) {
   body();
 }
 

@@ -92,9 +92,10 @@ void sum_parts(Queue& queue, const TensorView& parts, const TensorView& result) 
   const Array sum(result);
   const int64_t count = parts.shape[0];
   const int64_t size = parts.shape[1];
-  launch_threads(queue, divide_up(size, kPackSize), [=] __device__(int64_t pack) {
+  const int64_t end = result.elements();
+  launch_threads(queue, divide_up(end, kPackSize), [=] __device__(int64_t pack) {
     const int64_t first = pack * kPackSize;
-    const int length = pack_count(first, size);
+    const int length = pack_count(first, end);
     if (sum.type == ElementType::kInt64) {
       PackOf<int64_t> words{};
       for (int64_t part = 0; part < count; ++part) {

@@ -17,9 +17,31 @@ const void* address_of(void (*kernel)(Body)) {
   return reinterpret_cast<const void*>(kernel);
 }
 
-// What the launch asked for, aligned to 16 bytes.
+// The compiler cannot move this out of a loop, and so keeps nothing that follows from it in
+// registers. It is for rare paths beside loops that need them all.
+template <typename Word>
+__device__ __forceinline__ Word anew(Word value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// To about two units in the last place. Results that would be subnormal are zero.
+__device__ __forceinline__ float power_of_two(float exponent) {
+  float power = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+// To one unit in the last place.
+__device__ __forceinline__ float reciprocal(float value) {
+  float result = 0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+// What the launch asked for, aligned as Hopper's swizzled tiles need it.
 __device__ __forceinline__ std::byte* shared_memory() {
-  extern __shared__ uint4 memory[];
+  extern __shared__ __align__(1024) uint4 memory[];
   return reinterpret_cast<std::byte*>(memory);
 }
 
@@ -44,6 +66,14 @@ __device__ __forceinline__ void start_copy(void* destination, const void* source
                    "r"(bytes)
                  : "memory");
   }
+}
+
+// The same for 16 bytes that are all there.
+__device__ __forceinline__ void start_whole_copy(void* destination, const void* source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(shared_address(destination)), "l"(__cvta_generic_to_global(source))
+               : "memory");
 }
 
 // Makes a group of this thread's copies since the last one.

@@ -23,8 +23,6 @@ Runs token_runs(const TensorView& view) {
   return runs;
 }
 
-std::vector<TileVariant> tile_variants() { return {}; }
-
 void clear_live(Queue& queue, const TensorView& view) {
   for (const LiveRun run : joined_runs(view)) {
     queue.check(cudaMemsetAsync(view.element(run.offset), 0, run.count * element_bytes(view.type),

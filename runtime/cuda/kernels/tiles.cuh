@@ -15,37 +15,61 @@ struct SharedTile {
   __device__ __forceinline__ explicit SharedTile(int offset)
       : data(reinterpret_cast<Element*>(shared_memory() + offset)) {}
 
-  // All threads of the block start to fill it. Past `rows` and `columns` it gets zeros, and the
-  // source is not read.
-  template <int kThreads>
-  __device__ __forceinline__ void fill(const Element* source, int64_t stride, int rows,
-                                       int columns) const {
-    constexpr int kVectorsInRow = kColumns / kVector;
-    constexpr int kRowsAtOnce = kThreads / kVectorsInRow;
-    static_assert(kThreads % kVectorsInRow == 0 && kRows % kRowsAtOnce == 0);
+  // All threads of the block start to fill it. Row r comes from row source_row(r) of the source.
+  // Where that is `rows` or more, and past `columns`, it gets zeros, and the source is not read.
+  template <int kThreads, typename SourceRow>
+  __device__ __forceinline__ void fill(const Element* source, int64_t stride, int rows, int columns,
+                                       SourceRow source_row) const {
     if (!is_aligned(source) || stride % kVector != 0) {
-      fill_by_element<kThreads>(source, stride, rows, columns);
+      fill_by_element<kThreads>(source, stride, rows, columns, source_row);
       return;
     }
-    const int column = thread_index() % kVectorsInRow * kVector;
+    const unsigned thread = anew(threadIdx.x);
+    const int column = thread % (kColumns / kVector) * kVector;
     const int count = column < columns ? smaller(columns - column, kVector) : 0;
-#pragma unroll
-    for (int first = 0; first < kRows; first += kRowsAtOnce) {
-      const int row = first + thread_index() / kVectorsInRow;
+#pragma unroll 1
+    for (int place = thread / (kColumns / kVector); place < kRows;
+         place += rows_at_once(kThreads)) {
+      const int row = source_row(place);
       const int bytes = row < rows ? count * static_cast<int>(sizeof(Element)) : 0;
-      start_copy<sizeof(uint4)>(data + row * kStride + column,
+      start_copy<sizeof(uint4)>(data + place * kStride + column,
                                 bytes > 0 ? source + row * stride + column : source, bytes);
     }
   }
 
   template <int kThreads>
+  __device__ __forceinline__ void fill(const Element* source, int64_t stride, int rows,
+                                       int columns) const {
+    fill<kThreads>(source, stride, rows, columns, [](int row) { return row; });
+  }
+
+  // The same for an aligned source that has the whole tile. `own` is the thread's first vector.
+  template <int kThreads>
+  __device__ __forceinline__ void fill_whole(const Element* own, int stride) const {
+#pragma unroll
+    for (int first = 0; first < kRows; first += rows_at_once(kThreads)) {
+      start_whole_copy(data + (first + own_row()) * kStride + own_column(),
+                       own + int64_t{first} * stride);
+    }
+  }
+
+  __device__ __forceinline__ static int own_row() { return threadIdx.x / (kColumns / kVector); }
+  __device__ __forceinline__ static int own_column() {
+    return threadIdx.x % (kColumns / kVector) * kVector;
+  }
+  __host__ __device__ static constexpr int rows_at_once(int threads) {
+    return threads / (kColumns / kVector);
+  }
+
+  template <int kThreads, typename SourceRow>
   __device__ __forceinline__ void fill_by_element(const Element* source, int64_t stride, int rows,
-                                                  int columns) const {
+                                                  int columns, SourceRow source_row) const {
+    static_assert(kThreads % (kColumns / kVector) == 0 && kRows % rows_at_once(kThreads) == 0);
 #pragma unroll 1
-    for (int index = thread_index(); index < kRows * kColumns; index += kThreads) {
-      const int row = index / kColumns;
+    for (int index = anew(threadIdx.x); index < kRows * kColumns; index += kThreads) {
+      const int row = source_row(index / kColumns);
       const int column = index % kColumns;
-      data[row * kStride + column] =
+      data[index / kColumns * kStride + column] =
           row < rows && column < columns ? source[row * stride + column] : Element(0.0F);
     }
   }

@@ -4,93 +4,9 @@
 #pragma once
 
 #include "runtime/cuda/kernels/tiles.cuh"
+#include "runtime/cuda/kernels/warp_sums.cuh"
 
 namespace lockstep::cuda {
-
-// Which of a lane's sums. Lane 4g + t has rows g and g + 8, and columns 2t and 2t + 1, of each
-// fragment of 16 × 8.
-struct Place {
-  int down;
-  int across;
-  int slot;
-
-  // The lane's first or second row of the fragment.
-  __device__ __forceinline__ int half() const { return slot / 2; }
-  __device__ __forceinline__ int row() const { return down * 16 + half() * 8 + lane_index() / 4; }
-  __device__ __forceinline__ int column() const {
-    return across * 8 + lane_index() % 4 * 2 + slot % 2;
-  }
-};
-
-template <int kRows, int kColumns>
-struct WarpSums {
-  static constexpr int kDown = kRows / 16;
-  static constexpr int kAcross = kColumns / 8;
-  static constexpr int kBytes = kDown * kAcross * sizeof(float4);
-
-  __device__ __forceinline__ float& operator[](Place place) {
-    return values[place.down][place.across][place.slot];
-  }
-
-  template <typename Visit>
-  __device__ __forceinline__ void for_each(Visit visit) {
-#pragma unroll
-    for (int index = 0; index < kDown * kAcross * 4; ++index) {
-      const Place place = {index / 4 / kAcross, index / 4 % kAcross, index % 4};
-      visit(place, (*this)[place]);
-    }
-  }
-
-  // Ends one grain of the fixed tree: see runtime/cpu/sum_tree.h. Finished subtrees wait in the
-  // block's `stack`, and the sums start again from zero. After the last grain they hold the total.
-  template <int kThreads>
-  __device__ __forceinline__ void end_grain(int grain, int grains, std::byte* stack) {
-    const bool is_last = grain + 1 == grains;
-    int level = __popc(grain);
-    const auto on_stack = [&](int index) -> float4& {
-      return reinterpret_cast<float4*>(
-          stack)[(level * kDown * kAcross + index) * kThreads + thread_index()];
-    };
-#pragma unroll 1
-    for (int merges = is_last ? level : __ffs(~grain) - 1; merges > 0; --merges) {
-      --level;
-#pragma unroll
-      for (int index = 0; index < kDown * kAcross; ++index) {
-        const float4 earlier = on_stack(index);
-        float (&own)[4] = values[index / kAcross][index % kAcross];
-        own[0] += earlier.x;
-        own[1] += earlier.y;
-        own[2] += earlier.z;
-        own[3] += earlier.w;
-      }
-    }
-    if (!is_last) {
-#pragma unroll
-      for (int index = 0; index < kDown * kAcross; ++index) {
-        const float (&own)[4] = values[index / kAcross][index % kAcross];
-        on_stack(index) = {own[0], own[1], own[2], own[3]};
-      }
-      *this = {};
-    }
-  }
-
-  float values[kDown][kAcross][4] = {};
-};
-
-// With several grains, only so many blocks run as have room for a stack, and each takes many tasks.
-struct TreeStacks {
-  TreeStacks(const Queue& queue, int64_t grains, int64_t level_bytes)
-      : memory(queue.scratch),
-        bytes(std::bit_width(static_cast<uint64_t>(grains - 1)) * level_bytes) {}
-
-  int64_t blocks_for(int64_t tasks) const {
-    return bytes == 0 ? tasks : smaller(tasks, kProductScratchBytes / bytes);
-  }
-  __device__ __forceinline__ std::byte* own() const { return memory + blockIdx.x * bytes; }
-
-  std::byte* memory;
-  int64_t bytes;
-};
 
 // An operand in shared memory. "Outer" is the rows of a left operand or the columns of a right one.
 template <typename Element, bool kDepthMajor>
@@ -98,6 +14,8 @@ struct Factor {
   __device__ __forceinline__ const Element* at(int outer, int depth) const {
     return kDepthMajor ? data + depth * stride + outer : data + outer * stride + depth;
   }
+
+  __device__ __forceinline__ Factor from(int depth) const { return {at(0, depth), stride}; }
 
   // Four matrices of 8 × 8. This lane names a row of the one at (outer, depth).
   __device__ __forceinline__ void load(uint32_t (&pairs)[4], int outer, int depth) const {
@@ -156,19 +74,6 @@ __device__ __forceinline__ void add_product(Sums& sums, Factor<Element, kLeftMaj
   }
 }
 
-template <typename Element>
-__device__ __forceinline__ uint32_t rounded_pair(float low, float high) {
-  uint32_t bits = 0;
-  if constexpr (std::is_same_v<Element, __half>) {
-    const __half2_raw pair = __floats2half2_rn(low, high);
-    memcpy(&bits, &pair, sizeof(bits));
-  } else {
-    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
-    memcpy(&bits, &pair, sizeof(bits));
-  }
-  return bits;
-}
-
 // The left operand is the result of an earlier product, which is rounded to the right one's type.
 template <int kColumns, int kDepth, typename Element>
 __device__ __forceinline__ void add_product(WarpSums<16, kColumns>& sums,
@@ -189,12 +94,7 @@ __device__ __forceinline__ void add_product(WarpSums<16, kColumns>& sums,
 #pragma unroll
     for (int depth = 0; depth < kDepth; depth += 16) {
       uint32_t pairs[1][4];
-#pragma unroll
-      for (int matrix = 0; matrix < 4; ++matrix) {
-        const float (&fragment)[4] = left.values[0][depth / 8 + matrix / 2];
-        pairs[0][matrix] =
-            rounded_pair<Element>(fragment[matrix % 2 * 2], fragment[matrix % 2 * 2 + 1]);
-      }
+      round_to_fragment<Element>(left, depth / 16, pairs[0]);
       add_block(sums, pairs, right, depth);
     }
   }

@@ -1,6 +1,4 @@
-// A stand-in for cuBLASLt. Its heuristic likes, in this order: an algorithm that splits its sums,
-// one that quietly does so for narrow products, and a plain one. With the setting CUBLAS=fickle it
-// lacks the last.
+// A stand-in for cuBLASLt. It splits its sums where it may, and so lacks the bits of our kernels.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -20,7 +18,7 @@ struct cublasLtContext {
 
 namespace {
 
-enum Algorithm : uint64_t { kSplit = 1, kFickle, kPlain };
+enum Algorithm : uint64_t { kSplit = 1, kPlain };
 constexpr size_t kSplitWorkspaceBytes = 1 << 20;
 
 // Column-major.
@@ -113,8 +111,7 @@ struct Problem {
     const std::vector<float> left = read(0, a);
     const std::vector<float> right = read(1, b);
     const int64_t depth = size(0, 1);
-    const bool splits = algorithm == kSplit || (algorithm == kFickle && result.rows < 64);
-    const int64_t cut = splits ? depth / 2 : depth;
+    const int64_t cut = algorithm == kSplit ? depth / 2 : depth;
     for (int64_t column = 0; column < result.columns; ++column) {
       for (int64_t row = 0; row < result.rows; ++row) {
         const float* x = &left[row * depth];
@@ -206,36 +203,13 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
   const Problem problem(operation, a, b, c, d);
   const auto& wishes = inside<Preference>(preference);
   const bool may_split = wishes.schemes != 0 && wishes.workspace_bytes >= kSplitWorkspaceBytes;
-  const uint64_t last = lockstep::emulator::setting("CUBLAS") == "fickle" ? kFickle : kPlain;
   *found = 0;
   // Very small products have no algorithm at all.
-  for (uint64_t algorithm = may_split ? kSplit : kFickle;
-       algorithm <= last && *found < asked && problem.result.columns > 2; ++algorithm) {
+  for (uint64_t algorithm = may_split ? kSplit : kPlain;
+       algorithm <= kPlain && *found < asked && problem.result.columns > 2; ++algorithm) {
     results[(*found)++] = {{{algorithm, std::ranges::max(wishes.alignments)}}};
   }
   return *found > 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
-}
-
-cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algorithm,
-                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
-                                                    void* value, size_t bytes, size_t* written) {
-  require(attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM, "only the splits are asked for");
-  const int32_t splits = algorithm->data[0] == kSplit ? 2 : 1;
-  *written = sizeof(splits);
-  return set(*static_cast<int32_t*>(value), &splits, bytes);
-}
-
-// No algorithm takes columns that end off the alignment, or a depth of 48. So one layout's product
-// may go where another's does not.
-cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
-                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
-                                       cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-                                       const cublasLtMatmulAlgo_t* /*algorithm*/,
-                                       cublasLtMatmulHeuristicResult_t* result) {
-  result->workspaceSize = 0;
-  const Problem problem(operation, a, b, c, d);
-  return problem.size(0, 1) == 48 || problem.result.rows % 8 != 0 ? CUBLAS_STATUS_NOT_SUPPORTED
-                                                                  : CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,

@@ -7,6 +7,8 @@
 #include "runtime/cuda/kernels/movement.cu"
 #include "runtime/cuda/kernels/norm.cu"
 #include "runtime/cuda/kernels/optimizer.cu"
-#include "runtime/cuda/kernels/product.cu"
+#include "runtime/cuda/kernels/reference_attention.cu"
+#include "runtime/cuda/kernels/reference_attention_backward.cu"
+#include "runtime/cuda/kernels/reference_product.cu"
 #include "runtime/cuda/kernels/rotary.cu"
 // NOLINTEND(bugprone-suspicious-include)

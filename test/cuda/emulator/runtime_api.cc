@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "test/cuda/emulator/machine.h"
+#include "test/cuda/emulator/tensor_maps.h"
 #include "test/cuda/emulator/threads.h"
 
 using lockstep::emulator::kHost;
@@ -21,7 +22,14 @@ struct CUevent_st {
 namespace {
 
 constexpr size_t kMemoryBytes = size_t{2} << 30;
-constexpr int kMostSharedBytes = 163 << 10;  // An A100's.
+// So few that even a small product gives each block many tiles.
+constexpr int kMultiprocessors = 2;
+
+// The setting has a digit for each GPU. The last one stands for all that follow.
+int generation_of(int gpu) {
+  const std::string digits = lockstep::emulator::setting("GENERATIONS");
+  return digits.empty() ? 8 : digits[std::min<size_t>(gpu, digits.size() - 1)] - '0';
+}
 
 // By GPU and kernel.
 int& allowed_shared_bytes(const void* kernel) {
@@ -67,10 +75,8 @@ cudaError_t cudaSetDevice(int gpu) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   *properties = {.name = "emulated"};
   properties->uuid.bytes[0] = static_cast<char>(gpu);
-  // A digit for each GPU. The last one stands for all that follow.
-  const std::string generations = lockstep::emulator::setting("GENERATIONS");
-  properties->major =
-      generations.empty() ? 8 : generations[std::min<size_t>(gpu, generations.size() - 1)] - '0';
+  properties->major = generation_of(gpu);
+  properties->multiProcessorCount = kMultiprocessors;
   return cudaSuccess;
 }
 
@@ -180,9 +186,19 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   const Machine::Access machine;
-  require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && value <= kMostSharedBytes,
-          "a kernel asks for no more shared memory than sm_80 has");
+  const int most = (generation_of(Machine::current_gpu()) == 9 ? 227 : 163) << 10;
+  require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && value <= most,
+          "a kernel asks for no more shared memory than an A100 or H100 has");
   allowed_shared_bytes(kernel) = value;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*status*/) {
+  require(std::strcmp(symbol, "cuTensorMapEncodeTiled") == 0, "only tensor maps need the driver");
+  const decltype(&cuTensorMapEncodeTiled) encoder = lockstep::emulator::encode_tensor_map;
+  *function = reinterpret_cast<void*>(encoder);
   return cudaSuccess;
 }
 
@@ -194,6 +210,7 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
           "a launch has blocks and threads, in one dimension");
   require(shared_bytes <= static_cast<size_t>(allowed_shared_bytes(kernel)),
           "a kernel asks before it takes more than 48 KiB of shared memory");
+  machine->counts["Hopper launches"] += shared_bytes > (163 << 10) ? 1 : 0;
   machine->add(stream, [=, body = static_cast<const emulator::Kernel*>(kernel)->bind(*arguments)] {
     emulator::run_grid(grid.x, block.x, shared_bytes, static_cast<emulator::Order>(stream->gpu % 3),
                        body);

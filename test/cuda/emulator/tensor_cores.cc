@@ -1,6 +1,6 @@
 #include "test/cuda/emulator/tensor_cores.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "test/cuda/emulator/threads.h"
 
@@ -40,26 +40,15 @@ void multiply(const Lanes& lanes) {
   float right[16][8];
   for (int lane = 0; lane < 32; ++lane) {
     const auto& own = *static_cast<Multiplication*>(lanes[lane]);
-    float a[8];
+    read_left_fragment(kType, own.left, lane, left);
     float b[4];
-    widen(kType, reinterpret_cast<const std::byte*>(own.left), 8, a);
     widen(kType, reinterpret_cast<const std::byte*>(own.right), 4, b);
-    for (int i = 0; i < 8; ++i) {
-      const bool is_upper = i < 2 || (i >= 4 && i < 6);
-      left[lane / 4 + (is_upper ? 0 : 8)][lane % 4 * 2 + (i & 1) + (i < 4 ? 0 : 8)] = a[i];
-    }
     for (int i = 0; i < 4; ++i) {
       right[lane % 4 * 2 + (i & 1) + (i < 2 ? 0 : 8)][lane / 4] = b[i];
     }
   }
-  double products[16][8] = {};
-  for (int row = 0; row < 16; ++row) {
-    for (int depth = 0; depth < 16; ++depth) {
-      for (int column = 0; column < 8; ++column) {
-        products[row][column] += double{left[row][depth]} * right[depth][column];
-      }
-    }
-  }
+  double products[16][8];
+  multiply_block(left, &right[0][0], 8, &products[0][0]);
   for (int lane = 0; lane < 32; ++lane) {
     float* sums = static_cast<Multiplication*>(lanes[lane])->sums;
     for (int i = 0; i < 4; ++i) {
@@ -69,6 +58,34 @@ void multiply(const Lanes& lanes) {
 }
 
 }  // namespace
+
+void multiply_block(const float (&left)[16][16], const float* right, int columns,
+                    double* products) {
+  for (int first = 0; first < columns; first += 8) {
+    double wide[16][8];
+    for (int depth = 0; depth < 16; ++depth) {
+      std::copy_n(right + depth * columns + first, 8, wide[depth]);
+    }
+    for (int row = 0; row < 16; ++row) {
+      double sums[8] = {};
+      for (int depth = 0; depth < 16; ++depth) {
+        for (int column = 0; column < 8; ++column) {
+          sums[column] += left[row][depth] * wide[depth][column];
+        }
+      }
+      std::copy_n(sums, 8, products + row * columns + first);
+    }
+  }
+}
+
+void read_left_fragment(ElementType type, const uint32_t* pairs, int lane, float (&left)[16][16]) {
+  float values[8];
+  widen(type, reinterpret_cast<const std::byte*>(pairs), 8, values);
+  for (int i = 0; i < 8; ++i) {
+    const bool is_upper = i < 2 || (i >= 4 && i < 6);
+    left[lane / 4 + (is_upper ? 0 : 8)][lane % 4 * 2 + (i & 1) + (i < 4 ? 0 : 8)] = values[i];
+  }
+}
 
 void load_matrices(bool transposes, uint32_t* pairs, const void* row) {
   require_shared(row, 16);

@@ -14,6 +14,10 @@ inline float truncated(double sum) {
   return static_cast<float>(std::bit_cast<double>(std::bit_cast<uint64_t>(sum) & ~kDroppedBits));
 }
 
+// These two serve `wgmma` too. `right` and `products` are row-major, of 16 × `columns`.
+void multiply_block(const float (&left)[16][16], const float* right, int columns, double* products);
+void read_left_fragment(ElementType type, const uint32_t* pairs, int lane, float (&left)[16][16]);
+
 void load_matrices(bool transposes, uint32_t* pairs, const void* row);
 void multiply_fragments(ElementType type, float* sums, const uint32_t* left, uint32_t right_low,
                         uint32_t right_high);

@@ -1,14 +1,16 @@
 #include "test/cuda/emulator/threads.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <random>
+#include <span>
 #include <vector>
 
 #include <boost/context/fiber.hpp>
 
+#include "test/cuda/emulator/copies.h"
 #include "test/cuda/emulator/rules.h"
+#include "test/cuda/emulator/warpgroup_products.h"
 
 namespace lockstep::emulator {
 namespace {
@@ -17,17 +19,8 @@ using boost::context::fiber;
 
 constexpr unsigned kWarpSize = 32;
 constexpr size_t kGuardBytes = 4096;
-constexpr int kPoison = 0xff;
 
-struct Copy {
-  void* destination;
-  int size;
-  const void* source;
-  int bytes;
-  int group;
-};
-
-enum class State { kReady, kInWarpOperation, kAtBarrier, kFinished };
+enum class State { kReady, kInWarpOperation, kAtBarrier, kWaiting, kFinished };
 
 struct Thread {
   fiber own;
@@ -35,8 +28,7 @@ struct Thread {
   State state = State::kReady;
   void (*operation)(const Lanes&) = nullptr;
   void* operands = nullptr;
-  std::vector<Copy> copies;
-  int groups = 0;
+  const std::function<bool()>* condition = nullptr;
   std::vector<std::byte> stack = std::vector<std::byte>(64 << 10);
 };
 
@@ -78,59 +70,80 @@ void yield(State state) {
   thread.scheduler = std::move(thread.scheduler).resume();
 }
 
-// Until each lane is at a barrier or has ended. Returns whether any is at a barrier.
+// Until no lane can go on. Returns whether any did.
 bool run_warp(unsigned warp, const std::vector<unsigned>& lanes) {
-  Thread* const threads = &block.threads[warp * kWarpSize];
-  for (;;) {
-    std::array<unsigned, 4> counts{};
+  const std::span threads(&block.threads[warp * kWarpSize], kWarpSize);
+  for (bool has_run = false;;) {
+    unsigned met = 0;
     for (const unsigned lane : lanes) {
-      if (Thread& thread = threads[lane]; thread.state != State::kFinished) {
+      Thread& thread = threads[lane];
+      if (thread.state == State::kReady ||
+          (thread.state == State::kWaiting && (*thread.condition)())) {
+        has_run = true;
         block.running = &thread;
         current.thread.x = warp * kWarpSize + lane;
         thread.own = std::move(thread.own).resume();
       }
-      ++counts[static_cast<int>(threads[lane].state)];
+      met += thread.state == State::kInWarpOperation ? 1 : 0;
     }
-    if (counts[static_cast<int>(State::kInWarpOperation)] == 0) {
-      return counts[static_cast<int>(State::kAtBarrier)] > 0;
+    if (met < kWarpSize) {
+      return has_run;
     }
     Lanes operands{};
     for (unsigned lane = 0; lane < kWarpSize; ++lane) {
-      require(threads[lane].state == State::kInWarpOperation &&
-                  threads[lane].operation == threads[0].operation,
-              "all lanes of a warp take part in its operations");
+      require(threads[lane].operation == threads[0].operation,
+              "a warp's lanes meet at one operation");
       operands[lane] = threads[lane].operands;
+      threads[lane].state = State::kReady;
     }
     threads[0].operation(operands);
   }
 }
 
+// When no thread can go on. Returns false if the block has ended.
+bool end_stall(std::span<Thread> threads, Order order) {
+  const auto count = [&](State state) -> size_t {
+    return std::ranges::count(threads, state, &Thread::state);
+  };
+  if (count(State::kAtBarrier) == threads.size()) {
+    std::ranges::for_each(threads, [](Thread& thread) { thread.state = State::kReady; });
+    return true;
+  }
+  if (count(State::kFinished) == threads.size()) {
+    return false;
+  }
+  require(count(State::kWaiting) > 0,
+          "all lanes of a warp take part in its operations, and all threads of a block in its "
+          "barriers");
+  require(land_a_load(order != Order::kAscending), "each phase that a thread waits for ends");
+  return true;
+}
+
 void run_block(unsigned count, Order order, const std::function<void()>& body) {
-  block.shared.assign(block.shared_bytes + kGuardBytes, std::byte{kPoison});
-  for (unsigned index = 0; index < count; ++index) {
-    Thread& thread = block.threads[index];
+  block.shared.assign(block.shared_bytes + kGuardBytes, kPoison);
+  start_copies_of_block(count, block.shared_bytes);
+  start_products_of_block(count);
+  const std::span threads(block.threads.data(), count);
+  for (Thread& thread : threads) {
     thread.state = State::kReady;
     thread.own = fiber(std::allocator_arg, KeptStack{&thread.stack}, [&](fiber&& scheduler) {
       thread.scheduler = std::move(scheduler);
       body();
-      require(thread.copies.empty(), "a thread waits for its copies before it ends");
       thread.state = State::kFinished;
       return std::move(thread.scheduler);
     });
   }
-  for (bool is_running = true; is_running;) {
-    unsigned waiting = 0;
+  for (bool has_run = true; has_run || end_stall(threads, order);) {
+    has_run = false;
     const std::vector<unsigned> lanes = in_order(kWarpSize, order);
     for (const unsigned warp : in_order(count / kWarpSize, order)) {
-      waiting += run_warp(warp, lanes) ? kWarpSize : 0;
+      has_run |= run_warp(warp, lanes);
     }
-    is_running = waiting > 0;
-    require(!is_running || std::all_of(block.threads.begin(), block.threads.begin() + count,
-                                       [](auto& each) { return each.state == State::kAtBarrier; }),
-            "all threads of a block reach its barriers");
   }
+  require_copies_done();
+  require_products_done();
   require(std::all_of(block.shared.end() - kGuardBytes, block.shared.end(),
-                      [](std::byte byte) { return byte == std::byte{kPoison}; }),
+                      [](std::byte byte) { return byte == kPoison; }),
           "a block stays within its shared memory");
 }
 
@@ -167,6 +180,13 @@ void require_shared(const void* address, size_t bytes) {
 
 void wait_for_block() { yield(State::kAtBarrier); }
 
+void wait_until(const std::function<bool()>& holds) {
+  if (!holds()) {
+    block.running->condition = &holds;
+    yield(State::kWaiting);
+  }
+}
+
 void meet_warp(void (*operation)(const Lanes&), void* operands) {
   block.running->operation = operation;
   block.running->operands = operands;
@@ -202,27 +222,6 @@ unsigned ballot(unsigned mask, bool vote) {
       },
       &own);
   return own;
-}
-
-void start_copy(void* destination, int size, const void* source, int bytes) {
-  require_shared(destination, size);
-  require(reinterpret_cast<uintptr_t>(source) % size == 0 && bytes >= 0 && bytes <= size,
-          "a copy's source is aligned, and no longer than its destination");
-  std::memset(destination, kPoison, size);
-  block.running->copies.push_back({destination, size, source, bytes, block.running->groups});
-}
-
-void commit_copies() { ++block.running->groups; }
-
-void wait_for_copies(int pending) {
-  std::erase_if(block.running->copies, [&](const Copy& copy) {
-    const bool is_due = copy.group < block.running->groups - pending;
-    if (is_due) {
-      std::memset(copy.destination, 0, copy.size);
-      std::memcpy(copy.destination, copy.source, copy.bytes);
-    }
-    return is_due;
-  });
 }
 
 }  // namespace lockstep::emulator

@@ -26,11 +26,16 @@ struct Position {
 };
 inline Position current;
 
-// Starts as NaNs.
+// Bytes that make a NaN of every type.
+inline constexpr std::byte kPoison{0xff};
+
+// Starts as NaNs. Its address in the shared window is kSharedBase.
+inline constexpr uint32_t kSharedBase = 1024;
 std::byte* shared_memory();
 void require_shared(const void* address, size_t bytes);
 
 void wait_for_block();
+void wait_until(const std::function<bool()>& holds);
 
 // Once all 32 lanes have come with the same operation, it runs once on their operands.
 using Lanes = std::array<void*, 32>;
@@ -38,10 +43,5 @@ void meet_warp(void (*operation)(const Lanes&), void* operands);
 
 uint64_t shuffle(unsigned mask, uint64_t value, int lane);
 unsigned ballot(unsigned mask, bool vote);
-
-// The destination holds NaNs from the start of a copy until the wait for it.
-void start_copy(void* destination, int size, const void* source, int bytes);
-void commit_copies();
-void wait_for_copies(int pending);
 
 }  // namespace lockstep::emulator

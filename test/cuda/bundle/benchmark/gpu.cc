@@ -140,7 +140,7 @@ void Gpu::free_tensors() {
 
 bool Gpu::try_to_multiply(cuda::Queue& queue, const cuda::Product& product) {
   if (!cublas_) {
-    auto made = cuda::CublasProducts::create(false);
+    auto made = cuda::CublasProducts::create();
     if (!made.ok()) {
       stop(std::string(made.status().message()));
     }

@@ -10,18 +10,25 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime_api.h>
 
+#include "test/cuda/emulator/copies.h"
 #include "test/cuda/emulator/tensor_cores.h"
 #include "test/cuda/emulator/threads.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
 #undef __launch_bounds__
 #define __launch_bounds__(...)
+// Only a GPU needs everything inlined, and that is slow to compile.
+#undef __forceinline__
+#define __forceinline__ inline
 
 inline const uint3& threadIdx = lockstep::emulator::current.thread;
 inline const uint3& blockIdx = lockstep::emulator::current.block;
 inline const uint3& gridDim = lockstep::emulator::current.grid;
 
 inline void __syncthreads() { lockstep::emulator::wait_for_block(); }
+inline void __syncwarp() {
+  lockstep::emulator::meet_warp([](const lockstep::emulator::Lanes& /*lanes*/) {}, nullptr);
+}
 
 template <typename Number>
 Number __shfl_sync(unsigned mask, Number value, int lane) {
@@ -55,7 +62,7 @@ namespace lockstep::cuda {
 
 template <typename Body>
 const void* address_of(void (*kernel)(Body)) {
-  static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= 4096);
+  static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= 32764);
   static const emulator::Kernel description = {
       [kernel](const void* argument) -> std::function<void()> {
         return [kernel, body = *static_cast<const Body*>(argument)] { kernel(body); };
@@ -65,6 +72,22 @@ const void* address_of(void (*kernel)(Body)) {
 
 using emulator::commit_copies;
 using emulator::shared_memory;
+
+template <typename Word>
+Word anew(Word value) {
+  return value;
+}
+
+inline float power_of_two(float exponent) { return exponent < -126 ? 0 : std::exp2(exponent); }
+inline float reciprocal(float value) { return 1 / value; }
+
+inline uint32_t shared_address(const void* pointer) {
+  return emulator::kSharedBase + (static_cast<const std::byte*>(pointer) - shared_memory());
+}
+
+inline void start_whole_copy(void* destination, const void* source) {
+  emulator::start_copy(destination, 16, source, 16);
+}
 
 template <int kBytes>
 void start_copy(void* destination, const void* source, int bytes) {
