@@ -71,9 +71,12 @@ inline constexpr int64_t kHeadBackwardBlock = 1536;
 // A block of more labels than this takes half as many entries at a time.
 inline constexpr int64_t kHeadShortBlock = 1024;
 
-// A block of logits, and a chunk's input gradient for each of the rank's grains.
+// For a block of `tokens`: some of its logits, and its input gradient at each level of the tree.
 constexpr int64_t head_workspace_bytes(int64_t tokens, int64_t width, int64_t grains) {
-  return std::min(tokens, kHeadChunkTokens) * (kHeadBackwardBlock + grains * width) * 4;
+  const int64_t logits =
+      std::max(2 * std::min(tokens, kHeadShortBlock), tokens) * (kHeadBackwardBlock / 2);
+  const int64_t levels = std::bit_width(static_cast<uint64_t>(grains - 1)) + 1;
+  return (logits + levels * tokens * width) * 4;
 }
 
 // A reduction goes in pieces, so that its workspace stays small beside a large gradient.

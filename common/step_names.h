@@ -12,9 +12,16 @@ inline constexpr char kSchedule[] = "schedule";
 inline constexpr char kEvaluate[] = "evaluate";
 
 // Inputs of a micro-batch: int64 counts over the whole step, of what contributes to gradients.
-inline constexpr char kStepRows[] = "step_rows";
+inline constexpr char kStepBlocks[] = "step_blocks";
 inline constexpr char kStepTokens[] = "step_tokens";
+// What plans of format version 1 count in place of blocks.
+inline constexpr char kStepRows[] = "step_rows";
 inline constexpr char kStepHeadChunks[] = "step_head_chunks";
+// Inputs under exact numerics. An int32 for each gradient, in their order: its bits after the
+// point. And a float32: the gradient norm below which those are too few, so that the update must
+// not apply.
+inline constexpr char kFractionBits[] = "fraction_bits";
+inline constexpr char kLeastNorm[] = "least_norm";
 // A float32 input of an fp16 job.
 inline constexpr char kLossScale[] = "loss_scale";
 

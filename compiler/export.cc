@@ -5,6 +5,7 @@
 
 #include "common/check.h"
 #include "frontend/graph_ir.h"
+#include "runtime/plan/plan_parts.h"
 
 namespace lockstep {
 namespace {
@@ -138,8 +139,16 @@ class StageExporter {
                        integer_named(global, ls::kOffsetName));
   }
 
-  plan::Buffer buffer_named(mlir::FlatSymbolRefAttr name) const {
-    return buffer_of(symbols_.lookup<ls::GlobalOp>(name.getAttr()));
+  plan::Buffer buffer_named(llvm::StringRef name) const {
+    return buffer_of(symbols_.lookup<ls::GlobalOp>(name));
+  }
+
+  // One element of a global with one dimension.
+  plan::Buffer word_of(llvm::StringRef name, int64_t index) const {
+    plan::Buffer word = buffer_named(name);
+    word.set_offset(word.offset() + index * element_bytes(element_type_of(word)));
+    word.set_shape(0, 1);
+    return word;
   }
 
   plan::Group group_of(const dist::AxisList& axes) const {
@@ -199,12 +208,18 @@ class StageExporter {
       for (const mlir::FlatSymbolRefAttr input :
            {writer.getContributionsAttr(), writer.getLossScaleAttr()}) {
         if (input) {
-          *instruction.add_inputs() = buffer_named(input);
+          *instruction.add_inputs() = buffer_named(input.getValue());
         }
       }
-      plan::Buffer& word = *instruction.add_outputs() = buffer_named(writer.getFaultsAttr());
-      word.set_offset(word.offset() + *writer.getFaultIndex() * sizeof(int64_t));
-      word.set_shape(0, 1);
+      *instruction.add_outputs() =
+          word_of(writer.getFaultsAttr().getValue(), static_cast<int64_t>(*writer.getFaultIndex()));
+    }
+    if (op->hasAttr(ls::kGradientIndexName)) {
+      *instruction.add_inputs() =
+          word_of(step_names::kFractionBits, integer_named(op, ls::kGradientIndexName));
+    }
+    if (auto clip = mlir::dyn_cast<ls::ClipScaleOp>(op); clip && clip.getSumShift()) {
+      *instruction.add_inputs() = buffer_named(step_names::kLeastNorm);
     }
     if (const auto workspace = op->getAttrOfType<mlir::DenseI64ArrayAttr>(ls::kWorkspaceName)) {
       instruction.set_workspace_offset(workspace[0]);

@@ -36,6 +36,7 @@ void add_arithmetic(const Job& job, int64_t grains, Passes& passes) {
     passes.push_back(createLowerPrecisionPass({.type = name_of(job.precision())}));
   }
   passes.push_back(createCutGrainsPass({.grains = grains}));
+  passes.push_back(createCutBlocksPass({.block = job.block_tokens()}));
   passes.push_back(createMergeSiblingsPass());
   passes.push_back(job.is_exact()
                        ? createSumBatchInFixedPointPass()

@@ -69,13 +69,14 @@ Embedding::Embedding(Module& parent, const std::string& name, int64_t vocabulary
 Tensor Embedding::forward(Tensor ids) const { return embedding(ids, ids.graph().weight(weight_)); }
 
 LanguageHead::LanguageHead(Module& parent, const std::string& name, Embedding& embedding,
-                           bool is_tied)
+                           bool is_tied, const LogitOptions& options)
     : Layer(parent, name),
       untied_(*this, "weight", embedding.weight().options()),
-      weight_(is_tied ? embedding.weight() : untied_) {}
+      weight_(is_tied ? embedding.weight() : untied_),
+      options_(options) {}
 
 Tensor LanguageHead::forward(Tensor hidden, Tensor labels) const {
-  return label_log_probs(hidden, hidden.graph().weight(weight_), labels);
+  return label_log_probs(hidden, hidden.graph().weight(weight_), labels, options_);
 }
 
 RmsNorm::RmsNorm(Module& parent, const std::string& name, int64_t width, double epsilon)

@@ -53,7 +53,8 @@ class Embedding : public Layer<Embedding> {
 class LanguageHead : public Layer<LanguageHead> {
  public:
   // It has the weight of `embedding` if `is_tied`, and otherwise one of the same shape.
-  LanguageHead(Module& parent, const std::string& name, Embedding& embedding, bool is_tied);
+  LanguageHead(Module& parent, const std::string& name, Embedding& embedding, bool is_tied,
+               const LogitOptions& options = {});
 
   Tensor forward(Tensor hidden, Tensor labels) const;
   std::optional<SplittableWeight> splittable_weight() override { return {{{&weight_}, 0, 1}}; }
@@ -61,6 +62,7 @@ class LanguageHead : public Layer<LanguageHead> {
  private:
   Parameter untied_;
   Parameter& weight_;
+  LogitOptions options_;
 };
 
 class RmsNorm : public Layer<RmsNorm> {

@@ -55,6 +55,13 @@ bool add_dropout(const Dropout& dropout, llvm::SmallVectorImpl<Tensor>& operands
   return true;
 }
 
+void set_if_given(mlir::NamedAttrList& attributes, mlir::Builder& builder, llvm::StringRef name,
+                  std::optional<double> number) {
+  if (number) {
+    attributes.set(name, builder.getF64FloatAttr(*number));
+  }
+}
+
 }  // namespace
 
 Tensor operator+(Tensor left, Tensor right) { return binary<ls::AddOp>(left, right); }
@@ -129,10 +136,20 @@ Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size) {
 
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
                  const Dropout& dropout) {
+  return attention(query, key, value, key_limits, head_size, dropout, {});
+}
+
+Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
+                 const Dropout& dropout, const ScoreOptions& options) {
   LOCKSTEP_CHECK(head_size > 0);
   llvm::SmallVector<Tensor> operands = {query, key, value, key_limits};
   mlir::NamedAttrList attributes;
   attributes.set("head_size", builder_of(query).getI64IntegerAttr(head_size));
+  set_if_given(attributes, builder_of(query), "scale", options.scale);
+  set_if_given(attributes, builder_of(query), "cap", options.cap);
+  if (options.window) {
+    attributes.set("window", builder_of(query).getI64IntegerAttr(*options.window));
+  }
   add_dropout(dropout, operands, attributes);
   const auto attend = [&] {
     return emit<ls::AttentionOp>({type_of(query), per_token(query, size_of(query, 2) / head_size)},
@@ -146,9 +163,16 @@ Tensor select_tokens(Tensor input, Tensor places) {
 }
 
 Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels) {
-  return emit<ls::HeadOp>(
-      {per_token(labels), per_token(labels), per_token(labels)}, {hidden, weight, labels},
-      {{"vocabulary", builder_of(hidden).getI64IntegerAttr(size_of(weight, 0))}});
+  return label_log_probs(hidden, weight, labels, {});
+}
+
+Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels, const LogitOptions& options) {
+  mlir::NamedAttrList attributes;
+  attributes.set("vocabulary", builder_of(hidden).getI64IntegerAttr(size_of(weight, 0)));
+  set_if_given(attributes, builder_of(hidden), "cap", options.cap);
+  set_if_given(attributes, builder_of(hidden), "temperature", options.temperature);
+  return emit<ls::HeadOp>({per_token(labels), per_token(labels), per_token(labels)},
+                          {hidden, weight, labels}, attributes);
 }
 
 Tensor label_hits(Tensor log_probs) {

@@ -66,15 +66,30 @@ Tensor rotary(Tensor input, Tensor angles);
 // reach.
 Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size);
 
+struct ScoreOptions {
+  std::optional<double> scale;    // Of query · key. By default 1 / sqrt(head size).
+  std::optional<int64_t> window;  // How many positions a query sees, up to its own.
+  std::optional<double> cap;      // A scaled score becomes cap × tanh(score / cap).
+};
+
 // The heads lie side by side in the features. A key is seen from its own position up to its limit.
+// Where a row has fewer queries than keys, they are its last tokens, and there is no gradient.
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
                  const Dropout& dropout = {});
+Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
+                 const Dropout& dropout, const ScoreOptions& options);
 
 // Picks tokens of each row by their distinct places.
 Tensor select_tokens(Tensor input, Tensor places);
 
+struct LogitOptions {
+  std::optional<double> cap;          // A logit becomes cap × tanh(logit / cap),
+  std::optional<double> temperature;  // and is then divided by this.
+};
+
 // log softmax(linear(hidden, weight)) at each label, without storing the logits.
 Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels);
+Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels, const LogitOptions& options);
 // For a result of that: 1 where the label is the likeliest token, else 0. It has no gradient.
 Tensor label_hits(Tensor log_probs);
 

@@ -2,7 +2,8 @@ lockstep_tablegen(generated passes.td passes.h.inc -gen-pass-decls -name Lockste
 
 lockstep_library(passes
   SOURCES ${generated} add_optimizer.cc assign_buffers.cc autodiff.cc choose_shardings.cc
-          cut_grains.cc discrete_minimum.cc factor_sharding.cc footprint.cc form_buckets.cc
+          cut_blocks.cc cut_grains.cc discrete_minimum.cc factor_sharding.cc footprint.cc
+          form_buckets.cc
           fuse_residual_norm.cc fuse_siblings.cc fuse_swiglu.cc fuse_update.cc insert_copies.cc
           insert_reshards.cc localize.cc lower_precision.cc lower_reshards.cc merge_siblings.cc
           options.cc overlap.cc place_regions.cc propagate.cc recompute.cc reshard_remarks.cc

@@ -41,15 +41,6 @@ Gradients add_gradient_globals(mlir::ModuleOp module, mlir::SymbolTable& symbols
   return gradients;
 }
 
-// Gradients go straight to the value behind an annotation. If they stopped at it, they would add
-// up in another order, and a plan could change the bits.
-mlir::Value without_annotations(mlir::Value value) {
-  while (auto constraint = value.getDefiningOp<dist::ConstrainOp>()) {
-    value = constraint.getInput();
-  }
-  return value;
-}
-
 class Differentiator final : public ls::Backward {
  public:
   Differentiator(ls::MinimizeOp loss, const mlir::SymbolTable& symbols, const Gradients& globals)

@@ -7,10 +7,18 @@ namespace lockstep {
 
 namespace {
 
+bool reads_gate_between(ls::SiluOp silu, ls::MultiplyOp product) {
+  const auto is_gate = [&](mlir::Value value) {
+    return without_annotations(value) == without_annotations(silu.getInput());
+  };
+  return llvm::any_of(llvm::make_range(std::next(silu->getIterator()), product->getIterator()),
+                      [&](mlir::Operation& op) { return llvm::any_of(op.getOperands(), is_gate); });
+}
+
 void fuse(ls::MultiplyOp product) {
   for (const unsigned side : {0U, 1U}) {
     auto silu = product->getOperand(side).getDefiningOp<ls::SiluOp>();
-    if (!silu || !silu->hasOneUse()) {
+    if (!silu || !silu->hasOneUse() || reads_gate_between(silu, product)) {
       continue;
     }
     mlir::ImplicitLocOpBuilder builder(product.getLoc(), product);

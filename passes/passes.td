@@ -22,6 +22,10 @@ def ChooseShardingsPass : StepPass<"dist-choose-shardings"> {
 
 def FuseSwigluPass : StepPass<"ls-fuse-swiglu"> {
   let summary = "Turns silu(gate) × up into one op, so that silu(gate) is never stored";
+  let description = [{
+    It leaves the two alone if an op between them reads the gate, since the gate's gradients would
+    then add up in another order.
+  }];
 }
 
 def ScaleLossPass : StepPass<"ls-scale-loss"> {
@@ -67,6 +71,11 @@ def CutGrainsPass : StepPass<"ls-cut-grains"> {
   let options = [Option<"grains", "grains", "int64_t", "1", "The largest tensor-parallel degree">];
 }
 
+def CutBlocksPass : StepPass<"ls-cut-blocks"> {
+  let summary = "Fixes which tokens make one contribution to the gradient of a matrix";
+  let options = [Option<"block", "block", "int64_t", "4096", "The tokens in a block of a row">];
+}
+
 def MergeSiblingsPass : StepPass<"ls-merge-siblings"> {
   let summary = "Adds sibling input gradients grain by grain, so that they need one reduction";
 }
@@ -75,7 +84,8 @@ def SumBatchInFixedPointPass : StepPass<"ls-sum-batch-in-fixed-point"> {
   let summary = "Makes weight gradients integer sums, which have no order";
   let description = [{
     Each op that adds to one is told which input counts its contributions, and how many ops share
-    the gradient's range, so that it can refuse a contribution that might overflow.
+    the gradient's range, so that it can refuse a contribution that might overflow. Every op
+    that reads or writes a gradient is told which word of the input `fraction_bits` is its scale.
   }];
 }
 

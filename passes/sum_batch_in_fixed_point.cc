@@ -7,21 +7,46 @@ namespace lockstep {
 
 namespace {
 
-mlir::FlatSymbolRefAttr count_input(mlir::SymbolTable& symbols, llvm::StringRef name) {
+mlir::FlatSymbolRefAttr input_named(mlir::SymbolTable& symbols, llvm::StringRef name,
+                                    mlir::Type element, llvm::ArrayRef<int64_t> shape = {}) {
   auto input = symbols.lookup<ls::GlobalOp>(name);
   if (!input) {
-    mlir::Builder builder(symbols.getOp());
     input = ls::add_global(symbols, symbols.getOp()->getLoc(), name, ls::Role::Input,
-                           mlir::RankedTensorType::get({}, builder.getI64Type()));
+                           mlir::RankedTensorType::get(shape, element));
     input.setSource(name);
   }
   return mlir::FlatSymbolRefAttr::get(input);
 }
 
+// The scales are inputs, so that the trainer can change them from one step to the next.
+void add_scales(mlir::ModuleOp module, mlir::SymbolTable& symbols) {
+  mlir::Builder builder(module);
+  llvm::DenseMap<mlir::Operation*, int64_t> indices;
+  for (ls::GlobalOp global : module.getOps<ls::GlobalOp>()) {
+    if (global.getRole() == ls::Role::Gradient) {
+      indices.try_emplace(global, indices.size());
+    }
+  }
+  input_named(symbols, step_names::kFractionBits, builder.getI32Type(),
+              {std::max<int64_t>(indices.size(), 1)});
+  for (mlir::Operation* op : step_ops(module)) {
+    const bool is_writer = mlir::isa<ls::WeightGradientOpInterface>(op);
+    if (is_writer || mlir::isa<ls::AccumulateSquaresOp, ls::AdamwOp>(op)) {
+      const mlir::Value gradient = is_writer ? op->getOperands().back() : op->getOperand(0);
+      op->setAttr(ls::kGradientIndexName,
+                  builder.getI64IntegerAttr(indices.lookup(ls::root_global(gradient, symbols))));
+    } else if (auto clip = mlir::dyn_cast<ls::ClipScaleOp>(op)) {
+      input_named(symbols, step_names::kLeastNorm, builder.getF32Type());
+      clip.setSumShift(kSquareSumShift);
+    }
+  }
+}
+
 struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixedPoint> {
   void runOnOperation() override {
     mlir::SymbolTable symbols(getOperation());
-    set_gradient_type(getOperation(), mlir::IntegerType::get(&getContext(), 64));
+    const mlir::Type word = mlir::IntegerType::get(&getContext(), 64);
+    set_gradient_type(getOperation(), word);
     auto loss_scale = symbols.lookup<ls::GlobalOp>(step_names::kLossScale);
     llvm::DenseMap<mlir::Operation*, llvm::SmallVector<ls::WeightGradientOpInterface>> writers;
     for (mlir::Operation* op : step_ops(getOperation())) {
@@ -33,7 +58,7 @@ struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixed
           return;
         }
         writer.setLossScaleAttr(loss_scale ? mlir::FlatSymbolRefAttr::get(loss_scale) : nullptr);
-        writer.setContributionsAttr(count_input(symbols, writer.getContributionUnit()));
+        writer.setContributionsAttr(input_named(symbols, writer.getContributionUnit(), word));
         writers[global].push_back(writer);
       }
     }
@@ -44,6 +69,7 @@ struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixed
         op.setWriters(ops.size());
       }
     }
+    add_scales(getOperation(), symbols);
   }
 };
 

@@ -1,5 +1,6 @@
 #include "compiler/planner/load.h"
 
+#include "runtime/plan/plan_parts.h"
 #include "runtime/train/batch.h"
 
 namespace lockstep::planner {
@@ -14,7 +15,10 @@ Load load_of(const plan::Instruction& instruction, const RowFill& fill, double r
                   buffer.live().empty() ? 1 : share * row_scale,
                   buffer.is_updated()};
   };
-  KernelExtents extents = {.row_scale = row_scale, .visible = fill.visible};
+  KernelExtents extents = {.row_scale = row_scale,
+                           .visible = fill.visible,
+                           .window = attribute_of(instruction, "window"),
+                           .block = attribute_of(instruction, "block")};
   std::ranges::transform(instruction.inputs(), std::back_inserter(extents.inputs), extent_of);
   std::ranges::transform(instruction.outputs(), std::back_inserter(extents.outputs), extent_of);
   return lockstep::load_of(instruction.op(), extents);

@@ -55,6 +55,9 @@ def Ls_Gradient : StaticShapeTensorOf<[F32, BF16, F16, I64]>;
 def Ls_Activation : Type<And<[Ls_Floats.predicate, HasAnyRankOfPred<[3]>]>,
                          "float tensor of rows, tokens and features", "::mlir::RankedTensorType">;
 def Ls_Count : ConfinedAttr<I64Attr, [IntPositive]>;
+def Ls_Positive : ConfinedAttr<F64Attr, [AttrConstraint<
+    CPred<"::lockstep::ls::is_positive(::mlir::cast<::mlir::FloatAttr>($_self))">,
+    "from 1e-30 to 1e30">]>;
 
 class Ls_Op<string mnemonic, list<Trait> traits = []> : Op<Ls_Dialect, mnemonic, traits>;
 
@@ -75,6 +78,10 @@ class Ls_ElementwiseOp<string mnemonic, string text, dag inputs, list<Trait> tra
       !if(keepsZeros, "", ".without_padding()"), "; }");
 }
 
+// On an op that reads or writes a gradient in fixed point: which word of the input `fraction_bits`
+// has that gradient's bits after the point.
+defvar GradientIndex = (ins OptionalAttr<I64Attr>:$gradient_index);
+
 // `unit` is the constant in common/step_names.h for what makes one contribution.
 class Ls_WeightGradientOp<string mnemonic, dag inputs, string unit, list<Trait> traits = []>
     : Ls_ComputeOp<mnemonic, traits # [InPlaceOpInterface, WeightGradientOpInterface,
@@ -83,7 +90,8 @@ class Ls_WeightGradientOp<string mnemonic, dag inputs, string unit, list<Trait> 
                                     OptionalAttr<I64Attr>:$fault_index,
                                     OptionalAttr<FlatSymbolRefAttr>:$contributions,
                                     OptionalAttr<Ls_Count>:$writers,
-                                    OptionalAttr<FlatSymbolRefAttr>:$loss_scale));
+                                    OptionalAttr<FlatSymbolRefAttr>:$loss_scale),
+                        GradientIndex);
   let results = (outs Ls_Gradient:$new_sum);
   let extraClassDeclaration =
       "::llvm::StringRef getContributionUnit() { return step_names::" # unit # "; }";

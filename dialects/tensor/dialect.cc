@@ -3,6 +3,17 @@
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/DialectImplementation.h"
 
+namespace lockstep::ls {
+namespace {
+
+// Kernels take such an attribute, and its inverse, as a float.
+bool is_positive(mlir::FloatAttr number) {
+  return number.getValueAsDouble() >= 1e-30 && number.getValueAsDouble() <= 1e30;
+}
+
+}  // namespace
+}  // namespace lockstep::ls
+
 // Generated.
 #include "dialects/tensor/dialect.cc.inc"
 #include "dialects/tensor/enums.cc.inc"
@@ -30,6 +41,13 @@ mlir::LogicalResult verify_access(mlir::Operation* op, mlir::FlatSymbolRefAttr n
 }
 
 int64_t width_of(mlir::Value activation) { return dist::shape_of(activation).back(); }
+
+template <typename Op>
+int64_t head_workspace_of(Op op) {
+  const llvm::ArrayRef<int64_t> shape = dist::shape_of(op.getHidden());
+  return head_workspace_bytes(std::min<int64_t>(shape[1], op.getBlock().value_or(kHeadChunkTokens)),
+                              shape[2], static_cast<int64_t>(op.getGrains().value_or(1)));
+}
 
 }  // namespace
 
@@ -144,13 +162,14 @@ mlir::LogicalResult AttentionOp::verify() {
                          << width_of(getQuery()) << " query and " << width_of(getKey())
                          << " key features";
   }
+  if (dist::shape_of(getQuery())[1] > dist::shape_of(getKey())[1]) {
+    return emitOpError("has more queries than keys");
+  }
   return mlir::success();
 }
 
-int64_t HeadGradOp::getWorkspaceBytes() {
-  const llvm::ArrayRef<int64_t> shape = dist::shape_of(getHidden());
-  return head_workspace_bytes(shape[1], shape[2], static_cast<int64_t>(getGrains().value_or(1)));
-}
+int64_t HeadGradOp::getWorkspaceBytes() { return head_workspace_of(*this); }
+int64_t HeadInputGradOp::getWorkspaceBytes() { return head_workspace_of(*this); }
 
 GlobalOp add_global(mlir::SymbolTable& symbols, mlir::Location location, const llvm::Twine& name,
                     Role role, mlir::RankedTensorType type) {

@@ -22,6 +22,9 @@ namespace lockstep::ls {
 
 // The inherent attribute of ops with a grained factor.
 inline constexpr char kGrainsName[] = "grains";
+// Inherent attributes too. See `ls-cut-blocks`, and GradientIndex in base.td.
+inline constexpr char kBlockName[] = "block";
+inline constexpr char kGradientIndexName[] = "gradient_index";
 // On an op that the backward pass runs a second time.
 inline constexpr char kAgainName[] = "ls.again";
 

@@ -10,10 +10,11 @@ using dist::Sum;
 
 // h counts KV heads, and g the query heads that share one.
 template <typename Op>
-FactorRule attention_rule(Op op, llvm::StringRef operands, llvm::StringRef results) {
+FactorRule attention_rule(Op op, llvm::StringRef query, llvm::StringRef operands,
+                          llvm::StringRef results) {
   const int64_t key_width = dist::shape_of(op.getKey()).back();
   FactorRule rule(
-      op, ("rT(hg),rTh,rTh,rT" + operands + (op.getNoise() ? ",rT->" : "->") + results).str());
+      op, (query + ",rTh,rTh,rT" + operands + (op.getNoise() ? ",rT->" : "->") + results).str());
   rule.size('h', key_width / static_cast<int64_t>(op.getHeadSize()))
       .size('g', dist::shape_of(op.getQuery()).back() / std::max<int64_t>(key_width, 1));
   return op.getNoise() ? rule.indexed('h').indexed('g') : rule;
@@ -77,14 +78,16 @@ FactorRule RotaryOp::getFactorRule() {
       .size('h', dist::shape_of(getInput()).back() / getHeadSize());
 }
 
-FactorRule AttentionOp::getFactorRule() { return attention_rule(*this, "", "rT(hg),rT(hg)"); }
+FactorRule AttentionOp::getFactorRule() {
+  return attention_rule(*this, "rQ(hg)", "", "rQ(hg),rQ(hg)");
+}
 
 FactorRule AttentionQueryGradOp::getFactorRule() {
-  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)", "rT(hg),rT(hg)");
+  return attention_rule(*this, "rT(hg)", ",rT(hg),rT(hg),rT(hg)", "rT(hg),rT(hg)");
 }
 
 FactorRule AttentionKeyValueGradOp::getFactorRule() {
-  return attention_rule(*this, ",rT(hg),rT(hg),rT(hg)", "rTh,rTh")
+  return attention_rule(*this, "rT(hg)", ",rT(hg),rT(hg),rT(hg)", "rTh,rTh")
       .sum("g", Sum::kTree)
       .grains('g', getGrains());
 }
@@ -106,6 +109,13 @@ FactorRule HeadStatisticsOp::getFactorRule() {
 
 FactorRule HeadLogProbsOp::getFactorRule() {
   return {*this, getHits() ? "rt_->rt,rt,rt" : "rt_->rt,rt"};
+}
+
+FactorRule HeadInputGradOp::getFactorRule() {
+  return FactorRule(*this, "rTH,vH,rT,rT,rT->rTH")
+      .sum("v", Sum::kTree)
+      .grains('v', getGrains())
+      .indexed('v');
 }
 
 FactorRule HeadGradOp::getFactorRule() {

@@ -89,8 +89,9 @@ void GeluOp::differentiate(Value gradient, Backward& backward) {
 void SwigluOp::differentiate(Value gradient, Backward& backward) {
   auto both = ls::create<SwigluGradOp>(backward.builder(), {getType(), getType()},
                                        {getGate(), getUp(), gradient});
-  backward.add(getGate(), [&] { return both.getGateGradient(); });
+  // In the order of the two ops that it replaces, in case the gate is also `up`.
   backward.add(getUp(), [&] { return both.getUpGradient(); });
+  backward.add(getGate(), [&] { return both.getGateGradient(); });
 }
 
 void LinearOp::differentiate(Value gradient, Backward& backward) {
@@ -136,6 +137,12 @@ void RotaryOp::differentiate(Value gradient, Backward& backward) {
 }
 
 void AttentionOp::differentiate(Value gradient, Backward& backward) {
+  if (mlir::cast<mlir::RankedTensorType>(getQuery().getType()).getEncoding() !=
+          mlir::cast<mlir::RankedTensorType>(getKey().getType()).getEncoding() ||
+      dist::shape_of(getQuery())[1] != dist::shape_of(getKey())[1]) {
+    backward.fail("its queries are not the same tokens as its keys");
+    return;
+  }
   const auto operands_with = [&](mlir::ValueRange middle) {
     llvm::SmallVector<Value> operands = getOperands();
     operands.insert(operands.begin() + getKeyLimitsMutable().getOperandNumber() + 1, middle.begin(),
@@ -167,16 +174,18 @@ void SegmentSumGradOp::differentiate(Value gradient, Backward& backward) {
 }
 
 void HeadOp::differentiate(Value gradient, Backward& backward) {
+  const auto attributes = (*this)->getAttrDictionary().getValue();
   HeadGradOp both;
   backward.accumulate(getWeight(), [&](Value sum) -> mlir::Operation* {
     both = ls::create<HeadGradOp>(
         backward.builder(), {getHidden().getType(), sum.getType()},
-        {getHidden(), getWeight(), getLabels(), getNormalizers(), gradient, sum},
-        {{getVocabularyAttrName(), getVocabularyAttr()}});
+        {getHidden(), getWeight(), getLabels(), getNormalizers(), gradient, sum}, attributes);
     return both;
   });
   if (!both) {
-    backward.fail("a frozen head cannot pass a gradient on to trained layers");
+    add_through<HeadInputGradOp>(
+        backward, getHidden(), {getHidden(), getWeight(), getLabels(), getNormalizers(), gradient},
+        attributes);
     return;
   }
   backward.add(getHidden(), [&] { return both.getHiddenGradient(); });

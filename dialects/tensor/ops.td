@@ -174,8 +174,10 @@ def Ls_LinearInputGradOp : Ls_ComputeOp<"linear_input_grad", [SameVariadicOperan
 }
 
 def Ls_LinearWeightGradOp : Ls_WeightGradientOp<
-    "linear_weight_grad", (ins Ls_Activation:$gradient, Ls_Activation:$input), "kStepRows"> {
-  let summary = "Adds gradientᵀ × input, a row at a time";
+    "linear_weight_grad",
+    (ins Ls_Activation:$gradient, Ls_Activation:$input, OptionalAttr<Ls_Count>:$block),
+    "kStepBlocks"> {
+  let summary = "Adds gradientᵀ × input, for each `block` of a row's tokens in turn";
 }
 
 def Ls_AddBiasOp : Ls_ComputeOp<"add_bias", [Differentiable]> {
@@ -256,7 +258,9 @@ def Ls_RotaryOp : Ls_ComputeOp<"rotary", [Differentiable]> {
 }
 
 defvar AttentionOperands = (ins Ls_Activation:$query, Ls_Activation:$key, Ls_Activation:$value,
-                                Ls_Indices:$key_limits, Ls_Count:$head_size);
+                                Ls_Indices:$key_limits, Ls_Count:$head_size,
+                                OptionalAttr<Ls_Positive>:$scale, OptionalAttr<Ls_Count>:$window,
+                                OptionalAttr<Ls_Positive>:$cap);
 
 defvar AttentionDropout = (ins Optional<Ls_Indices>:$noise, OptionalAttr<F64Attr>:$probability,
                                OptionalAttr<I64Attr>:$site);
@@ -267,6 +271,10 @@ def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable, Float32ResultOpI
     Key k is seen by the queries q with k <= q < key_limits[k], which covers causal, packed and
     shared-prompt rows. `normalizers` has the log of each query head's sum of exponentials. With
     `noise`, the probabilities go through `dropout`.
+
+    A score is query · key × `scale`, which is 1 / sqrt(`head_size`) by default. With a `cap` it is
+    cap × tanh(that / cap). With a `window`, a query sees that many positions, up to its own. If a row
+    has fewer queries than keys, they are its last tokens, and the op has no gradient.
   }];
   let arguments = !con(AttentionOperands, AttentionDropout);
   let results = (outs Ls_Activation:$result, Ls_Activation:$normalizers);
@@ -317,13 +325,15 @@ def Ls_SegmentSumGradOp : Ls_ComputeOp<"segment_sum_grad", [Differentiable]> {
 // The head. Entries of `weight` from `vocabulary` on are padding.
 
 defvar HeadOperands = (ins Ls_Activation:$hidden, Ls_Floats:$weight, Ls_Indices:$labels,
-                           Ls_Count:$vocabulary, OptionalAttr<Ls_Count>:$grains);
+                           Ls_Count:$vocabulary, OptionalAttr<Ls_Count>:$grains,
+                           OptionalAttr<Ls_Positive>:$cap, OptionalAttr<Ls_Positive>:$temperature);
 
 def Ls_HeadOp : Ls_ComputeOp<"head", [Differentiable]> {
   let summary = "log softmax(hidden × weightᵀ) at each label, and the log of the softmax's sum";
   let description = [{
-    `hits` is 1 where no logit is larger than the label's, else 0. `ls-cut-grains` splits it into the
-    next two ops.
+    With a `cap`, a logit is cap × tanh(product / cap), and it is then divided by `temperature`.
+    `hits` is 1 where no logit is larger than the label's, else 0. `ls-cut-grains` splits the op into
+    the next two.
   }];
   let arguments = HeadOperands;
   let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers, Optional<Ls_Floats>:$hits);
@@ -341,18 +351,29 @@ def Ls_HeadLogProbsOp : Ls_ComputeOp<"head_log_probs"> {
   let results = (outs Ls_Floats:$log_probs, Ls_Floats:$normalizers, Optional<Ls_Floats>:$hits);
 }
 
+defvar HeadGradientOperands = !con(HeadOperands, (ins Ls_Floats:$normalizers, Ls_Floats:$gradient,
+                                                      OptionalAttr<Ls_Count>:$block));
+
+def Ls_HeadInputGradOp
+    : Ls_ComputeOp<"head_input_grad", [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
+  let summary = "The first result of `head_grad` alone, for a weight that is not trained";
+  let arguments = HeadGradientOperands;
+  let results = (outs Ls_Activation:$hidden_gradient);
+}
+
 def Ls_HeadGradOp : Ls_WeightGradientOp<
-    "head_grad", !con(HeadOperands, (ins Ls_Floats:$normalizers, Ls_Floats:$gradient)),
-    "kStepHeadChunks", [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
+    "head_grad", HeadGradientOperands, "kStepBlocks",
+    [DeclareOpInterfaceMethods<WorkspaceOpInterface>]> {
   let summary = "Both gradients of `head`, from one recomputation of the logits";
+  let description = "The labels of the tokens in one `block` of a row make one contribution.";
   let results = (outs Ls_Activation:$hidden_gradient, Ls_Gradient:$new_sum);
 }
 
 // The end of a step. A wide sum is exact: see runtime/device/wide_sum.h.
 
-class Ls_WideSumOp<string mnemonic, Type terms>
+class Ls_WideSumOp<string mnemonic, Type terms, dag attributes = (ins)>
     : Ls_ComputeOp<mnemonic, [InPlaceOpInterface, AllTypesMatch<["sum", "new_sum"]>]> {
-  let arguments = (ins terms:$terms, Ls_Words:$sum);
+  let arguments = !con((ins terms:$terms, Ls_Words:$sum), attributes);
   let results = (outs Ls_Words:$new_sum);
 }
 
@@ -367,15 +388,20 @@ def Ls_RecordOp : Ls_ComputeOp<"record", [InPlaceOpInterface, AllTypesMatch<["su
   let results = (outs Ls_Words:$new_sum);
 }
 
-def Ls_AccumulateSquaresOp : Ls_WideSumOp<"accumulate_squares", Ls_Gradient> {
+def Ls_AccumulateSquaresOp : Ls_WideSumOp<"accumulate_squares", Ls_Gradient, GradientIndex> {
   let summary = "Adds the squares of a gradient to a wide sum";
+  let description = "With a `gradient_index`, they are divided by 2^96, so that any float's fits.";
 }
 
 def Ls_ClipScaleOp : Ls_ComputeOp<"clip_scale"> {
   let summary = "The gradient norm, and the factor that clips it. Both are NaN after any fault.";
-  let description = "Both also divide out `loss_scale`, where the gradients still hold it.";
+  let description = [{
+    Both also divide out `loss_scale`, where the gradients still hold it. `sum_shift` says that they
+    are in fixed point, and that their squares were divided by 2 to that power. The factor is then
+    also NaN if the norm is below the input `least_norm`.
+  }];
   let arguments = (ins Ls_Words:$squares, Ls_Words:$faults, Optional<Ls_Float32s>:$loss_scale,
-                       F64Attr:$max_norm);
+                       F64Attr:$max_norm, OptionalAttr<I64Attr>:$sum_shift);
   let results = (outs Ls_Floats:$norm, Ls_Floats:$scale);
 }
 
@@ -384,7 +410,8 @@ def Ls_AdamwOp : Ls_ComputeOp<"adamw", [InPlaceOpInterface]> {
   let arguments = (ins Ls_Gradient:$gradient, 0DTensorOf<[F32]>:$scale,
                        0DTensorOf<[F32]>:$learning_rate, 0DTensorOf<[I32]>:$update_number,
                        Ls_Float32s:$weight, Ls_Float32s:$first_moment, Ls_Float32s:$second_moment,
-                       F64Attr:$beta1, F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay);
+                       F64Attr:$beta1, F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay,
+                       OptionalAttr<I64Attr>:$gradient_index);
   let results = (outs Ls_Floats:$new_weight, Ls_Floats:$new_first_moment,
                       Ls_Floats:$new_second_moment);
   let extraClassDeclaration = "unsigned getInPlaceCount() { return 3; }";
@@ -413,7 +440,8 @@ def Ls_AdamwSweepOp : Ls_FusedOp<"adamw_sweep", [InPlaceOpInterface]> {
   let arguments = (ins 0DTensorOf<[F32]>:$scale, 0DTensorOf<[F32]>:$learning_rate,
                        0DTensorOf<[I32]>:$update_number, Ls_Gradient:$gradient, Ls_Float32s:$weight,
                        Ls_Float32s:$first_moment, Ls_Float32s:$second_moment, F64Attr:$beta1,
-                       F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay);
+                       F64Attr:$beta2, F64Attr:$epsilon, F64Attr:$weight_decay,
+                       OptionalAttr<I64Attr>:$gradient_index);
   let results = (outs Optional<Ls_Floats>:$rounded, Ls_Gradient:$zeros, Ls_Floats:$new_weight,
                       Ls_Floats:$new_first_moment, Ls_Floats:$new_second_moment);
   let extraClassDeclaration = "unsigned getInPlaceCount() { return 4; }";

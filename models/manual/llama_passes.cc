@@ -21,7 +21,8 @@ LlamaPasses::LlamaPasses(const Setup& setup, const Groups& groups, const Memory&
       grains_("grains", setup.layout.grains / setup.layout.tensor),
       epsilon_("epsilon", setup.config.norm_epsilon),
       head_size_("head_size", setup.config.head_size),
-      vocabulary_("vocabulary", setup.config.vocabulary) {}
+      vocabulary_("vocabulary", setup.config.vocabulary),
+      block_("block", setup.job.block_tokens()) {}
 
 void LlamaPasses::find_angles() {
   const std::vector<float>& frequencies = setup_.config.rotary_frequencies;
@@ -151,10 +152,10 @@ void LlamaPasses::backward(const Slot& slot) {
 
 void LlamaPasses::head_backward(const TensorView& gradient) {
   const HeadActivations& top = memory_.top;
-  add_gradient("head_grad", *memory_.head, step_names::kStepHeadChunks,
+  add_gradient("head_grad", *memory_.head, step_names::kStepBlocks,
                {top.normed, memory_.head->value, memory_.inputs[names::kLabelIds], top.normalizers,
                 gradient},
-               {grains_, vocabulary_}, {top.partial_gradient});
+               {grains_, vocabulary_, block_}, {top.partial_gradient});
   launch_.all_reduce(groups_.tensor, {top.partial_gradient}, {top.gradients[0]});
   launch_("rms_norm_input_grad", {top.selected, memory_.final_norm->value, top.gradients[0]},
           {top.gradients[1]}, {epsilon_});
@@ -246,7 +247,7 @@ void LlamaPasses::open_block_backward(const Weight& norm, const TensorView& inpu
 
 void LlamaPasses::add_linear_gradient(const Weight& weight, const TensorView& gradient,
                                       const TensorView& input) {
-  add_gradient("linear_weight_grad", weight, step_names::kStepRows, {gradient, input});
+  add_gradient("linear_weight_grad", weight, step_names::kStepBlocks, {gradient, input}, {block_});
 }
 
 void LlamaPasses::add_gradient(const char* kernel, const Weight& weight, const char* contributions,
@@ -258,6 +259,7 @@ void LlamaPasses::add_gradient(const char* kernel, const Weight& weight, const c
   if (setup_.job.is_exact() && setup_.job.fp16) {
     inputs.push_back(memory_.inputs[step_names::kLossScale]);
   }
+  weight.add_scale(inputs, attributes);
   const bool is_tied =
       setup_.config.is_head_tied && (&weight == memory_.head || &weight == memory_.embedding);
   attributes.emplace_back("writers", is_tied ? 2 : 1);

@@ -63,6 +63,7 @@ class LlamaPasses {
   const KernelAttribute epsilon_;
   const KernelAttribute head_size_;
   const KernelAttribute vocabulary_;
+  const KernelAttribute block_;
 };
 
 }  // namespace lockstep::manual

@@ -35,7 +35,7 @@ Memory::Memory(const Setup& setup, const Groups& groups, std::byte* arena)
   const int64_t grains = setup.layout.grains / setup.layout.tensor;
   const TensorView space = take(
       kIndex,
-      {std::max({head_workspace_bytes(batch_.row_length, setup.config.hidden_size, grains),
+      {std::max({head_workspace_bytes(batch_.block, setup.config.hidden_size, grains),
                  reduction_workspace_bytes(kReductionPieceElements, 8, groups.world.size()),
                  temporaries.key[0].bytes(),
                  batch_.rows * batch_.row_length * setup.layout.grains * kHeadStatistics * 4}) /
@@ -44,8 +44,12 @@ Memory::Memory(const Setup& setup, const Groups& groups, std::byte* arena)
 }
 
 TensorView Memory::take(ElementType type, Shape shape, const char* counts) {
-  const TensorView view = {arena_ != nullptr ? arena_ + use.total : nullptr, type, std::move(shape),
-                           counts != nullptr ? inputs.live_counts(counts, batch_.rows) : nullptr};
+  TensorView view = {arena_ != nullptr ? arena_ + use.total : nullptr, type, std::move(shape),
+                     counts != nullptr ? inputs.live_counts(counts, batch_.rows) : nullptr};
+  if (counts != nullptr && std::string_view(counts) == names::kLabelCounts) {
+    view.live_by_block =
+        inputs.labels_by_block(batch_.rows, divide_up(batch_.row_length, batch_.block));
+  }
   use.total += round_up(view.bytes(), kBufferAlignment);
   return view;
 }
@@ -103,17 +107,19 @@ const Weight* Memory::add_weight(const WeightDescription& description, size_t in
   };
   place.is_owner = is_first_of_tensor && !is_copy && groups_.copies.index == 0;
   const bool is_owner = place.is_owner && groups_.sharding.index == 0;
-  Weight& weight = weights.emplace_back(
-      Weight{.value = add(precision_ == kFloat ? StateRole::kParameter : StateRole::kRounded,
-                          precision_, is_owner, use.weights),
-             .reference = setup_.job.reference_free
-                              ? TensorView()
-                              : add(StateRole::kFrozen, precision_, is_owner, use.reference),
-             .gradient = add(StateRole::kGradient, setup_.job.gradient_type(),
-                             is_first_of_tensor || setup_.layout.sequence_parallel, use.gradients),
-             .fault = part_of(outputs.faults, static_cast<int64_t>(index), {1}),
-             .is_split = is_split,
-             .decays = !is_norm});
+  Weight& weight = weights.emplace_back(Weight{
+      .value = add(precision_ == kFloat ? StateRole::kParameter : StateRole::kRounded, precision_,
+                   is_owner, use.weights),
+      .reference = setup_.job.reference_free
+                       ? TensorView()
+                       : add(StateRole::kFrozen, precision_, is_owner, use.reference),
+      .gradient = add(StateRole::kGradient, setup_.job.gradient_type(),
+                      is_first_of_tensor || setup_.layout.sequence_parallel, use.gradients),
+      .fault = part_of(outputs.faults, static_cast<int64_t>(index), {1}),
+      .fraction_bits = part_of(inputs[step_names::kFractionBits], static_cast<int64_t>(index), {1}),
+      .index = static_cast<int64_t>(index),
+      .is_split = is_split,
+      .decays = !is_norm});
   add_optimizer_state(place, weight);
   return &weight;
 }
@@ -138,6 +144,7 @@ void Memory::lay_out_weights() {
   const std::vector<WeightDescription> all = list_weights(setup_.config);
   const auto add = [&](size_t index) { return add_weight(all[index], index); };
   outputs.faults = take(kWord, {std::ssize(all)});
+  inputs.add(step_names::kFractionBits, take(kIndex, {std::ssize(all)}));
   embedding = groups_.is_first_stage() ? add(0) : nullptr;
   first_layer = setup_.layout.first_layer_of(groups_.pipeline.index, setup_.config.layers);
   const int64_t end =
@@ -171,12 +178,12 @@ void Memory::lay_out_inputs_and_outputs() {
   for (const char* name : {names::kChosenRanges, names::kRejectedRanges}) {
     inputs.add(name, take(kIndex, {batch_.rows, batch_.most_pairs, 2}, names::kPairCounts));
   }
-  for (const char* name : {names::kPairWeight, names::kPairsPerChosenToken, names::kLabelWeight,
-                           step_names::kLearningRate, step_names::kLossScale}) {
+  for (const char* name :
+       {names::kPairWeight, names::kPairsPerChosenToken, names::kLabelWeight,
+        step_names::kLearningRate, step_names::kLossScale, step_names::kLeastNorm}) {
     inputs.add(name, take(kFloat, {}));
   }
-  for (const char* name :
-       {step_names::kStepRows, step_names::kStepTokens, step_names::kStepHeadChunks}) {
+  for (const char* name : {step_names::kStepBlocks, step_names::kStepTokens}) {
     inputs.add(name, take(kWord, {}));
   }
   inputs.add(step_names::kUpdateNumber, take(kIndex, {}));

@@ -22,9 +22,18 @@ struct Weight {
   TensorView value, reference, gradient;  // What the passes use.
   // The rows that this rank updates. `master` is `own_value` in float32.
   TensorView own_value, own_gradient, master, first_moment, second_moment;
-  TensorView fault;
+  TensorView fault, fraction_bits;
+  int64_t index = 0;  // Among the model's weights.
   bool is_split = false;
   bool decays = false;
+
+  // Completes the call of a kernel that reads or writes the gradient.
+  void add_scale(Launcher::Tensors& inputs, std::vector<KernelAttribute>& attributes) const {
+    if (gradient.type == ElementType::kInt64) {
+      inputs.push_back(fraction_bits);
+      attributes.emplace_back("gradient_index", index);
+    }
+  }
 };
 
 struct LayerWeights {

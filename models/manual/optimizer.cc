@@ -45,7 +45,10 @@ void find_clip_scale(const Setup& setup, const Groups& groups, const Memory& mem
   for (const Weight& weight : memory.weights) {
     if ((weight.is_split || groups.tensor.index == 0) && groups.copies.index == 0 &&
         &weight != copy) {
-      launch("accumulate_squares", {weight.own_gradient}, {memory.gradient_squares});
+      Launcher::Tensors inputs = {weight.own_gradient};
+      std::vector<KernelAttribute> attributes;
+      weight.add_scale(inputs, attributes);
+      launch("accumulate_squares", inputs, {memory.gradient_squares}, attributes);
     }
   }
   if (groups.tensor.index != 0) {
@@ -54,11 +57,14 @@ void find_clip_scale(const Setup& setup, const Groups& groups, const Memory& mem
   launch.all_reduce(groups.world,
                     {memory.metric_sums, memory.gradient_squares, memory.outputs.faults});
   Launcher::Tensors inputs = {memory.gradient_squares, memory.outputs.faults};
-  if (setup.job.fp16 && !setup.job.is_exact()) {
+  std::vector<KernelAttribute> attributes = {{"max_norm", setup.job.max_grad_norm}};
+  if (setup.job.is_exact()) {
+    inputs.push_back(memory.inputs[step_names::kLeastNorm]);
+    attributes.emplace_back("sum_shift", kSquareSumShift);
+  } else if (setup.job.fp16) {
     inputs.push_back(memory.inputs[step_names::kLossScale]);
   }
-  launch("clip_scale", inputs, {memory.outputs.gradient_norm, memory.clip_scale},
-         {{"max_norm", setup.job.max_grad_norm}});
+  launch("clip_scale", inputs, {memory.outputs.gradient_norm, memory.clip_scale}, attributes);
 }
 
 }  // namespace
@@ -72,14 +78,15 @@ void update_weights(const Setup& setup, const Groups& groups, const Memory& memo
     Launcher::Tensors state = {weight.own_gradient, weight.master, weight.first_moment,
                                weight.second_moment};
     state.insert(state.begin(), job.precision() == ElementType::kFloat32 ? 0 : 1, weight.own_value);
-    launch("adamw_sweep",
-           {memory.clip_scale, memory.inputs[step_names::kLearningRate],
-            memory.inputs[step_names::kUpdateNumber]},
-           state,
-           {{"beta1", job.adam_beta1},
-            {"beta2", job.adam_beta2},
-            {"epsilon", job.adam_epsilon},
-            {"weight_decay", weight.decays ? job.weight_decay : 0}});
+    Launcher::Tensors inputs = {memory.clip_scale, memory.inputs[step_names::kLearningRate],
+                                memory.inputs[step_names::kUpdateNumber]};
+    std::vector<KernelAttribute> attributes = {
+        {"beta1", job.adam_beta1},
+        {"beta2", job.adam_beta2},
+        {"epsilon", job.adam_epsilon},
+        {"weight_decay", weight.decays ? job.weight_decay : 0}};
+    weight.add_scale(inputs, attributes);
+    launch("adamw_sweep", inputs, state, attributes);
     if (groups.sharding.size() > 1) {
       launch("clear", {}, {weight.gradient});
     }

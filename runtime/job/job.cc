@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 
+#include "common/numerics.h"
 #include "common/step_names.h"
 #include "runtime/job/keys.h"
 
@@ -122,6 +123,12 @@ ElementType Job::precision() const {
     return ElementType::kBfloat16;
   }
   return fp16 ? ElementType::kFloat16 : ElementType::kFloat32;
+}
+
+int64_t Job::block_tokens() const {
+  const auto by_length = std::bit_floor(std::clamp<uint64_t>(max_seq_len / 4096, 1, 32));
+  return block_size(max_seq_len, max_context_parallel_degree > 0 ? max_context_parallel_degree
+                                                                 : static_cast<int64_t>(by_length));
 }
 
 ElementType Job::gradient_type() const {

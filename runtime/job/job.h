@@ -142,6 +142,8 @@ struct Job {
   int64_t save_total_limit = -1;
   FlagOrPath resume_from_checkpoint;
 
+  int64_t max_context_parallel_degree = 0;
+
   bool is_exact() const { return numerics == "exact"; }
   // One that a program registered, which the runtime knows only by name.
   bool has_own_loss() const;
@@ -149,6 +151,8 @@ struct Job {
   // Of activations, and of the weights that they meet.
   ElementType precision() const;
   ElementType gradient_type() const;
+  // In each block of a row, whose tokens make one contribution to a matrix's gradient.
+  int64_t block_tokens() const;
 };
 
 // Checks every value, and refuses what this version cannot do.

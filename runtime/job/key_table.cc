@@ -80,6 +80,9 @@ std::vector<SupportedKey> layout_keys() {
      "Layers, from 0, that keep their activations."},
     {"max_tensor_parallel_degree", &Job::max_tensor_parallel_degree, kCompile,
      "The grains of a sum; by default from the model. It changes the bits.", {1, kMaxGrains}},
+    {"max_context_parallel_degree", &Job::max_context_parallel_degree, kCompile,
+     "The blocks of a row; by default its length / 4,096, as a power of two from 1 to 32. "
+     "It changes the bits.", {1, kMostRanks}},
     {"parallelize", &Job::parallelize, kCompile,
      "Replaces the model's own plan. With `auto`, the compiler chooses."},
     {"global_batch_size", &Job::global_batch_size, kCompile,

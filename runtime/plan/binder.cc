@@ -1,6 +1,7 @@
 #include "runtime/plan/binder.h"
 
 #include "common/step_names.h"
+#include "runtime/train/batch.h"
 
 namespace lockstep {
 namespace {
@@ -75,10 +76,11 @@ const BoundFunction& Binder::place(const plan::Task& task) {
   return function;
 }
 
+Part Binder::part_of(const plan::Group& group) const {
+  return {ranks_of(group, rank_).index, size_of(group)};
+}
+
 TensorView Binder::bind(const plan::Buffer& buffer) {
-  const auto part_of = [&](const plan::Group& group) {
-    return Part{ranks_of(group, rank_).index, size_of(group)};
-  };
   return {arena_ + buffer.offset(), element_type_of(buffer),
           Shape(buffer.shape().begin(), buffer.shape().end()),
           buffer.live().empty()
@@ -111,10 +113,15 @@ void Binder::bind(const plan::Instruction& instruction, BoundFunction& function)
       {&instruction, {instruction.op()}, members_of(layout_, instruction, rank_)});
   function.has_kernels |= instruction.stream() <= plan::Instruction::STATE;
   BoundInstruction& bound = function.instructions.back();
+  const int64_t block = attribute_of(instruction, "block");
   const auto bind_all = [&](const auto& buffers, std::vector<TensorView>& views) {
     views.reserve(buffers.size());
     for (const plan::Buffer& buffer : buffers) {
       views.push_back(bind(buffer));
+      if (block > 0 && buffer.live() == batch_names::kLabelCounts) {
+        views.back().live_by_block = inputs.labels_by_block(
+            buffer.shape(0), divide_up(buffer.shape(1), block), part_of(buffer.live_rows()));
+      }
       if (buffer.region() > 0) {
         function.movables.push_back({&views.back(), &buffer});
       }

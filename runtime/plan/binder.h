@@ -42,6 +42,7 @@ class Binder {
   StepOutputs outputs;
 
  private:
+  Part part_of(const plan::Group& group) const;
   TensorView bind(const plan::Buffer& buffer);
   void bind(const plan::Global& global);
   void bind(const plan::Instruction& instruction, BoundFunction& function);

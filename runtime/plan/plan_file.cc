@@ -69,9 +69,9 @@ absl::StatusOr<plan::Plan> read_plan(const fs::path& file) {
   }
   Header header{};
   std::memcpy(&header, contents.data() + start + kMagic.size(), sizeof(header));
-  if (header.version != kPlanFormatVersion) {
+  if (header.version < 1 || header.version > kPlanFormatVersion) {
     return refusal(file.string(), ": the plan has format version ", header.version,
-                   ", and this Lockstep reads version ", kPlanFormatVersion,
+                   ", and this Lockstep reads versions 1 to ", kPlanFormatVersion,
                    ".\n  Run it with the Lockstep that compiled it, or compile the job again.");
   }
   const std::string_view payload =

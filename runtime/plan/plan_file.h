@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-inline constexpr uint32_t kPlanFormatVersion = 1;
+inline constexpr uint32_t kPlanFormatVersion = 2;
 
 // The file starts `runner` when it is executed, or the lockstep-run on the PATH if that has gone.
 absl::Status write_plan(const plan::Plan& plan, const std::filesystem::path& file,

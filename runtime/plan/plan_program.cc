@@ -54,6 +54,7 @@ void store_program(const Program& program, plan::Plan& plan) {
   };
   plan.set_settings(dump(settings.to_json()));
   plan.set_model_config(dump(program.model_config));
+  plan.set_arithmetic_version(program.arithmetic_version);
   plan.set_vocabulary(program.vocabulary);
   plan.mutable_redundant_tensors()->Assign(program.redundant_tensors.begin(),
                                            program.redundant_tensors.end());
@@ -111,6 +112,7 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
       .vocabulary = plan.vocabulary(),
       .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()},
       .transposed_tensors = {plan.transposed_tensors().begin(), plan.transposed_tensors().end()}};
+  program.arithmetic_version = std::max<int64_t>(plan.arithmetic_version(), 1);
   for (const plan::Weight& weight : plan.weights()) {
     program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
   }

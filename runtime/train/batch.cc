@@ -38,6 +38,14 @@ struct RowTensors {
     }
   }
 
+  std::vector<int32_t> labels_by_block(const BatchShape& shape) const {
+    std::vector<int32_t> counts(divide_up(shape.row_length, shape.block));
+    for (const int32_t place : label_places) {
+      ++counts.at(place / shape.block);
+    }
+    return counts;
+  }
+
   void add_token(int32_t id, int32_t position, int32_t limit) {
     token_ids.push_back(id);
     positions.push_back(position);
@@ -123,10 +131,11 @@ void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
 BatchShape batch_shape(const Job& job, const Layout& layout) {
   // The shortest pair takes two positions.
   return {layout.micro_batch, job.max_seq_len,
-          job.task == "dpo" && job.zero_padding ? job.max_seq_len / 2 : 1};
+          job.task == "dpo" && job.zero_padding ? job.max_seq_len / 2 : 1, job.block_tokens()};
 }
 
-void StepCounts::add(const Row& row) {
+void StepCounts::add(const Row& row, int64_t block) {
+  const int64_t earlier_tokens = tokens;
   int64_t in_row = 0;
   for (const PreferencePair& pair : row.pairs) {
     tokens += pair.positions();
@@ -143,6 +152,7 @@ void StepCounts::add(const Row& row) {
   labels += in_row;
   rows += in_row > 0 ? 1 : 0;
   head_chunks += divide_up(in_row, kHeadChunkTokens);
+  blocks += divide_up(tokens - earlier_tokens, block);
 }
 
 double StepCounts::mean_of(const MetricSum& metric) const {
@@ -150,10 +160,10 @@ double StepCounts::mean_of(const MetricSum& metric) const {
          static_cast<double>(metric.mean_over == names::kPairCounts ? pairs : labels);
 }
 
-StepCounts count_step(RowList rows) {
+StepCounts count_step(RowList rows, int64_t block) {
   StepCounts counts;
   for (const Row& row : rows) {
-    counts.add(row);
+    counts.add(row, block);
   }
   return counts;
 }
@@ -185,12 +195,15 @@ MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCou
     append(batch[names::kKeyLimits], tensors.key_limits, shape.row_length);
     append(batch[names::kLabelPlaces], tensors.label_places, shape.row_length);
     append(batch[names::kLabelIds], tensors.label_ids, shape.row_length);
+    append(batch[names::kLabelsByBlock], tensors.labels_by_block(shape),
+           divide_up(shape.row_length, shape.block));
     append(batch[names::kChosenRanges], tensors.chosen_ranges, 2 * shape.most_pairs);
     append(batch[names::kRejectedRanges], tensors.rejected_ranges, 2 * shape.most_pairs);
   }
   append_ratio(batch[names::kLabelWeight], 1, counts.labels);
   append_ratio(batch[names::kPairWeight], 1, counts.pairs);
   append_ratio(batch[names::kPairsPerChosenToken], counts.pairs, counts.chosen_tokens);
+  append<int64_t>(batch[step_names::kStepBlocks], {counts.blocks}, 1);
   append<int64_t>(batch[step_names::kStepRows], {counts.rows}, 1);
   append<int64_t>(batch[step_names::kStepTokens], {counts.tokens}, 1);
   append<int64_t>(batch[step_names::kStepHeadChunks], {counts.head_chunks}, 1);
@@ -235,6 +248,10 @@ MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts
   const BatchShape shape = batch_shape(program.job, layout);
   MicroBatch batch = make_micro_batch(own, shape, counts);
   append<float>(batch[step_names::kLossScale], {step.loss_scale}, 1);
+  append<float>(batch[step_names::kLeastNorm], {step.least_norm}, 1);
+  if (const auto bits = std::as_bytes(step.fraction_bits); !bits.empty()) {
+    batch[step_names::kFractionBits].assign(bits.begin(), bits.end());
+  }
   for (const int64_t place : places) {
     append_noise(batch, program.job, step.number, place);
   }

@@ -21,6 +21,8 @@ inline constexpr char kTokenCounts[] = "tokens";
 inline constexpr char kLabelCounts[] = "labels";
 inline constexpr char kPairCounts[] = "pairs";
 inline constexpr char kFilledCounts[] = "filled";  // 1 for a row that has pairs, else 0.
+// [rows, blocks]: how many of the labels belong to the tokens of each block.
+inline constexpr char kLabelsByBlock[] = "labels_by_block";
 // [rows, row length], live up to kTokenCounts.
 inline constexpr char kTokenIds[] = "token_ids";
 inline constexpr char kPositions[] = "positions";
@@ -50,10 +52,13 @@ inline constexpr char kPairsPerChosenToken[] = "pairs_per_chosen_token";
 
 }  // namespace batch_names
 
+inline constexpr int64_t kWholeRow = INT32_MAX;
+
 struct BatchShape {
   int64_t rows = 0;  // On one rank.
   int64_t row_length = 0;
-  int64_t most_pairs = 0;  // In one row.
+  int64_t most_pairs = 0;     // In one row.
+  int64_t block = kWholeRow;  // Tokens.
 };
 
 BatchShape batch_shape(const Job& job, const Layout& layout);
@@ -67,8 +72,9 @@ struct StepCounts {
   int64_t chosen_tokens = 0;
   int64_t examples = 0;
   int64_t labels = 0;
+  int64_t blocks = 0;  // That have tokens. No more than these have labels.
 
-  void add(const Row& row);
+  void add(const Row& row, int64_t block = kWholeRow);
   double mean_of(const MetricSum& metric) const;
 };
 
@@ -78,7 +84,7 @@ using RowList = std::span<const Row>;
 absl::StatusOr<std::vector<Row>> read_rows(const Dataset& dataset,
                                            const std::vector<int64_t>& indices);
 
-StepCounts count_step(RowList rows);
+StepCounts count_step(RowList rows, int64_t block = kWholeRow);
 
 MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts);
 
@@ -97,6 +103,8 @@ struct TrainingStep {
   float loss_scale = 1;
   std::span<const RowReference> references;  // For each of the step's rows, if not empty.
   std::span<const int64_t> order;  // From deal_rows. If it is empty, rows stay in their order.
+  std::span<const int32_t> fraction_bits;  // See GradientScales.
+  float least_norm = 0;
 };
 
 // Each micro-batch takes the next rows of the step's order, and each data rank its part of those.

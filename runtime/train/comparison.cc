@@ -10,6 +10,7 @@
 #include "common/step_names.h"
 #include "runtime/device/tensor_view.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/train/arithmetic.h"
 
 namespace lockstep {
 namespace {
@@ -169,12 +170,25 @@ void print_speeds(std::span<const FinishedRun> runs, std::ostream& out) {
   }
 }
 
+// Empty unless both are Lockstep's runs, and of two versions.
+Difference compare_arithmetic(const FinishedRun& first, const FinishedRun& second) {
+  const Arithmetic one = Arithmetic::recorded_in(first.summary);
+  const Arithmetic other = Arithmetic::recorded_in(second.summary);
+  return first.is_foreign || second.is_foreign || one == other
+             ? ""
+             : absl::StrCat(
+                   "note: ", first.label, " has ", one.describe(), ", and ", second.label, " has ",
+                   other.describe(),
+                   ", so their last bits may differ. --tolerance compares their losses.\n");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> compare_losses(std::span<const FinishedRun, 2> runs, double tolerance,
                                            std::ostream& out) {
   print_losses(runs, out);
   print_speeds(runs, out);
+  out << compare_arithmetic(runs[0], runs[1]);
   int64_t shared_steps = 0;
   for (const auto& [step, line] : runs[0].metrics) {
     if (!line.contains(step_names::kLoss) ||
@@ -202,6 +216,7 @@ absl::StatusOr<std::string> compare_runs(std::span<const FinishedRun> runs, std:
   std::vector<std::string> verdicts;
   std::string agreements;
   for (const FinishedRun& run : runs.subspan(1)) {
+    out << compare_arithmetic(runs.front(), run);
     const Difference in_steps = compare_steps(runs.front(), run);
     ASSIGN_OR_RETURN(const Difference at_end, compare_final_state(runs.front(), run));
     if (!in_steps.empty() || !at_end.empty()) {

@@ -58,8 +58,9 @@ using PairOfFloats = std::array<float, 2>;
 // The same on every rank.
 struct UpdateResult {
   float gradient_norm = 0;
-  // A word for each of the program's weights, which is set if its gradient was not finite or out of
-  // range. The norm is then NaN, and the update changed no weight.
+  // A word for each of the program's weights, which counts the ranks where its gradient was not
+  // finite, in kNotFinite, and out of range, in kOutOfRange. After any fault the norm is NaN, and
+  // the update changed no weight.
   std::vector<int64_t> faults;
   std::vector<MetricSum> metrics;
   std::vector<PairOfFloats> recorded;  // Empty if the step records nothing.
@@ -95,6 +96,9 @@ struct Program {
   std::vector<std::pair<std::string, std::vector<int64_t>>> weights;
   std::vector<MemoryUse> memory;  // Of a rank of each stage.
   std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
+  int64_t arithmetic_version = kArithmeticVersion;  // Lower if an earlier release compiled it.
+
+  bool has_gradient_scales() const { return job.is_exact() && arithmetic_version >= 2; }
 };
 
 }  // namespace lockstep

@@ -45,6 +45,7 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
   RunState state = {
       .global_batch_size = program.layout.global_batch(),
       .loss_scale = LossScale(job.scale_loss),
+      .arithmetic = {.plan_version = program.arithmetic_version},
       .best_basis = absl::StrCat(job.metric_for_best_model, " ", job.greater_is_better, " ",
                                  job.eval_iters, " ", fingerprint_of(data.evaluation))};
   SortedJson config;

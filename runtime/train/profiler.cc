@@ -20,7 +20,8 @@ Extent extent_of(const TensorView& view) {
 }
 
 Load load_of(const KernelCall& call) {
-  KernelExtents extents;
+  KernelExtents extents = {.window = call.has("window") ? call.integer("window") : 0,
+                           .block = call.has("block") ? call.integer("block") : 0};
   std::ranges::transform(call.inputs, std::back_inserter(extents.inputs), extent_of);
   std::ranges::transform(call.outputs, std::back_inserter(extents.outputs), extent_of);
   for (Extent& output : extents.outputs) {

@@ -15,6 +15,9 @@ RunState from_json(const Json& json) {
           .updates = json.at("updates"),
           .global_batch_size = json.at("global_batch_size"),
           .loss_scale = LossScale(json.at("loss_scale"), json.at("steps_since_overflow")),
+          .gradient_scales = {json.value("fraction_bits", Json::object()),
+                              json.value("least_norm", 0.0F)},
+          .arithmetic = Arithmetic::recorded_in(json),
           .best_step = json.at("best_step"),
           .best_metric = json.at("best_metric"),
           .best_basis = json.at("best_basis"),
@@ -33,18 +36,22 @@ std::string with_checksum(Json json) {
 }
 
 std::string to_text(const RunState& state) {
-  return with_checksum({{"format_version", kCheckpointVersion},
-                        {"step", state.step},
-                        {"updates", state.updates},
-                        {"global_batch_size", state.global_batch_size},
-                        {"loss_scale", state.loss_scale.value()},
-                        {"steps_since_overflow", state.loss_scale.good_steps()},
-                        {"best_step", state.best_step},
-                        {"best_metric", state.best_metric},
-                        {"best_basis", state.best_basis},
-                        {"product_path", state.product_path},
-                        {"identity", state.identity},
-                        {"digests", state.digests}});
+  Json json = {{"format_version", kCheckpointVersion},
+               {"step", state.step},
+               {"updates", state.updates},
+               {"global_batch_size", state.global_batch_size},
+               {"loss_scale", state.loss_scale.value()},
+               {"steps_since_overflow", state.loss_scale.good_steps()},
+               {"fraction_bits", state.gradient_scales.fraction_bits},
+               {"least_norm", state.gradient_scales.least_norm},
+               {"best_step", state.best_step},
+               {"best_metric", state.best_metric},
+               {"best_basis", state.best_basis},
+               {"product_path", state.product_path},
+               {"identity", state.identity},
+               {"digests", state.digests}};
+  state.arithmetic.record_in(json);
+  return with_checksum(std::move(json));
 }
 
 absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::string& name) {
@@ -58,15 +65,16 @@ absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::str
   if (checksum != checksum_of(json)) {
     return failure(name, " does not match its checksum");
   }
-  if (member(json, "format_version") != kCheckpointVersion) {
+  if (const Json version = member(json, "format_version");
+      !version.is_number_integer() || version < 1 || version > kCheckpointVersion) {
     return refusal(document->place("format_version"), ": the checkpoint has format version ",
-                   excerpt(member(json, "format_version")), ", and this Lockstep reads ",
-                   kCheckpointVersion, ".\n  Use the release that wrote it, or a later one.");
+                   excerpt(version), ", and this Lockstep reads 1 to ", kCheckpointVersion,
+                   ".\n  Use the release that wrote it, or a later one.");
   }
   try {
     RunState state = from_json(json);
     if (state.updates >= 0 && state.updates <= state.step && state.step <= INT32_MAX &&
-        state.global_batch_size > 0) {
+        state.global_batch_size > 0 && state.gradient_scales.is_valid()) {
       return state;
     }
     return failure(name, " has a count that is out of range");

@@ -2,18 +2,22 @@
 #pragma once
 
 #include "runtime/io/json.h"
+#include "runtime/train/arithmetic.h"
 #include "runtime/train/digest.h"
+#include "runtime/train/gradient_scales.h"
 #include "runtime/train/loss_scale.h"
 
 namespace lockstep {
 
-inline constexpr int64_t kCheckpointVersion = 1;
+inline constexpr int64_t kCheckpointVersion = 2;
 
 struct RunState {
   int64_t step = 0;     // Steps taken, which also is the position in the data.
   int64_t updates = 0;  // Those that were not skipped.
   int64_t global_batch_size = 0;
   LossScale loss_scale{1};
+  GradientScales gradient_scales;
+  Arithmetic arithmetic;  // Of the run that wrote it.
   int64_t best_step = 0;  // Zero if there is no best evaluation.
   double best_metric = 0;
   std::string best_basis;    // The metric and data that it was judged by.

@@ -17,6 +17,14 @@ struct ShardPiece {
 
   float* floats() const { return reinterpret_cast<float*>(data); }
 
+  // One row of a piece of floats.
+  ShardPiece row(int64_t index) const {
+    return {{block.first_row + index, 1, block.first_column, block.columns},
+            data + index * stride * sizeof(float),
+            stride,
+            columns};
+  }
+
   // Calls visit(index in the whole tensor, element) for each real element.
   template <typename Element, typename Visit>
   void for_each(Visit visit) const {

@@ -4,6 +4,7 @@
 
 #include "common/step_names.h"
 #include "runtime/device/shards.h"
+#include "runtime/train/batch.h"
 
 namespace lockstep {
 namespace {
@@ -50,7 +51,17 @@ const int32_t* StepInputs::live_counts(const std::string& name, int64_t rows, Pa
   return counts_[name].try_emplace({of_rows, of_tokens}, rows).first->second.data();
 }
 
+const int32_t* StepInputs::labels_by_block(int64_t rows, int64_t blocks, Part of_rows) {
+  return labels_by_block_.try_emplace({of_rows, rows * blocks}, rows * blocks).first->second.data();
+}
+
 absl::Status StepInputs::upload(Device& device, const MicroBatch& batch) {
+  for (auto& [key, counts] : labels_by_block_) {
+    const auto found = batch.find(batch_names::kLabelsByBlock);
+    if (found == batch.end() || !read_counts(found->second, {key.first, {}}, counts)) {
+      return failure("the step cuts its rows into other blocks than the job does.");
+    }
+  }
   for (const auto& [name, bytes] : batch) {
     RETURN_IF_ERROR(upload(device, name, bytes));
   }

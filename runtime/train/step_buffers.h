@@ -23,6 +23,9 @@ class StepInputs {
   const int32_t* live_counts(const std::string& name, int64_t rows, Part of_rows = {},
                              Part of_tokens = {});
 
+  // The same for TensorView::live_by_block, of a tensor that is live up to the counts of labels.
+  const int32_t* labels_by_block(int64_t rows, int64_t blocks, Part of_rows = {});
+
   // What the live counts of `view` will be once `batch` is uploaded.
   std::vector<int32_t> counts_in(const MicroBatch& batch, const TensorView& view) const;
 
@@ -35,6 +38,7 @@ class StepInputs {
 
   std::map<std::string, TensorView> views_;
   std::map<std::string, std::map<std::pair<Part, Part>, std::vector<int32_t>>> counts_;
+  std::map<std::pair<Part, int64_t>, std::vector<int32_t>> labels_by_block_;  // Also by size.
 };
 
 struct StepOutputs {

@@ -18,26 +18,18 @@ absl::StatusOr<Json> Stepper::take_step(const Dataset& data, const RowSchedule& 
   const int64_t step = ++state.step;
   const std::vector<int64_t> order =
       deal_rows(rows, program_.layout.data, program_.layout.micro_batch);
-  const TrainingStep training = {step, state.loss_scale.value(), references, order};
-  const StepCounts counts = count_step(rows);
+  const StepCounts counts = count_step(rows, job_.block_tokens());
   double seconds = 0;
-  RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
-    RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
-      return micro_batch_of(program_, rows, counts, rank.index, index, training);
-    }));
-    return options_.before_update ? options_.before_update(step, rank) : absl::OkStatus();
-  }));
-  ASSIGN_OR_RETURN(const Json gradients, digest_line(step, "gradient", StateRole::kGradient));
-  UpdateResult result;
-  RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) -> absl::Status {
-    ASSIGN_OR_RETURN(
-        UpdateResult own,
-        rank.engine->update(static_cast<float>(rate), static_cast<int32_t>(state.updates + 1)));
-    if (&rank == &cluster_.first()) {
-      result = std::move(own);
-    }
-    return absl::OkStatus();
-  }));
+  ScaleSearch scales(program_, state.gradient_scales);
+  Attempt last;
+  do {
+    const std::vector<int32_t> bits = scales.fraction_bits();
+    const TrainingStep training = {step, state.loss_scale.value(), references, order,
+                                   bits, scales.least_norm()};
+    ASSIGN_OR_RETURN(last, attempt(rows, counts, training, rate, state.updates + 1, seconds));
+  } while (scales.must_repeat(last.result));
+  repetition_ = scales.describe();
+  const auto& [result, gradients] = last;
   references_.keep(indices, rows, references, result.recorded);
   const bool is_skipped = !std::isfinite(result.gradient_norm);
   state.updates += is_skipped ? 0 : 1;
@@ -67,6 +59,30 @@ absl::StatusOr<Json> Stepper::take_step(const Dataset& data, const RowSchedule& 
   }
   state.loss_scale.finish_step(is_skipped);
   return line;
+}
+
+// It leaves every sum cleared, so that another may follow.
+absl::StatusOr<Stepper::Attempt> Stepper::attempt(RowList rows, const StepCounts& counts,
+                                                  const TrainingStep& step, double rate,
+                                                  int64_t update_number, double& seconds) {
+  RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) {
+    RETURN_IF_ERROR(rank.engine->accumulate_gradients([&](int64_t index) {
+      return micro_batch_of(program_, rows, counts, rank.index, index, step);
+    }));
+    return options_.before_update ? options_.before_update(step.number, rank) : absl::OkStatus();
+  }));
+  Attempt attempt;
+  ASSIGN_OR_RETURN(attempt.gradient_digests,
+                   digest_line(step.number, "gradient", StateRole::kGradient));
+  RETURN_IF_ERROR(timed(seconds, [&](Rank& rank) -> absl::Status {
+    ASSIGN_OR_RETURN(UpdateResult own, rank.engine->update(static_cast<float>(rate),
+                                                           static_cast<int32_t>(update_number)));
+    if (&rank == &cluster_.first()) {
+      attempt.result = std::move(own);
+    }
+    return absl::OkStatus();
+  }));
+  return attempt;
 }
 
 absl::Status Stepper::timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work) {
@@ -105,15 +121,22 @@ absl::Status Stepper::check_finite(int64_t step, double loss, const UpdateResult
   }
   ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(program_, cluster_));
   const auto fault = std::find_if(result.faults.rbegin(), result.faults.rend(),
-                                  [](int64_t word) { return word != 0; });
+                                  [](int64_t word) { return word % kOutOfRange != 0; });
+  const auto large = std::ranges::find_if(result.faults, [](int64_t word) { return word != 0; });
+  if (weight.empty() && fault == result.faults.rend() && large != result.faults.end()) {
+    return failure("step ", step, ": the gradient of ",
+                   program_.weights.at(large - result.faults.begin()).first,
+                   " is too large for a plan of arithmetic_version ", program_.arithmetic_version,
+                   ".\n  The run has stopped. Compile the job again.");
+  }
   std::string cause =
       std::isfinite(loss) ? "the gradient norm is not finite" : "the loss is not finite";
   if (!weight.empty()) {
     cause = absl::StrCat("the weight ", weight, " is not finite");
   } else if (fault != result.faults.rend()) {
-    cause = absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
-                         program_.weights.at(result.faults.rend() - fault - 1).first,
-                         " is not finite or too large to add up exactly");
+    cause =
+        absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
+                     program_.weights.at(result.faults.rend() - fault - 1).first, " is not finite");
   }
   return failure(
       "step ", step, ": ", cause,

@@ -24,12 +24,22 @@ class Stepper {
   absl::StatusOr<Json> take_step(const Dataset& data, const RowSchedule& schedule, double rate,
                                  RunState& state);
 
+  // Why the last step was taken more than once, as a clause. Empty if it was not.
+  const std::string& repetition() const { return repetition_; }
+
   // Of the steps that this has taken, for the summary.
   Json speeds() const;
   // Prints the table, and writes the trace.
   absl::Status report_profile() const;
 
  private:
+  struct Attempt {
+    UpdateResult result;
+    Json gradient_digests;
+  };
+
+  absl::StatusOr<Attempt> attempt(RowList rows, const StepCounts& counts, const TrainingStep& step,
+                                  double rate, int64_t update_number, double& seconds);
   // `seconds` is zero at the start of a step.
   absl::Status timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work);
   // Null unless the job asks for digests.
@@ -44,6 +54,7 @@ class Stepper {
   double seconds_ = 0;
   StepCounts totals_;
   ReferenceCache references_;
+  std::string repetition_;
 };
 
 }  // namespace lockstep

@@ -132,6 +132,9 @@ class Run {
       progress.finish_step(state_.step, line[step_names::kLoss], line["tokens"],
                            line["step_seconds"], is_logged);
     }
+    if (!stepper_.repetition().empty()) {
+      progress.say(absl::StrCat("step ", state_.step, " ", stepper_.repetition(), "."));
+    }
     if (std::isnan(line["grad_norm"].get<double>())) {
       progress.say(absl::StrCat("step ", state_.step,
                                 " overflowed and was skipped. The loss scale is now ",
@@ -206,6 +209,7 @@ class Run {
                     {"logging_steps", job_.logging_steps},
                     {"state_digest", digest},
                     {"planned_peak_bytes", peaks}};
+    state_.arithmetic.record_in(summary);
     summary.update(stepper_.speeds());
     return summary;
   }
@@ -276,6 +280,15 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
     log << "note: the checkpoint's matrix products ran on " << path << ", and these run on "
         << fresh.product_path
         << ". The steps from here on may have other bits than that run would have had.\n";
+  }
+  if (const Arithmetic earlier = std::exchange(state.arithmetic, fresh.arithmetic);
+      earlier != fresh.arithmetic) {
+    log << "note: the checkpoint was written with " << earlier.describe() << ", and this run has "
+        << fresh.arithmetic.describe()
+        << ". The steps from here on may have other bits than that run would have had.\n";
+  }
+  if (!program.has_gradient_scales()) {
+    state.gradient_scales = {};
   }
   log << "Resuming from " << loaded.path.string() << ". It has " << state.global_batch_size
       << " rows a step"

@@ -7,6 +7,8 @@
 
 #include "absl/strings/str_join.h"
 
+#include "runtime/cpu/machine.h"
+#include "runtime/cpu/thread_pool.h"
 #include "runtime/job/model_source.h"
 #include "runtime/train/random.h"
 #include "runtime/train/shard.h"
@@ -37,13 +39,32 @@ absl::Status check_processes_agree(const StoredTensors& tensors, const WeightRea
   return Processes::current().check_same({{"its starting weights", absl::StrCat(hash)}});
 }
 
-absl::Status draw_weights(uint64_t seed, const StateTensor& tensor, const ShardPiece& piece) {
+absl::Status draw_weights(uint64_t seed, cpu::ThreadPool& pool, const StateTensor& tensor,
+                          const ShardPiece& piece) {
   const RandomStream random(seed, tensor.name);
   const auto mean = static_cast<float>(tensor.mean);
   const auto deviation = static_cast<float>(tensor.deviation);
-  piece.for_each<float>(
-      [&](int64_t index, float& weight) { weight = mean + deviation * random.normal(index); });
+  pool.run(piece.block.rows, [&](int64_t row, int /*thread*/) {
+    piece.row(row).for_each<float>(
+        [&](int64_t index, float& weight) { weight = mean + deviation * random.normal(index); });
+  });
   return absl::OkStatus();
+}
+
+absl::Status draw_all_weights(const Job& job, Cluster& cluster) {
+  const int64_t threads = job.threads > 0 ? job.threads : cpu::available_cores();
+  const auto threads_a_rank =
+      static_cast<int>(std::max<int64_t>(threads / std::ssize(cluster.ranks()), 1));
+  return cluster.on_every_rank([&](Rank& rank) -> absl::Status {
+    std::optional<cpu::ThreadPool> pool;
+    try {
+      pool.emplace(threads_a_rank, false);
+    } catch (const std::system_error&) {
+      // The values are the same on any number of threads.
+      pool.emplace(1, false);
+    }
+    return fill_tensors(rank, is_weight, std::bind_front(draw_weights, job.seed, std::ref(*pool)));
+  });
 }
 
 absl::StatusOr<bool> is_finite(const Rank& rank, const StateTensor& tensor) {
@@ -111,9 +132,7 @@ absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink)
 
 absl::Status initialize_weights(const Program& program, Cluster& cluster) {
   if (!program.job.continue_training) {
-    return cluster.on_every_rank([&](Rank& rank) {
-      return fill_tensors(rank, is_weight, std::bind_front(draw_weights, program.job.seed));
-    });
+    return draw_all_weights(program.job, cluster);
   }
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    find_model(program.job, ModelPart::kWeights));

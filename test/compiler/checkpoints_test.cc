@@ -214,8 +214,24 @@ TEST_F(CheckpointsTest, OneOfFormatVersionOneStillResumes) {
   keys_ = Json::object();
   ASSERT_OK(start({{"resume_from_checkpoint", "checkpoint-2"}}));
   const Outcome resumed = Outcome::read(folder_ / "out");
+  EXPECT_THAT(log_.str(), has_all("written with arithmetic_version 1", "has arithmetic_version 2"));
   EXPECT_EQ(resumed.metrics.front().at("step"), 3);
-  EXPECT_EQ(resumed.state_digest, run(file_).state_digest);
+  // Its first two steps had other arithmetic than any run has now, so only their digests are exact.
+  const std::vector<Json> unbroken = run(file_).metrics;
+  EXPECT_NEAR(resumed.metrics.back().at("loss"), unbroken.back().at("loss"), 1e-4);
+  ASSERT_OK(
+      train_into("opened", file_, {{"resume_from_checkpoint", "checkpoint-2"}, {"max_steps", 2}}));
+  const RunState saved = read_run_state(file_.parent_path() / "checkpoint-2").value();
+  uint64_t digest = 0;
+  for (const auto& [file, digests] : saved.digests) {
+    for (const auto& [name, own] : digests) {
+      digest += own;
+    }
+  }
+  EXPECT_EQ(read_json_document(folder_ / "opened/summary.json")->object.at("state_digest"),
+            format_digest(digest));
+  EXPECT_TRUE(
+      same_bits(resumed, run(file_, {{"resume_from_checkpoint", "checkpoint-2"}, {"devices", 2}})));
 }
 
 }  // namespace

@@ -143,7 +143,7 @@ TEST_F(MpiTest, AFaultOnOneProcessEndsAllAndIsNamed) {
 }
 
 TEST_F(MpiTest, AStepThatIsNotFiniteStopsAllWithOneMessage) {
-  compile_plan(with(pipeline(2), {{"beta", 1e9}}));
+  compile_plan(with(pipeline(2), {{"loss_type", "ipo"}, {"beta", 1e-300}}));
   const CommandResult result = mpirun(2, {"./job.plan"});
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.error, has_all("step 1", "gradient of lm_head.weight"));

@@ -96,13 +96,17 @@ TEST_F(ParityTest, AWeightThatIsNotFiniteStopsEveryRankAndIsNamed) {
   }
 }
 
-TEST_F(ParityTest, AGradientThatCouldOverflowIsNamedAlikeOnEveryLayout) {
+TEST_F(ParityTest, AGradientThatIsNotFiniteIsNamedAlikeOnEveryLayout) {
   const auto message = [&](const Json& keys) {
-    const Job huge = job(kDpoCase, with(keys, {{"beta", 1e9}}));
+    const Job huge = job(kDpoCase, with(keys, {{"continue_training", false},
+                                               {"initializer_range", 2e9},
+                                               {"beta", 2e9},
+                                               {"pref_loss_ratio", 2e9}}));
     return std::string(train(make_program(huge, {log_, {}}).value(), {log_, false, {}}).message());
   };
   const std::string expected = message(Json::object());
-  EXPECT_THAT(expected, has_all("step 1", "gradient of lm_head.weight", "too large"));
+  EXPECT_THAT(expected,
+              has_all("step 1", "gradient of model.layers.3.mlp.down_proj.weight is not finite"));
   EXPECT_EQ(message({{"tensor_parallel_degree", 4}, {"devices", 8}}), expected);
   EXPECT_EQ(message({{"tensor_parallel_degree", 2}, {"engine", "manual"}}), expected);
 }

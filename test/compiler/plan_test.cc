@@ -37,7 +37,8 @@ TEST_F(PlanTest, ADamagedFileIsRefused) {
   };
   EXPECT_THAT(read(whole.substr(0, whole.size() / 2)), has_all("bad.plan", "cut short"));
   EXPECT_THAT(read(flipped(whole.size() / 2)), has_all("bad.plan", "checksum"));
-  EXPECT_THAT(read(flipped(whole.find('\0') + 16)), has_all("format version 3"));
+  EXPECT_THAT(read(flipped(whole.find('\0') + 16)), has_all("format version 0"));
+  EXPECT_THAT(read(flipped(whole.find('\0') + 17)), has_all("format version 514"));
   EXPECT_THAT(read("{}"), has_all("not a whole plan"));
 }
 
@@ -49,6 +50,9 @@ TEST_F(PlanTest, APlanOfFormatVersionOneStillRuns) {
                                "--train_dataset_path", absl::StrCat(kCases, "pairs.jsonl")});
   ASSERT_EQ(result.status, 0) << result.error;
   EXPECT_TRUE(same_bits(Outcome::read(folder_ / "old"), run(kDpoCase, {{"bf16", true}})));
+  const Json summary = read_json_document(folder_ / "old/summary.json")->object;
+  EXPECT_EQ(summary.at("arithmetic_version"), kArithmeticVersion);
+  EXPECT_EQ(summary.at("plan_arithmetic_version"), 1);
 }
 
 }  // namespace

@@ -113,7 +113,8 @@ class Draw {
   void draw_job(int grains, int rows) {
     job = {{"max_tensor_parallel_degree", grains},
            {"global_batch_size", rows},
-           {"max_seq_len", 30 + up_to(70)},
+           {"max_seq_len", 30 + up_to(120)},
+           {"max_context_parallel_degree", up_to(4)},
            {"zero_padding", chance(2)},
            {"reference_free", chance(6)},
            {"sft_loss_ratio", chance(4) ? 0.5 : 0},

@@ -145,6 +145,9 @@ class StageCheck {
         !std::ranges::all_of(instruction.outputs(), is_counted)) {
       return "has a buffer whose rows no input counts";
     }
+    if (const std::string fault = fault_of_attributes(instruction); !fault.empty()) {
+      return fault;
+    }
     if (!fits(instruction.group()) || !fits(instruction.first_of())) {
       return "has a group of ranks outside the mesh";
     }
@@ -159,6 +162,21 @@ class StageCheck {
       return fault_of_transfer(instruction);
     }
     return is_collective(instruction) ? fault_of_collective(instruction) : "";
+  }
+
+  static std::string fault_of_attributes(const plan::Instruction& instruction) {
+    for (const plan::Attribute& attribute : instruction.attributes()) {
+      const std::string& name = attribute.name();
+      if ((name == "block" || name == "window") && attribute_of(instruction, name.c_str()) < 1) {
+        return absl::StrCat("has a ", name, " without tokens");
+      }
+      if (name == "gradient_index" &&
+          (instruction.inputs().empty() ||
+           instruction.inputs().rbegin()->type() != plan::Buffer::INT32)) {
+        return "lacks its gradient's scale";
+      }
+    }
+    return "";
   }
 
   std::string fault_of_transfer(const plan::Instruction& instruction) const {

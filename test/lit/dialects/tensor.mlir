@@ -61,3 +61,24 @@ func.func @mistyped() {
 ls.global parameter @weight : tensor<4xf32>
 // expected-error @+1 {{follows @weight, which is not a parameter of the same shape}}
 ls.global gradient @gradient : tensor<5xf32> {follows = @weight}
+
+// -----
+
+!k = tensor<1x4x8xf32>
+func.func @cap(%k: !k, %limits: tensor<1x4xi32>) {
+  // expected-error @+1 {{'cap' failed to satisfy constraint: 64-bit float attribute from 1e-30}}
+  %0:2 = ls.attention %k, %k, %k, %limits {head_size = 8, cap = 0.0}
+      : (!k, !k, !k, tensor<1x4xi32>) -> (!k, tensor<1x4x1xf32>)
+  return
+}
+
+// -----
+
+!q = tensor<1x5x8xf32>
+!k = tensor<1x4x8xf32>
+func.func @offset(%q: !q, %k: !k, %limits: tensor<1x4xi32>) {
+  // expected-error @+1 {{has more queries than keys}}
+  %0:2 = ls.attention %q, %k, %k, %limits {head_size = 8}
+      : (!q, !k, !k, tensor<1x4xi32>) -> (!q, tensor<1x5x1xf32>)
+  return
+}

@@ -77,3 +77,18 @@ func.func @micro_batch() {
   ls.minimize %0 times %0 : !t
   return
 }
+
+// -----
+
+!q = tensor<1x1x8xf32>
+!k = tensor<1x4x8xf32>
+ls.global parameter @w : tensor<8x8xf32>
+func.func @micro_batch(%x: !q, %k: !k, %limits: tensor<1x4xi32>) {
+  %w = ls.load @w : tensor<8x8xf32>
+  %q = ls.linear %x, %w : (!q, tensor<8x8xf32>) -> !q
+  // expected-error @+1 {{its queries are not the same tokens as its keys}}
+  %0:2 = ls.attention %q, %k, %k, %limits {head_size = 8}
+      : (!q, !k, !k, tensor<1x4xi32>) -> (!q, tensor<1x1x1xf32>)
+  ls.minimize %0#0 times %x : !q
+  return
+}

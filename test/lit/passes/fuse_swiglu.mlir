@@ -21,3 +21,12 @@ func.func @silu_is_needed_anyway(%gate: !t, %up: !t) -> (!t, !t) {
   %1 = ls.multiply %0, %up : (!t, !t) -> !t
   return %0, %1 : !t, !t
 }
+
+// CHECK-LABEL: @the_gate_is_read_between
+// CHECK-NOT: ls.swiglu
+func.func @the_gate_is_read_between(%gate: !t) -> !t {
+  %0 = ls.silu %gate : (!t) -> !t
+  %1 = ls.gelu %gate : (!t) -> !t
+  %2 = ls.multiply %0, %1 : (!t, !t) -> !t
+  return %2 : !t
+}

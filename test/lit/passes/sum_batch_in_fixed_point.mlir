@@ -1,11 +1,12 @@
 // RUN: lockstep-opt %s --ls-sum-batch-in-fixed-point --split-input-file \
 // RUN:   --verify-diagnostics | FileCheck %s
 
-// Two ops share the range: one contributes once a row, and the other once a token.
+// Two ops share the range: one contributes once a block, and the other once a token.
 // CHECK: ls.global gradient @gradient : tensor<8x8xi64>
-// CHECK: ls.linear_weight_grad {{.*}} {contributions = @step_rows, writers = 2 : i64} {{.*}} -> tensor<8x8xi64>
-// CHECK: ls.embedding_grad {{.*}} {contributions = @step_tokens, writers = 2 : i64} {{.*}} -> tensor<8x8xi64>
-// CHECK: ls.global input @step_rows : tensor<i64> {source = "step_rows"}
+// CHECK: ls.linear_weight_grad {{.*}} {contributions = @step_blocks, gradient_index = 0 : i64, writers = 2 : i64} {{.*}} -> tensor<8x8xi64>
+// CHECK: ls.embedding_grad {{.*}} {contributions = @step_tokens, gradient_index = 0 : i64, writers = 2 : i64} {{.*}} -> tensor<8x8xi64>
+// CHECK: ls.global input @step_blocks : tensor<i64> {source = "step_blocks"}
+// CHECK: ls.global input @fraction_bits : tensor<1xi32>
 !x = tensor<2x4x8xf32>
 !w = tensor<8x8xf32>
 ls.global gradient @gradient : !w
