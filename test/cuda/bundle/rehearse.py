@@ -114,7 +114,7 @@ def main() -> None:
         environment = set_stage(build, folder)
         command = ["gpu-check/run", "results", "--small", "--libraries", "pip"]
         command += ["--benchmark", "tools/emulated_cuda_benchmark"]
-        command += ["--seconds", "3600", "--deadline", "facts=10"]
+        command += ["--seconds", "3600", "--deadline", "facts=10", "--deadline", "layouts=600"]
         status = subprocess.run(command, cwd=folder, env=environment).returncode
         shutil.rmtree(build / "gpu-check-rehearsal", ignore_errors=True)
         shutil.copytree(folder / "results", build / "gpu-check-rehearsal")
