@@ -83,15 +83,4 @@ void for_each_head_block(const KernelCall& call, Visit visit) {
   for_each_block(call, call.inputs[0], kHeadChunkTokens, visit);
 }
 
-// Each chunk makes one contribution to the weight's gradient.
-template <typename Visit>
-void for_each_head_chunk(const TensorView& hidden, Visit visit) {
-  for (int64_t row = 0; row < hidden.rows(); ++row) {
-    const int64_t tokens = hidden.live_tokens(row);
-    for (int64_t first = 0; first < tokens; first += kHeadChunkTokens) {
-      visit(TokenSpan{row, first, std::min(kHeadChunkTokens, tokens - first)});
-    }
-  }
-}
-
 }  // namespace lockstep

@@ -256,9 +256,10 @@ class TileTask {
     return std::ranges::min(positions(queries)) - std::ranges::max(positions(keys)) >= rule_.window;
   }
 
-  // A key is seen by the queries from its own position up to its limit.
-  void mask(Span keys, Span queries, float* scores, int64_t key_stride,
-            int64_t query_stride) const {
+  // A key is seen by the queries from its own position up to its limit. Inlined, as the loops
+  // vectorize only with known strides.
+  [[gnu::always_inline]] void mask(Span keys, Span queries, float* scores, int64_t key_stride,
+                                   int64_t query_stride) const {
     for (int64_t key = keys.first; key < keys.end(); ++key) {
       float* of_key = scores + (key - keys.first) * key_stride;
       for (int64_t query = 0; query < std::min(key - queries.first, queries.count); ++query) {
@@ -268,9 +269,11 @@ class TileTask {
            query < queries.count; ++query) {
         of_key[query * query_stride] = kMasked;
       }
-      for (int64_t query = 0; rule_.window < tokens_ && query < queries.count; ++query) {
-        if (position_of(queries.first + query) - position_of(key) >= rule_.window) {
-          of_key[query * query_stride] = kMasked;
+    }
+    for (int64_t key = 0; rule_.window < tokens_ && key < keys.count; ++key) {
+      for (int64_t query = 0; query < queries.count; ++query) {
+        if (position_of(queries.first + query) - position_of(keys.first + key) >= rule_.window) {
+          scores[key * key_stride + query * query_stride] = kMasked;
         }
       }
     }
