@@ -3,8 +3,9 @@
 
 A main loop is an innermost loop with HGMMA (wgmma) or HMMA (mma.sync). The count follows its usual
 path: it takes each branch that skips no matrix instruction, as those lead past masks, caps and
-dropout, and it takes no barrier to need a second try. It needs cuobjdump and nvdisasm on the PATH,
-which pip has as nvidia-cuda-cuobjdump and nvidia-cuda-nvdisasm.
+dropout, and it takes no barrier to need a second try. The reference attention kernels load behind
+such branches too, so their counts are too low. It needs cuobjdump and nvdisasm on the PATH, which
+pip has as nvidia-cuda-cuobjdump and nvidia-cuda-nvdisasm.
 """
 
 import argparse

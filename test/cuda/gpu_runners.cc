@@ -4,6 +4,7 @@
 
 #include <iostream>
 #include <map>
+#include <sstream>
 
 #include "common/check.h"
 #include "common/numerics.h"
@@ -43,11 +44,13 @@ Gpu& gpu_with(const GpuChoice& choice) {
   if (!gpu.device) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the tests have one thread.
     setenv("LOCKSTEP_CUDA_KERNELS", choice.kernels.c_str(), 1);
-    ::testing::internal::CaptureStderr();
+    const std::ostringstream warnings;
+    std::streambuf* const usual = std::cerr.rdbuf(warnings.rdbuf());
     auto device = back_end().make_device(
         {choice.index % back_end().count_gpus().value(), choice.precision, choice.is_exact});
+    std::cerr.rdbuf(usual);
     // Kernels that gave way at start-up would otherwise pass every test.
-    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+    EXPECT_EQ(warnings.str(), "");
     gpu.device = std::move(device).value();
     const size_t bytes = size_t{is_emulated() ? 32U : 640U} << 20;
     gpu.arena = {gpu.device->allocate_arena(bytes).value(), bytes};
