@@ -98,6 +98,9 @@ class ManualEngine final : public Engine {
       if (trains) {
         passes_.head_backward(gradient);
       }
+    } else if (trains && index >= groups_.pipeline.size() - 1 - groups_.pipeline.index) {
+      // Past the warm-up, the next stage sends a gradient before it receives this.
+      launch_.hold_send(Stream::kSendNext, neighbour(1), streams(slot.stream.back(), slot));
     } else {
       launch_.start_send(Stream::kSendNext, neighbour(1), streams(slot.stream.back(), slot));
     }

@@ -101,16 +101,22 @@ void Launcher::all_gather(const RankGroup& group, Tensors shards, Tensors wholes
 }
 
 void Launcher::start_send(Stream stream, int peer, Tensors tensors) {
+  hold_send(stream, peer, std::move(tensors));
   if (status_.ok()) {
-    const PinnedCounts counts(tensors, [](const TensorView& view) {
-      return std::vector(view.live, view.live + view.rows());
-    });
-    status_ =
-        on(stream).start([peer, counts, tensors = std::move(tensors)](Collectives& collectives) {
-          collectives.site = "a send";
-          return collectives.send(peer, tensors);
-        });
+    status_ = std::exchange(held_send_, nullptr)();
   }
+}
+
+void Launcher::hold_send(Stream stream, int peer, Tensors tensors) {
+  const PinnedCounts counts(tensors, [](const TensorView& view) {
+    return std::vector(view.live, view.live + view.rows());
+  });
+  held_send_ = [this, stream, peer, counts, tensors = std::move(tensors)] {
+    return on(stream).start([peer, counts, tensors](Collectives& collectives) {
+      collectives.site = "a send";
+      return collectives.send(peer, tensors);
+    });
+  };
 }
 
 void Launcher::finish_send(Stream stream) {
@@ -120,11 +126,19 @@ void Launcher::finish_send(Stream stream) {
 }
 
 void Launcher::receive(Stream stream, int peer, const Tensors& tensors) {
+  const auto work = [peer, tensors](Collectives& collectives) {
+    collectives.site = "a receive";
+    return collectives.receive(peer, tensors);
+  };
+  const std::function<absl::Status()> send = std::exchange(held_send_, nullptr);
   if (status_.ok()) {
-    status_ = on(stream).run([&](Collectives& collectives) {
-      collectives.site = "a receive";
-      return collectives.receive(peer, tensors);
-    });
+    status_ = send ? on(stream).start(work) : on(stream).run(work);
+  }
+  if (status_.ok() && send) {
+    status_ = send();
+  }
+  if (status_.ok() && send) {
+    status_ = on(stream).finish();
   }
 }
 

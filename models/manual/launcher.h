@@ -46,6 +46,8 @@ class Launcher {
   void all_gather(const RankGroup& group, Tensors shards, Tensors wholes, int64_t dimension);
 
   void start_send(Stream stream, int peer, Tensors tensors);
+  // Starts it only behind the next receive(), so that this rank takes the two in its peer's order.
+  void hold_send(Stream stream, int peer, Tensors tensors);
   // Of the oldest send on the stream, if there is one.
   void finish_send(Stream stream);
   void receive(Stream stream, int peer, const Tensors& tensors);
@@ -60,6 +62,7 @@ class Launcher {
   std::span<std::byte> workspace_;
   absl::Status status_;
   std::function<void()> meanwhile_;
+  std::function<absl::Status()> held_send_;
   std::deque<CommunicationStream> streams_;
 };
 

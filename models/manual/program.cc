@@ -47,7 +47,6 @@ absl::StatusOr<Program> make_program(const Job& job) {
   ASSIGN_OR_RETURN(const llama::Config config, llama::read_config(document));
   ASSIGN_OR_RETURN(const Layout layout, resolve_layout(job, config.heads));
   ASSIGN_OR_RETURN(const std::vector<bool> is_recomputed, recomputed_layers(job, config.layers));
-  RETURN_IF_ERROR(check_head_size(job, config.head_size));
   const auto setup = std::make_shared<const Setup>(Setup{job, layout, config, is_recomputed});
   Program program = {job, layout, document.object, config.vocabulary, config.redundant_tensors()};
   for (const WeightDescription& weight : list_weights(config)) {

@@ -27,15 +27,6 @@ std::unique_ptr<KernelSet> kernels_for(const Job& job) {
   return cpu::make_device({*cpu::select_primitives("auto"), 1, false});
 }
 
-absl::Status check_head_size(const Job& job, int64_t head_size) {
-  if (uses_gpu(job) && head_size > kMaxGpuHeadSize) {
-    return refusal(job.settings.cite("device"), ": attention on a GPU takes heads of up to ",
-                   kMaxGpuHeadSize, " features, and this model's have ", head_size,
-                   ".\n  Set device to cpu.");
-  }
-  return absl::OkStatus();
-}
-
 std::vector<MemoryUse> with_scratch(const Job& job, std::vector<MemoryUse> stages) {
   for (MemoryUse& use : stages) {
     use.scratch = uses_gpu(job) ? kGpuScratchBytes : 0;

@@ -23,7 +23,6 @@ std::string gpu_product_path();
 
 // Of the job's kind of device, which this machine need not have.
 std::unique_ptr<KernelSet> kernels_for(const Job& job);
-absl::Status check_head_size(const Job& job, int64_t head_size);
 // Adds what the job's kind of device takes for itself.
 std::vector<MemoryUse> with_scratch(const Job& job, std::vector<MemoryUse> stages);
 

@@ -22,7 +22,9 @@ absl::Status check_processes_agree(const Program& program, const JobData& data,
                                    const std::vector<std::filesystem::path>& checkpoints) {
   std::map<std::string, std::string> entries = {
       {"config.json", text_of(program.model_config)},
-      {"its path for matrix products, which cpu_kernels sets", product_path(program.job)},
+      // GPUs are compared, and named, when the ranks take them.
+      {"its path for matrix products, which cpu_kernels sets",
+       uses_gpu(program.job) ? "cuda" : product_path(program.job)},
       {"its data",
        fingerprint_of(data.train) + fingerprint_of(data.evaluation) + fingerprint_of(data.test)}};
   for (const std::filesystem::path& checkpoint : checkpoints) {

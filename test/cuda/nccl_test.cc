@@ -30,6 +30,19 @@ TEST_F(EmulatedGpuTest, EveryScheduleKeepsTheOrderAmongCollectivesAndInEvaluatio
   }
 }
 
+TEST_F(EmulatedGpuTest, TheManualTrainerKeepsTheOrderWhetherOrNotItsPipelineFills) {
+  keys_.update(with(task_keys("sft"), {{"num_hidden_layers", 4},
+                                       {"max_seq_len", 24},
+                                       {"max_steps", 1},
+                                       {"do_eval", true},
+                                       {"eval_iters", 1}}));
+  for (const int rows : {1, 3, 6}) {
+    keys_["global_batch_size"] = rows;
+    const Outcome one = on_gpus(Json::object());
+    EXPECT_TRUE(same_bits(one, on_gpus(with(pipeline(4), {{"engine", "manual"}})))) << rows;
+  }
+}
+
 TEST_F(EmulatedGpuTest, ACommunicatorConnectsOnlyWhatItUsesAndBeforeTheFirstStep) {
   file_ = small_job({{"hidden_size", 64}, {"tie_word_embeddings", false}});
   keys_.update({{"max_seq_len", 24}, {"max_steps", 1}});

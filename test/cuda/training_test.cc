@@ -24,8 +24,7 @@ TEST_F(EmulatedGpuTest, Bfloat16AgreesAcrossLayoutsAndEngines) {
   const Outcome one = on_gpus(Json::object());
   expect_near_cpu(one, 0.03);
   EXPECT_TRUE(same_bits(one, on_gpus(every_axis(), {"STREAMS=random"})));
-  EXPECT_TRUE(
-      same_bits(one, on_gpus(with(every_axis("stage1"), {{"engine", "manual"}}), {"ORDER=free"})));
+  EXPECT_TRUE(same_bits(one, on_gpus(with(every_axis("stage1"), {{"engine", "manual"}}))));
 }
 
 TEST_F(EmulatedGpuTest, Float16AgreesWithSharedKeysAndOnOneGpuThatRanksShare) {
@@ -86,9 +85,8 @@ TEST_F(EmulatedGpuTest, FastNumericsUseTheLibrariesOwnSums) {
   const Outcome first = on_gpus(narrow);
   expect_near_cpu(first, 0.03);
   EXPECT_TRUE(same_bits(first, on_gpus(narrow, {"STREAMS=communication"})));
-  expect_near_cpu(
-      on_gpus(with(every_axis("stage1"), {{"fp16", true}, {"engine", "manual"}}), {"ORDER=free"}),
-      0.01);
+  expect_near_cpu(on_gpus(with(every_axis("stage1"), {{"fp16", true}, {"engine", "manual"}})),
+                  0.01);
 }
 
 TEST_F(EmulatedGpuTest, AnOverflowSkipsTheSameStep) {
@@ -110,7 +108,7 @@ TEST_F(EmulatedGpuTest, ThreadsOrProcessesOnTwoGenerationsAreRefused) {
   std::ranges::copy(words_for(Json::object(), {"GENERATIONS=89"}), std::back_inserter(words));
   const CommandResult launched = command(LOCKSTEP_MPIRUN, words);
   EXPECT_EQ(launched.status, 2);
-  EXPECT_THAT(launched.error, has_all("process 1", "matrix products"));
+  EXPECT_THAT(launched.error, has_all("two generations", "sm_90 (GPU 1 of process 1"));
 }
 
 TEST_F(EmulatedGpuTest, ResumingOnAnotherGenerationGetsANote) {
