@@ -25,7 +25,7 @@ std::vector<SupportedKey> execution_keys() {
      {"auto", "manual"}},
     {"device", &Job::device, kRun, "By default a GPU if there is one.", {},
      {"auto", "cpu", "cuda", "gpu"}},
-    {"use_cublas", &Job::use_cublas, kRun, "False runs every product on our own GPU kernel."},
+    {"use_cublas", &Job::use_cublas, kRun, "False keeps cuBLASLt out of fast numerics too."},
     {"ddp_timeout", &Job::ddp_timeout, kRun, "Seconds for which a GPU waits for its peers.",
      {1, 1e9}},
     {"threads", &Job::threads, kRun, "CPU threads for this process; by default its cores.",
