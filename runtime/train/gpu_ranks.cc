@@ -30,8 +30,11 @@ absl::Status check_fits(const Program& program, int gpu, const cuda::GpuFacts& f
 // A launcher may show each process one GPU, or all of the host's.
 absl::Status check_is_own(const Job& job, const cuda::GpuFacts& facts) {
   Processes& processes = Processes::current();
-  ASSIGN_OR_RETURN(const std::vector<std::string> ids, processes.share(facts.id));
-  const auto first = std::ranges::find(ids, facts.id) - ids.begin();
+  // NCCL takes processes with different NCCL_HOSTIDs for different hosts.
+  const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+  const std::string id = absl::StrCat(facts.id, host != nullptr ? host : "");
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids, processes.share(id));
+  const auto first = std::ranges::find(ids, id) - ids.begin();
   if (first == processes.index()) {
     return absl::OkStatus();
   }
