@@ -3,8 +3,9 @@
 
     make_capped_case.py > test/cases/capped_dpo.expected.jsonl
 
-It is the Llama of test/cases with Gemma 2's attention, which has a scale and a cap, behind a window,
-and with a cap and a temperature on its logits. Needs: torch, transformers, safetensors, numpy.
+It is the Llama of test/cases with Gemma 2's attention, which has a scale and a cap, behind a
+window, and with a cap and a temperature on its logits.
+Needs: torch, transformers, safetensors, numpy.
 """
 
 import json
