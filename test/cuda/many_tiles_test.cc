@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "common/numerics.h"
 #include "test/cuda/gpu_runners.h"
 #include "test/support/status_matchers.h"
 
@@ -141,6 +142,23 @@ TEST_P(ManyTilesTest, WeightGradientsOfSeveralBlocks) {
       {zero_words({outputs, inputs}), zero_words({1})}, {{"writers", 1}, {"block", 192}});
   EXPECT_EQ(results[1].all<int64_t>()[0], 0);
   EXPECT_EQ(std::ranges::count(results[0].all<int64_t>(), 0), 0);
+}
+
+TEST_P(ManyTilesTest, AContributionThatIsTooLargeOrNotFiniteIsReported) {
+  HostTensor gradient = random_floats({1, 70, 136});
+  const auto fault = [&] {
+    // So many contributions leave each a range of 32.
+    const Tensors results =
+        run_kernel("linear_weight_grad",
+                   {converted(gradient, GetParam()), random({1, 70, 136}), scalar_word(16'384)},
+                   {zero_words({136, 136}), zero_words({1})}, {{"writers", 1}});
+    return results[1].all<int64_t>()[0];
+  };
+  EXPECT_EQ(fault(), 0);
+  gradient.at(0, 69, 135) = 1000;
+  EXPECT_EQ(fault(), kOutOfRange);
+  gradient.at(0, 69, 135) = INFINITY;
+  EXPECT_EQ(fault(), kNotFinite);
 }
 
 // The first grain has two chunks, and the second ends inside a span.
