@@ -68,8 +68,12 @@ class CountingTransport final : public Transport {
 };
 
 // On one full row.
-int64_t groups_in_a_micro_batch(const plan::Plan& plan, int32_t tokens) {
+int64_t groups_in_a_micro_batch(const plan::Plan& plan, const Job& job) {
+  const auto tokens = static_cast<int32_t>(job.max_seq_len);
   MicroBatch batch;
+  // No collective depends on these.
+  batch[batch_names::kLabelsByBlock].resize(divide_up(tokens, job.block_tokens()) *
+                                            sizeof(int32_t));
   for (const char* prefix : {"", batch_names::kOfReference}) {
     for (const char* counts : {batch_names::kTokenCounts, batch_names::kLabelCounts}) {
       const auto bytes = std::as_bytes(std::span(&tokens, 1));
@@ -113,14 +117,14 @@ class GpuPlanTest : public PlanFixture {
                        {"max_seq_len", tokens},  {"tensor_parallel_degree", 8},
                        {"global_batch_size", 1}, {"sequence_parallel", splits_sequences}};
     plan::Plan plan = build_plan(job(file, keys)).value();
-    const int64_t on_cpus = groups_in_a_micro_batch(plan, tokens);
+    const int64_t on_cpus = groups_in_a_micro_batch(plan, job(file, keys));
     EXPECT_NEAR(priced_groups(plan, false), on_cpus, 0.01);
     const int64_t arena_bytes = plan.stages(0).arena_bytes();
     adapt_to_device(job(file, keys), plan);
     EXPECT_EQ(plan.stages(0).arena_bytes(), arena_bytes) << "a CPU pays nothing";
 
     adapt_to_device(job(file, with(keys, {{"device", "cuda"}})), plan);
-    const int64_t on_gpus = groups_in_a_micro_batch(plan, tokens);
+    const int64_t on_gpus = groups_in_a_micro_batch(plan, job(file, keys));
     EXPECT_NEAR(priced_groups(plan, true), on_gpus, 0.01);
     EXPECT_LE(plan.stages(0).arena_bytes(), arena_bytes + kGpuReductionPieceBytes);
     std::cout << task << (splits_sequences ? " with" : " without") << " sequence parallelism, "
