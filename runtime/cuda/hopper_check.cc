@@ -15,6 +15,7 @@ constexpr int64_t kTokens = 136;
 // The calls, and the image of the memory that they start from.
 class Trials {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): every rank tries the same.
   Trials(std::byte* memory, ElementType type) : memory_(memory), type_(type) {
     add_linear_layers();
     add_head();
@@ -120,7 +121,7 @@ class Trials {
 
   std::byte* const memory_;
   const ElementType type_;
-  std::mt19937 generator_;  // NOLINT(bugprone-random-generator-seed): every rank tries the same.
+  std::mt19937 generator_;
   std::vector<std::byte> image_;
   std::vector<KernelCall> calls_;
 };

@@ -1,6 +1,8 @@
 // What a plan becomes on GPUs: the pieces of its reductions, and the order of its transfers.
 #include "runtime/plan/gpu_plan.h"
 
+#include <deque>
+
 #include <sys/mman.h>
 
 #include "compiler/build_plan.h"

@@ -45,7 +45,7 @@ void commit_products();
 void wait_for_products(int pending);
 
 // For the scheduler.
-void start_products_of_block(unsigned threads);
+void start_products_of_block(unsigned count);
 void require_products_done();
 
 }  // namespace lockstep::emulator
