@@ -1,5 +1,7 @@
 #include "common/installation.h"
 
+#include <cstdlib>
+
 namespace lockstep {
 namespace {
 
@@ -21,5 +23,15 @@ std::filesystem::path tools_folder() {
 }
 
 void set_fallback_tools_folder(const std::filesystem::path& folder) { fallback() = folder; }
+
+std::string python_program() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread changes the environment.
+  const char* named = std::getenv("LOCKSTEP_PYTHON");
+  return named != nullptr && *named != '\0' ? named : "python3";
+}
+
+std::filesystem::path python_modules_folder() {
+  return tools_folder().parent_path() / "share" / "lockstep" / "python";
+}
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 namespace lockstep {
 
@@ -10,5 +11,10 @@ const char* version();
 // The folder of lockstep-run: that of this program if it is there, and else the fallback.
 std::filesystem::path tools_folder();
 void set_fallback_tools_folder(const std::filesystem::path& folder);
+
+// The Python that LOCKSTEP_PYTHON names, else the one that this was installed or built with.
+std::string python_program();
+// The folder that holds the package lockstep_worker.
+std::filesystem::path python_modules_folder();
 
 }  // namespace lockstep

@@ -142,7 +142,37 @@ struct Job {
   int64_t save_total_limit = -1;
   FlagOrPath resume_from_checkpoint;
 
+  // Later fields stand last, as programs may fill the earlier ones by position.
   int64_t max_context_parallel_degree = 0;
+
+  std::string dataset_name;
+  std::string dataset_config;
+  std::string dataset_train_split = "train";
+  std::string dataset_test_split;
+  std::string dataset;
+  std::string eval_dataset;
+  std::string dataset_dir = "data";
+  std::string dataset_text_field = "text";
+  int64_t max_samples = 0;
+  double val_size = 0;
+  bool overwrite_cache = false;
+
+  std::string template_name;
+  std::string chat_template_date;
+  Json chat_template_kwargs;
+  std::string default_system;
+  std::string eos_token;
+  bool assistant_only_loss = true;
+  bool completion_only_loss = true;
+  bool train_on_prompt = false;
+  bool mask_history = false;
+
+  Json lr_scheduler_kwargs;
+  std::vector<std::string> report_to;
+  std::string run_name;
+  std::string model_revision;
+  bool disable_dropout = true;
+  bool skip_nonfinite_steps = false;
 
   bool is_exact() const { return numerics == "exact"; }
   // One that a program registered, which the runtime knows only by name.

@@ -121,8 +121,6 @@ std::vector<SupportedKey> model_and_data_keys() {
     {"test_dataset_path", &Job::test_dataset_path, kRun, "The data of `do_predict`."},
     {"input_dir", &Job::input_dir, kRun, "A corpus, or `weight prefix weight prefix`."},
     {"split", &Job::split, kRun, "A corpus's shares for training, evaluation and test."},
-    {"chat_template", &Job::chat_template, kRun, "Wraps each turn.", {},
-     {"", "chatml", "llama3", "chatglm2"}},
     {"max_seq_len", &Job::max_seq_len, kCompile, "Positions in a row.", {2, 1 << 22}},
     {"max_prompt_len", &Job::max_prompt_len, kRun,
      "What a long example's prompt is cut down to; by default half a row.", kPositive},
@@ -132,6 +130,41 @@ std::vector<SupportedKey> model_and_data_keys() {
     {"dataloader_shuffle", &Job::dataloader_shuffle, kRun, "False takes rows in file order."},
     {"dataloader_drop_last", &Job::dataloader_drop_last, kRun,
      "Drops an epoch's last step if it is not full."},
+  };
+}
+
+std::vector<SupportedKey> text_keys() {
+  return {
+    {"dataset_name", &Job::dataset_name, kRun, "A file, a folder or a data set on the hub."},
+    {"dataset_config", &Job::dataset_config, kRun, "Which of its configurations."},
+    {"dataset_train_split", &Job::dataset_train_split, kRun, "Its split for training."},
+    {"dataset_test_split", &Job::dataset_test_split, kRun,
+     "Its split for `do_eval`; by default `dev`, `validation` or `test`."},
+    {"dataset", &Job::dataset, kRun, "Names from `dataset_info.json`, with commas between."},
+    {"eval_dataset", &Job::eval_dataset, kRun, "The same for `do_eval`."},
+    {"dataset_dir", &Job::dataset_dir, kRun, "The folder of `dataset_info.json`."},
+    {"dataset_text_field", &Job::dataset_text_field, kRun, "The field that holds plain text."},
+    {"max_samples", &Job::max_samples, kRun, "Takes only so many rows of each data set.",
+     {1, 0x1p53}},
+    {"val_size", &Job::val_size, kRun,
+     "A share or a count of the training rows, to evaluate on instead."},
+    {"overwrite_cache", &Job::overwrite_cache, kRun, "Prepares the data anew."},
+    {"chat_template", &Job::chat_template, kRun,
+     "`model`, a Jinja file, `chatml`, `llama3`, `chatglm2` or `none`. By default the model's, "
+     "for rows of messages."},
+    {"template", &Job::template_name, kRun, "LLaMA-Factory's name for a chat template."},
+    {"chat_template_date", &Job::chat_template_date, kRun,
+     "A template's date, as 2025-01-31; by default the day of the run's first start."},
+    {"chat_template_kwargs", &Job::chat_template_kwargs, kRun,
+     "More variables for the template, such as `enable_thinking`."},
+    {"default_system", &Job::default_system, kRun, "For conversations without a system message."},
+    {"eos_token", &Job::eos_token, kRun, "Replaces the tokenizer's."},
+    {"assistant_only_loss", &Job::assistant_only_loss, kRun,
+     "False labels every token of a row of `messages`."},
+    {"completion_only_loss", &Job::completion_only_loss, kRun,
+     "False labels `prompt` as well as `completion`."},
+    {"train_on_prompt", &Job::train_on_prompt, kRun, "Labels every token of any SFT text."},
+    {"mask_history", &Job::mask_history, kRun, "Labels only a conversation's last reply."},
   };
 }
 
@@ -222,8 +255,8 @@ constexpr const char* kInertKeys[] = {
 std::span<const SupportedKey> supported_keys() {
   static const std::vector<SupportedKey> keys = [] {
     std::vector<SupportedKey> all;
-    for (const auto group : {execution_keys, layout_keys, model_and_data_keys, training_keys,
-                             evaluation_and_checkpoint_keys}) {
+    for (const auto group : {execution_keys, layout_keys, model_and_data_keys, text_keys,
+                             training_keys, evaluation_and_checkpoint_keys}) {
       std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;
