@@ -3,8 +3,8 @@ lockstep_generate_messages(events)
 lockstep_library(train
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/events.pb.cc batch.cc checkpoint.cc checkpoint_folder.cc
           cluster.cc comparison.cc cpu_ranks.cc devices.cc digest.cc earlier_run.cc evaluation.cc
-          event_file.cc finished_run.cc gpu_ranks.cc gradient_scales.cc identity.cc job_data.cc
-          memory_use.cc
+          event_file.cc finished_run.cc gpu_ranks.cc gradient_scales.cc identity.cc
+          job_data.cc job_rows.cc memory_use.cc
           profiler.cc progress.cc reference_cache.cc run_folder.cc run_state.cc saved_model.cc
           schedule.cc shard.cc step_buffers.cc stepper.cc stop_signal.cc stored_tensors.cc
           trainer.cc weights.cc
