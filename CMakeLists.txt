@@ -13,6 +13,7 @@ set(LOCKSTEP_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,un
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Python.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(common)

@@ -12,7 +12,8 @@ const char* version();
 std::filesystem::path tools_folder();
 void set_fallback_tools_folder(const std::filesystem::path& folder);
 
-// The Python that LOCKSTEP_PYTHON names, else the one that this was installed or built with.
+// The Python that LOCKSTEP_PYTHON names, else the one that this was installed or built with,
+// else python3.
 std::string python_program();
 // The folder that holds the package lockstep_worker.
 std::filesystem::path python_modules_folder();

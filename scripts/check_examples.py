@@ -71,6 +71,8 @@ def main() -> None:
         prefix = Path(home) / ".local"
         environment = os.environ | MPI_SETTINGS
         environment["HOME"] = home
+        # The build goes on using its Python, which must outlast this home folder.
+        environment.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         environment["PATH"] = f"{prefix / 'bin'}:{os.environ['PATH']}"
         environment["CUDA_VISIBLE_DEVICES"] = "-1"
         environment |= compiler_cache(home)
