@@ -37,4 +37,18 @@ std::vector<std::string> nearest_words(const std::string& word,
   return nearest;
 }
 
+std::optional<std::string> near_word(const std::string& word,
+                                     const std::vector<std::string>& candidates) {
+  constexpr size_t kLongestWord = 100;
+  if (word.size() > kLongestWord || candidates.empty()) {
+    return std::nullopt;
+  }
+  std::string nearest = nearest_words(word, candidates, 1).front();
+  // Two swapped letters are two edits.
+  const bool is_swap = std::ranges::is_permutation(word, nearest);
+  const size_t most_edits = std::clamp<size_t>(word.size() / 5, is_swap ? 2 : 1, 3);
+  return edit_distance(word, nearest) <= most_edits ? std::optional(std::move(nearest))
+                                                    : std::nullopt;
+}
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 
 #include "common/installation.h"
 #include "common/suggest.h"
@@ -28,57 +29,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kUsage[] = R"(Usage:
-  lockstep train JOB [--key value ...]     Compiles the job and runs it.
-  lockstep compile JOB -o FILE [--dump-dir DIR] [--key value ...]
-                                           Writes an executable plan, and the IR after each pass.
-  lockstep plan JOB [--cluster C] [--json] [--report FILE.html] [--key value ...]
-                                           Ranks layouts for local, 64xA100-80 or a JSON file.
-  lockstep inspect FILE                    Verifies a plan and shows its stages and traffic.
-  lockstep parity JOB [--report FILE.html] [--key value ...]
-                                           Checks that manual, compiled and one device agree.
-  lockstep compare RUN RUN [--tolerance T] [--report FILE.html]
-                                           The same verdict on two output folders. With a tolerance
-                                           it compares losses, and takes a trainer_state.json too.
-  lockstep keys                            Lists the job keys with their defaults, as --help does.
-  lockstep --version
-
-Examples:
-  lockstep train job.json --tensor_parallel_degree 2 --devices 4
-  lockstep compile job.json --devices 4 -o job.plan && mpirun -n 4 ./job.plan
-  lockstep plan job.json --cluster 64xA100-80 --report plan.html
-  lockstep compare output/job paddle/trainer_state.json --tolerance 1e-3
-
-Exit status: 0 for success, 1 for a run that failed or runs that differ, 2 for refused input.)";
-
-// Removes `name value` or `name=value` from the arguments. The value is empty if it is not there.
-absl::StatusOr<std::string> take_option(Arguments& arguments, const std::string& name) {
-  std::string value;
-  for (auto at = arguments.begin(); at != arguments.end();) {
-    if (at->starts_with(name + "=")) {
-      value = at->substr(name.size() + 1);
-      at = arguments.erase(at);
-    } else if (*at != name) {
-      ++at;
-    } else if (at + 1 == arguments.end() || at[1].starts_with("--")) {
-      return refusal("command line: ", name, " has no value.\n  Follow it with one.");
-    } else {
-      value = at[1];
-      at = arguments.erase(at, at + 2);
-    }
-  }
-  return value;
-}
-
-absl::StatusOr<fs::path> take_report(Arguments& arguments) {
-  ASSIGN_OR_RETURN(fs::path report, take_option(arguments, "--report"));
+absl::StatusOr<fs::path> report_of(const Invocation& given) {
+  fs::path report = given.value("--report");
   RETURN_IF_ERROR(check_report_path(report));
   return report;
 }
 
-absl::StatusOr<Job> job_from(const Arguments& arguments) {
+absl::StatusOr<Job> job_from(const Invocation& given) {
+  const Arguments& arguments = given.rest;
   if (arguments.empty() || arguments.front().starts_with("-")) {
-    return refusal("command line: the job file is missing. It comes first.\n", kUsage);
+    return refusal("command line: the job file is missing.\n",
+                   "  It follows the command, as in `lockstep train job.json`.");
   }
   ASSIGN_OR_RETURN(Job job, read_job(arguments.front(), {arguments.begin() + 1, arguments.end()}));
   if (const int launched = Processes::current().count(); launched > 1 && job.devices == 0) {
@@ -89,20 +50,18 @@ absl::StatusOr<Job> job_from(const Arguments& arguments) {
   return job;
 }
 
-absl::Status train_command(const Arguments& given) {
-  Arguments arguments = given;
-  ASSIGN_OR_RETURN(const fs::path dump_folder, take_option(arguments, "--dump-dir"));
-  ASSIGN_OR_RETURN(Job job, job_from(arguments));
+absl::Status train_command(const Invocation& given) {
+  const fs::path dump_folder = given.value("--dump-dir");
+  ASSIGN_OR_RETURN(Job job, job_from(given));
   keep_batch_of_checkpoint(job);
   ASSIGN_OR_RETURN(const Program program, make_program(job, {std::cerr, dump_folder}));
   return train(program, console_options());
 }
 
-absl::Status compile_command(const Arguments& given) {
-  Arguments arguments = given;
-  ASSIGN_OR_RETURN(const fs::path dump_folder, take_option(arguments, "--dump-dir"));
-  ASSIGN_OR_RETURN(const fs::path file, take_option(arguments, "-o"));
-  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+absl::Status compile_command(const Invocation& given) {
+  const fs::path dump_folder = given.value("--dump-dir");
+  const fs::path file = given.value("-o");
+  ASSIGN_OR_RETURN(const Job job, job_from(given));
   std::error_code ignored;
   // For those who want only the dumps, or to know whether the job compiles.
   const bool is_discarded = file == "/dev/null";
@@ -131,11 +90,10 @@ absl::Status compile_command(const Arguments& given) {
   return absl::OkStatus();
 }
 
-absl::Status plan_command(const Arguments& given) {
-  Arguments arguments = given;
-  ASSIGN_OR_RETURN(const fs::path report, take_report(arguments));
-  const bool wants_json = std::erase(arguments, "--json") > 0;
-  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+absl::Status plan_command(const Invocation& given) {
+  ASSIGN_OR_RETURN(const fs::path report, report_of(given));
+  const bool wants_json = given.has("--json");
+  ASSIGN_OR_RETURN(const Job job, job_from(given));
 
   ASSIGN_OR_RETURN(const planner::Advice advice,
                    planner::advise(job, {.keeps_best_plan = !report.empty()}));
@@ -147,9 +105,11 @@ absl::Status plan_command(const Arguments& given) {
   return write_report(report, page);
 }
 
-absl::Status inspect_command(const Arguments& arguments) {
+absl::Status inspect_command(const Invocation& given) {
+  const Arguments& arguments = given.rest;
   if (arguments.size() != 1) {
-    return refusal("command line: inspect takes one plan, not ", arguments.size(), ".\n", kUsage);
+    return refusal("command line: inspect takes one plan, not ", arguments.size(),
+                   ".\n  See lockstep inspect --help.");
   }
   ASSIGN_OR_RETURN(const plan::Plan plan, read_plan(arguments.front()));
   ASSIGN_OR_RETURN(const Job job, job_of_plan(plan, {}));
@@ -159,19 +119,19 @@ absl::Status inspect_command(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
-absl::Status parity_command(const Arguments& given) {
-  Arguments arguments = given;
-  ASSIGN_OR_RETURN(const fs::path report, take_report(arguments));
-  ASSIGN_OR_RETURN(const Job job, job_from(arguments));
+absl::Status parity_command(const Invocation& given) {
+  ASSIGN_OR_RETURN(const fs::path report, report_of(given));
+  ASSIGN_OR_RETURN(const Job job, job_from(given));
   return check_parity(job, console_options(), report);
 }
 
-absl::Status compare_command(const Arguments& given) {
-  Arguments arguments = given;
-  ASSIGN_OR_RETURN(const fs::path report, take_report(arguments));
-  ASSIGN_OR_RETURN(const std::string tolerance_text, take_option(arguments, "--tolerance"));
+absl::Status compare_command(const Invocation& given) {
+  const Arguments& arguments = given.rest;
+  ASSIGN_OR_RETURN(const fs::path report, report_of(given));
+  const std::string tolerance_text = given.value("--tolerance");
   if (arguments.size() != 2) {
-    return refusal("command line: compare takes two runs, not ", arguments.size(), ".\n", kUsage);
+    return refusal("command line: compare takes two runs, not ", arguments.size(),
+                   ".\n  See lockstep compare --help.");
   }
   std::array<FinishedRun, 2> runs;
   for (const size_t index : {0, 1}) {
@@ -191,38 +151,97 @@ absl::Status compare_command(const Arguments& given) {
   return announce(compare_losses(runs, tolerance, std::cout), runs, std::cout, report);
 }
 
-absl::Status keys_command(const Arguments& /*arguments*/) {
+absl::Status keys_command(const Invocation& /*given*/) {
   std::cout << describe_keys();
   return absl::OkStatus();
 }
 
+std::vector<Command> all_commands() {
+  const Option dump = {"--dump-dir", "DIR", "Writes the IR after each pass there."};
+  const Option report = {"--report", "FILE.html", "Also writes the result as a page."};
+  return {
+      {"train",
+       "JOB [--dump-dir DIR] [--key value ...]",
+       "Compiles a job and runs it.",
+       {dump},
+       "lockstep train job.json\n"
+       "lockstep train job.json --tensor_parallel_degree 2 --devices 4",
+       train_command},
+      {"compile",
+       "JOB -o FILE [--dump-dir DIR] [--key value ...]",
+       "Writes an executable plan. It reads no weights or data.",
+       {{"-o", "FILE", "The plan."}, dump},
+       "lockstep compile job.json --devices 4 -o job.plan && mpirun -n 4 ./job.plan",
+       compile_command},
+      {"plan",
+       "JOB [--cluster C] [--json] [--report FILE.html] [--key value ...]",
+       "Ranks layouts for a cluster: local, a form like 64xA100-80, or a JSON file.",
+       {{"--json", "", "Prints the ranking as JSON."}, report},
+       "lockstep plan job.json --cluster 64xA100-80 --report plan.html",
+       plan_command},
+      {"inspect",
+       "FILE",
+       "Verifies a plan, and shows its stages, traffic and memory.",
+       {},
+       "lockstep inspect job.plan",
+       inspect_command},
+      {"parity",
+       "JOB [--report FILE.html] [--key value ...]",
+       "Checks that a job has the same bits hand-parallel, compiled and on one device.",
+       {report},
+       "lockstep parity job.json --tensor_parallel_degree 2 --max_steps 5",
+       parity_command},
+      {"compare",
+       "RUN RUN [--tolerance T] [--report FILE.html]",
+       "Checks that two output folders have the same bits.",
+       {{"--tolerance", "T", "Compares only losses. A run may then be a trainer_state.json."},
+        report},
+       "lockstep compare output/one output/four\n"
+       "lockstep compare output/job other/trainer_state.json --tolerance 1e-3",
+       compare_command},
+      {"keys",
+       "",
+       "Lists the job keys, with their defaults and other spellings.",
+       {},
+       "lockstep keys | grep warmup",
+       keys_command},
+  };
+}
+
+std::string overview() {
+  std::string text = "Usage: lockstep COMMAND [ARGUMENTS]\n\nCommands:\n";
+  for (const Command& command : all_commands()) {
+    absl::StrAppendFormat(&text, "  %-9s %s\n", command.name, command.summary);
+  }
+  return text +
+         "\n`lockstep COMMAND --help` says more, and `lockstep --version` prints the version.\n"
+         "Exit status: 0 for success, 1 for a run that failed or runs that differ, 2 for refused "
+         "input.";
+}
+
 absl::Status dispatch(const Arguments& arguments) {
   if (arguments.empty()) {
-    return refusal(kUsage);
+    return refusal(overview());
   }
-  if (asks_for_help(arguments)) {
-    std::cout << "Job keys, for the job file or as --key value:\n\n"
-              << describe_keys() << "\n"
-              << kUsage << "\n";
+  const std::string& name = arguments.front();
+  std::vector<std::string> names;
+  for (const Command& command : all_commands()) {
+    if (name == command.name) {
+      return run_command(command, "lockstep " + name, {arguments.begin() + 1, arguments.end()});
+    }
+    names.emplace_back(command.name);
+  }
+  if (asks_for_help(arguments) || name == "help") {
+    std::cout << overview() << "\n";
     return absl::OkStatus();
   }
-  if (arguments.front() == "--version") {
+  if (name == "--version") {
     std::cout << "lockstep " << version() << "\n";
     return absl::OkStatus();
   }
-  const std::map<std::string, absl::Status (*)(const Arguments&)> commands = {
-      {"train", train_command},   {"compile", compile_command}, {"inspect", inspect_command},
-      {"parity", parity_command}, {"compare", compare_command}, {"keys", keys_command},
-      {"plan", plan_command}};
-  std::vector<std::string> names;
-  for (const auto& [name, command] : commands) {
-    if (name == arguments.front()) {
-      return command({arguments.begin() + 1, arguments.end()});
-    }
-    names.push_back(name);
-  }
-  return refusal("command line: unknown command ", excerpt(arguments.front()), ".\n  Did you mean ",
-                 nearest_words(arguments.front(), names, 1).front(), "? Try lockstep --help.");
+  const std::optional<std::string> meant = near_word(name, names);
+  return refusal("command line: unknown command ", excerpt(name), ".\n  ",
+                 meant ? absl::StrCat("Did you mean ", *meant, "? ") : "", "Try lockstep --help.");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "runtime/job/values.h"
 
 #include <cmath>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -62,6 +63,14 @@ std::optional<int64_t> as_bytes(const Json& value) {
     }
   }
   return as_integer(value);
+}
+
+std::string with_home_folder(std::string path) {
+  const char* home = std::getenv("HOME");
+  if (home != nullptr && (path == "~" || path.starts_with("~/"))) {
+    path.replace(0, 1, home);
+  }
+  return path;
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -31,12 +31,6 @@ absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(co
 
 }  // namespace
 
-bool asks_for_help(const Arguments& arguments) {
-  return std::ranges::any_of(arguments, [](const std::string& argument) {
-    return argument == "--help" || argument == "-h";
-  });
-}
-
 void print_notes(const Job& job) {
   if (!job.inert_keys.empty()) {
     std::cerr << "note: these keys cannot change the result here, and are not used: "

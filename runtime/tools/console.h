@@ -1,13 +1,10 @@
 // What the command-line tools share.
 #pragma once
 
+#include "runtime/tools/command_line.h"
 #include "runtime/train/trainer.h"
 
 namespace lockstep {
-
-using Arguments = std::vector<std::string>;
-
-bool asks_for_help(const Arguments& arguments);
 
 // On standard error: the job's keys that have no effect, or a surprising one.
 void print_notes(const Job& job);

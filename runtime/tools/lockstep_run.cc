@@ -9,23 +9,15 @@
 namespace lockstep {
 namespace {
 
-constexpr char kUsage[] = R"(Usage: lockstep-run PLAN [--key value ...]
-
-Runs a plan that `lockstep compile` wrote. The keys that leave the plan alone may be overridden,
-such as output_dir, train_dataset_path, learning_rate, max_steps and threads.
-
-Examples:
-  lockstep-run job.plan --max_steps 100 --output_dir output/short
-  mpirun -n 4 lockstep-run job.plan)";
-
-absl::Status run_plan(const Arguments& arguments) {
-  if (asks_for_help(arguments) || std::ranges::count(arguments, "--version") != 0) {
-    std::cout << (asks_for_help(arguments) ? kUsage : absl::StrCat("lockstep-run ", version()))
-              << "\n";
+absl::Status run_plan(const Invocation& given) {
+  const Arguments& arguments = given.rest;
+  if (given.has("--version")) {
+    std::cout << "lockstep-run " << version() << "\n";
     return absl::OkStatus();
   }
   if (arguments.empty()) {
-    return refusal(kUsage);
+    return refusal(
+        "command line: the plan is missing. It comes first.\n  See lockstep-run --help.");
   }
   ASSIGN_OR_RETURN(plan::Plan plan, read_plan(arguments.front()));
   ASSIGN_OR_RETURN(Job job, job_of_plan(plan, {arguments.begin() + 1, arguments.end()}));
@@ -34,7 +26,19 @@ absl::Status run_plan(const Arguments& arguments) {
   return train(program, console_options());
 }
 
+absl::Status dispatch(const Arguments& arguments) {
+  const Command command = {
+      "lockstep-run",
+      "PLAN [--key value ...]",
+      "Runs a plan that `lockstep compile` wrote, with any keys that leave the plan alone.",
+      {{"--version", "", "Prints the version."}},
+      "lockstep-run job.plan --max_steps 100 --output_dir output/short\n"
+      "mpirun -n 4 lockstep-run job.plan",
+      run_plan};
+  return run_command(command, command.name, arguments);
+}
+
 }  // namespace
 }  // namespace lockstep
 
-int main(int count, char** values) { return lockstep::run_main(count, values, lockstep::run_plan); }
+int main(int count, char** values) { return lockstep::run_main(count, values, lockstep::dispatch); }

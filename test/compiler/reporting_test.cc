@@ -107,8 +107,32 @@ TEST_F(ReportingTest, ThePageHasTheCurvesAndKeepsNamesAsText) {
       2);
 }
 
-TEST_F(ReportingTest, HelpListsTheKeysAndBothToolsKnowTheirVersion) {
-  EXPECT_THAT(command("lockstep", {"--help"}).out, HasSubstr(command("lockstep", {"keys"}).out));
+TEST_F(ReportingTest, EachCommandHasAShortHelpWithItsUsageFirst) {
+  const std::string overview = command("lockstep", {"--help"}).out;
+  EXPECT_THAT(overview, ::testing::StartsWith("Usage: lockstep COMMAND"));
+  for (const std::string name :
+       {"train", "compile", "plan", "inspect", "parity", "compare", "keys"}) {
+    EXPECT_THAT(overview, HasSubstr("\n  " + name + " "));
+    const CommandResult help = command("lockstep", {name, "--help"});
+    EXPECT_EQ(help.status, 0);
+    EXPECT_THAT(help.out, ::testing::StartsWith("Usage: lockstep " + name));
+    EXPECT_LT(std::ranges::count(help.out, '\n'), 20) << name;
+  }
+  EXPECT_THAT(command("lockstep", {"compile", "job.json", "-h"}).out, HasSubstr("\n  -o FILE  "));
+  EXPECT_THAT(command("lockstep-run", {"--help"}).out, ::testing::StartsWith("Usage: lockstep-run"));
+}
+
+TEST_F(ReportingTest, OptionsStandAnywhereAndASlipIsNamed) {
+  EXPECT_EQ(command("lockstep", {"compile", "-o=a.plan", kDpoCase, "--max_steps", "-1"}).status, 0);
+  EXPECT_TRUE(std::filesystem::exists(folder_ / "a.plan"));
+  EXPECT_THAT(command("lockstep", {"compile", kDpoCase, "-o", "--bf16"}).error,
+              HasSubstr("-o has no value"));
+  EXPECT_EQ(command("lockstep", {"compile", kDpoCase, "-o"}).status, 2);
+  EXPECT_THAT(command("lockstep", {"trian"}).error, HasSubstr("Did you mean train?"));
+  EXPECT_THAT(command("lockstep", {"export"}).error, Not(HasSubstr("Did you mean")));
+}
+
+TEST_F(ReportingTest, BothToolsKnowTheirVersion) {
   for (const char* tool : {"lockstep", "lockstep-run"}) {
     EXPECT_THAT(command(tool, {"--version"}).out,
                 ::testing::MatchesRegex("lockstep.* [0-9]+[.][0-9]+[.][0-9]+\n"));
