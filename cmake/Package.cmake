@@ -10,12 +10,12 @@ set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_ENABLE_COMPONENT_DEPENDS ON)
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_RUNTIME_PACKAGE_RECOMMENDS "ca-certificates, openmpi-bin")
+set(CPACK_DEBIAN_RUNTIME_PACKAGE_RECOMMENDS "ca-certificates, openmpi-bin, python3-jinja2")
 set(CPACK_DEBIAN_COMPILER_PACKAGE_NAME lockstep)
 set(CPACK_DEBIAN_COMPILER_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME lockstep-dev)
 string(JOIN ", " CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
-       cmake g++ libabsl-dev libcurl4-openssl-dev libmlir-22-dev libopenmpi-dev libpcre2-dev
+       cmake g++ libabsl-dev libcurl4-openssl-dev libmlir-22-dev libpcre2-dev
        libprotobuf-dev libsentencepiece-dev libutf8proc-dev libxxhash-dev libzstd-dev llvm-22-dev
        mlir-22-tools nlohmann-json3-dev pkg-config zlib1g-dev)
 set(CPACK_SOURCE_GENERATOR "")

@@ -1,5 +1,6 @@
 find_package(GTest CONFIG REQUIRED GLOBAL)
 include(GoogleTest)
+find_program(MPIEXEC_EXECUTABLE mpiexec REQUIRED DOC "Open MPI's launcher")
 
 add_subdirectory(support)
 add_subdirectory(runtime)

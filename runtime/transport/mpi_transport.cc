@@ -1,6 +1,6 @@
 #include "runtime/transport/mpi_transport.h"
 
-#include "runtime/transport/mpi_calls.h"
+#include "runtime/transport/mpi_library.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -9,14 +9,15 @@ namespace {
 // MPI counts in ints.
 constexpr size_t kLongestMessage = size_t{1} << 30;
 
-template <typename Visit>
-void for_each_message(std::span<const Transfer> transfers, Visit visit) {
+std::vector<MpiLibrary::Message> messages_of(std::span<const Transfer> transfers) {
+  std::vector<MpiLibrary::Message> messages;
   for (const Transfer& transfer : transfers) {
     for (size_t first = 0; first < transfer.bytes.size(); first += kLongestMessage) {
       const size_t bytes = std::min(kLongestMessage, transfer.bytes.size() - first);
-      visit(transfer.peer, transfer.bytes.data() + first, static_cast<int>(bytes));
+      messages.push_back({transfer.peer, transfer.bytes.data() + first, static_cast<int>(bytes)});
     }
   }
+  return messages;
 }
 
 class MpiTransport final : public Transport {
@@ -30,39 +31,22 @@ class MpiTransport final : public Transport {
                         std::span<const Transfer> receives) override {
     const Stream stream = route.stream;
     RETURN_IF_ERROR(device_.synchronize(stream));
-    const int tag = channel_of(stream);
-    const std::vector<MPI_Status> statuses = post_and_wait([&](MpiRequests& requests) {
-      for_each_message(receives, [&](int peer, std::byte* data, int bytes) {
-        MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, &requests.emplace_back());
-      });
-      for_each_message(sends, [&](int peer, const std::byte* data, int bytes) {
-        MPI_Isend(data, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, &requests.emplace_back());
-      });
-    });
-    return check_sizes(receives, statuses);
+    const std::vector<MpiLibrary::Message> expected = messages_of(receives);
+    const std::vector<int> sent = MpiLibrary::current().exchange(
+        channel_of(stream), messages_of(sends), expected, MpiLibrary::Delivery::kAny);
+    // MPI itself refuses only a message that is too long.
+    for (size_t index = 0; index < sent.size(); ++index) {
+      if (sent[index] != expected[index].bytes) {
+        return failure("rank ", expected[index].peer, " sent ", sent[index], " bytes to rank ",
+                       rank_, ", which expected ", expected[index].bytes, ".");
+      }
+    }
+    return absl::OkStatus();
   }
 
   void abort(const absl::Status& cause) override { Processes::abort(cause); }
 
  private:
-  // MPI itself refuses only a message that is too long.
-  absl::Status check_sizes(std::span<const Transfer> receives,
-                           const std::vector<MPI_Status>& statuses) const {
-    absl::Status result;
-    const MPI_Status* status = statuses.data();
-    post_and_wait([&](MpiRequests& /*requests*/) {
-      for_each_message(receives, [&](int peer, std::byte* /*data*/, int bytes) {
-        int sent = 0;
-        MPI_Get_count(status++, MPI_BYTE, &sent);
-        if (sent != bytes) {
-          result.Update(failure("rank ", peer, " sent ", sent, " bytes to rank ", rank_,
-                                ", which expected ", bytes, "."));
-        }
-      });
-    });
-    return result;
-  }
-
   const int rank_;
   Device& device_;
 };

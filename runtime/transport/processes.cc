@@ -1,5 +1,6 @@
 #include "runtime/transport/processes.h"
 
+#include <array>
 #include <cstdio>
 #include <numeric>
 #include <set>
@@ -7,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 
-#include "runtime/transport/mpi_calls.h"
+#include "runtime/transport/mpi_library.h"
 #include "runtime/transport/mpi_transport.h"
 
 namespace lockstep {
@@ -15,42 +16,41 @@ namespace {
 
 constexpr int kHostTag = kChannelCount;
 
-int launched_count() {
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+struct Launch {
+  int count = 1;
+  MpiLibrary::Family family = MpiLibrary::Family::kOpenMpi;
+};
+
+Launch find_launch() {
+  using enum MpiLibrary::Family;
+  for (const auto& [variable, family] : {std::pair("OMPI_COMM_WORLD_SIZE", kOpenMpi),
+                                         {"PMI_SIZE", kMpich},
+                                         {"SLURM_STEP_NUM_TASKS", kOpenMpi}}) {
     const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing sets it.
     if (int count = 0; text != nullptr && absl::SimpleAtoi(text, &count)) {
-      return count;
+      return {count, family};
     }
   }
-  return 1;
+  return {};
 }
 
 std::vector<std::string> gather_texts(const std::string& own, int count) {
+  MpiLibrary& mpi = MpiLibrary::current();
   const auto size = static_cast<int>(own.size());
   std::vector<int> sizes(count);
-  post_and_wait([&](MpiRequests& requests) {
-    MPI_Iallgather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, MPI_COMM_WORLD,
-                   &requests.emplace_back());
-  });
-  std::vector<int> starts(count);
-  std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
-  std::string joined(starts.back() + sizes.back(), 0);
-  post_and_wait([&](MpiRequests& requests) {
-    MPI_Iallgatherv(own.data(), size, MPI_BYTE, joined.data(), sizes.data(), starts.data(),
-                    MPI_BYTE, MPI_COMM_WORLD, &requests.emplace_back());
-  });
+  mpi.gather(&size, sizeof(size), std::vector<int>(count, sizeof(size)), sizes.data());
+  std::string joined(std::reduce(sizes.begin(), sizes.end()), 0);
+  mpi.gather(own.data(), size, sizes, joined.data());
   std::vector<std::string> texts(count);
-  for (int index = 0; index < count; ++index) {
-    texts[index] = joined.substr(starts[index], sizes[index]);
+  for (int index = 0, start = 0; index < count; start += sizes[index++]) {
+    texts[index] = joined.substr(start, sizes[index]);
   }
   return texts;
 }
 
-std::string host_name() {
-  std::string name(MPI_MAX_PROCESSOR_NAME, 0);
-  int length = 0;
-  MPI_Get_processor_name(name.data(), &length);
-  return name.substr(0, length);
+void receive(int process, void* data, int bytes) {
+  const std::array<MpiLibrary::Message, 1> message = {{{process, data, bytes}}};
+  MpiLibrary::current().exchange(kHostTag, {}, message, MpiLibrary::Delivery::kAny);
 }
 
 }  // namespace
@@ -61,22 +61,22 @@ Processes& Processes::current() {
 }
 
 absl::Status Processes::join() {
-  const int launched = launched_count();
-  if (launched <= 1) {
+  const Launch launch = find_launch();
+  if (launch.count <= 1) {
     return absl::OkStatus();
   }
-  int thread_support = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_support);
+  RETURN_IF_ERROR(MpiLibrary::load(launch.family));
+  const MpiLibrary::World world = MpiLibrary::current().start();
   has_joined_ = true;
-  MPI_Comm_size(MPI_COMM_WORLD, &count_);
-  MPI_Comm_rank(MPI_COMM_WORLD, &index_);
-  if (count_ != launched || thread_support < MPI_THREAD_SERIALIZED) {
-    return refusal("the launcher started ", launched, " processes, but MPI connects ", count_,
-                   thread_support < MPI_THREAD_SERIALIZED ? ", without threads" : "",
-                   ".\n  Use the mpirun of the MPI that Lockstep was built with, or srun "
-                   "--mpi=pmix.");
+  count_ = world.count;
+  index_ = world.index;
+  if (count_ != launch.count || !world.allows_threads) {
+    return refusal("the launcher started ", launch.count, " processes, but MPI connects ", count_,
+                   world.allows_threads ? "" : ", without threads", ".\n  Use the mpirun of ",
+                   MpiLibrary::current().file(),
+                   " or srun --mpi=pmix, or set LOCKSTEP_MPI_LIBRARY to the launcher's libmpi.so.");
   }
-  const std::vector<std::string> hosts = gather_texts(host_name(), count_);
+  const std::vector<std::string> hosts = gather_texts(world.host, count_);
   on_this_host_.clear();
   for (int index = 0; index < count_; ++index) {
     if (hosts[index] == hosts[index_]) {
@@ -93,7 +93,7 @@ absl::Status Processes::conclude(const absl::Status& own) {
 void Processes::leave() {
   if (std::exchange(has_joined_, false)) {
     gather_texts("", count_);
-    MPI_Finalize();
+    MpiLibrary::current().finish();
   }
 }
 
@@ -146,28 +146,21 @@ absl::Status Processes::check_same(const std::map<std::string, std::string>& ent
 
 void Processes::abort(const absl::Status& cause) {
   std::fprintf(stderr, "%s\n", std::string(cause.message()).c_str());
-  post_and_wait([](MpiRequests& /*requests*/) { MPI_Abort(MPI_COMM_WORLD, 1); });
+  MpiLibrary::current().abort();
 }
 
 void Processes::send_to_first(const std::string& message) {
   const auto size = static_cast<int>(message.size());
-  post_and_wait([&](MpiRequests& requests) {
-    MPI_Isend(&size, 1, MPI_INT, 0, kHostTag, MPI_COMM_WORLD, &requests.emplace_back());
-    MPI_Issend(message.data(), size, MPI_BYTE, 0, kHostTag, MPI_COMM_WORLD,
-               &requests.emplace_back());
-  });
+  const std::array<MpiLibrary::Message, 2> parts = {
+      {{0, &size, sizeof(size)}, {0, message.data(), size}}};
+  MpiLibrary::current().exchange(kHostTag, parts, {}, MpiLibrary::Delivery::kTaken);
 }
 
 std::string Processes::receive_from(int process) {
   int size = 0;
-  post_and_wait([&](MpiRequests& requests) {
-    MPI_Irecv(&size, 1, MPI_INT, process, kHostTag, MPI_COMM_WORLD, &requests.emplace_back());
-  });
+  receive(process, &size, sizeof(size));
   std::string message(size, 0);
-  post_and_wait([&](MpiRequests& requests) {
-    MPI_Irecv(message.data(), size, MPI_BYTE, process, kHostTag, MPI_COMM_WORLD,
-              &requests.emplace_back());
-  });
+  receive(process, message.data(), size);
   return message;
 }
 

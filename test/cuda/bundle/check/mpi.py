@@ -1,4 +1,4 @@
-"""The bundle's own Open MPI, as lockstep-run needs the launcher of the one it was built with."""
+"""The bundle's own Open MPI, as the machine may have none."""
 
 from pathlib import Path
 
@@ -12,6 +12,7 @@ def launcher_environment(bundle: Path) -> dict[str, str]:
     """Nothing of another installation is read, and no interface but the loopback is used."""
     folder = bundle / "mpi"
     return {
+        "LOCKSTEP_MPI_LIBRARY": str(bundle / "lib/libmpi.so.40"),
         "OPAL_PREFIX": str(folder),
         "OPAL_SYSCONFDIR": str(folder),
         "OPAL_PKGDATADIR": str(folder / "messages"),
