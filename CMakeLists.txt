@@ -31,7 +31,11 @@ endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)
-  include(cmake/Package.cmake)
+  if(SKBUILD)
+    include(cmake/Wheel.cmake)
+  else()
+    include(cmake/Package.cmake)
+  endif()
 endif()
 
 if(LOCKSTEP_BUILD_TESTS)

@@ -4,8 +4,8 @@ install(TARGETS lockstep-run DESTINATION bin COMPONENT runtime)
 install(FILES LICENSE DESTINATION share/doc/lockstep COMPONENT runtime)
 install(DIRECTORY python/lockstep_worker DESTINATION share/lockstep/python COMPONENT runtime
         PATTERN __pycache__ EXCLUDE)
-# What is staged in a DESTDIR, as packages are, is for machines that lack this one's Python.
-install(CODE "if(\"\$ENV{DESTDIR}\" STREQUAL \"\")
+# A wheel, and what is staged in a DESTDIR, are for machines that lack this one's Python.
+install(CODE "if(\"${SKBUILD}\$ENV{DESTDIR}\" STREQUAL \"\")
                 file(INSTALL [[${LOCKSTEP_PYTHON_FOLDER}/interpreter]]
                      DESTINATION \"\${CMAKE_INSTALL_PREFIX}/share/lockstep/python\")
               endif()" COMPONENT runtime)

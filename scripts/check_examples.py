@@ -73,6 +73,7 @@ def main() -> None:
         environment["HOME"] = home
         # The build goes on using its Python, which must outlast this home folder.
         environment.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+        environment["LOCKSTEP_CACHE"] = f"{home}/prepared"
         environment["PATH"] = f"{prefix / 'bin'}:{os.environ['PATH']}"
         environment["CUDA_VISIBLE_DEVICES"] = "-1"
         environment |= compiler_cache(home)

@@ -2,7 +2,7 @@
 find_package(CLI11 REQUIRED)
 lockstep_library(console SOURCES command_line.cc console.cc
                  PUBLIC lockstep_train
-                 PRIVATE lockstep_gpu $<BUILD_INTERFACE:CLI11::CLI11>)
+                 PRIVATE lockstep_gpu lockstep_python $<BUILD_INTERFACE:CLI11::CLI11>)
 # It runs once, and takes long to optimize.
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 

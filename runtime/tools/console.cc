@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 
 #include "runtime/cuda/back_end.h"
+#include "runtime/python/caller.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -15,6 +16,7 @@ namespace {
 
 absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(const Arguments&)) {
   try {
+    caller::stop_with_it();
     cuda::prepare_environment();
     // A write past the limit on file sizes then fails like one to a full disk.
     std::signal(SIGXFSZ, SIG_IGN);
@@ -71,7 +73,7 @@ int run_main(int count, char** values, absl::Status (*command)(const Arguments&)
   Processes& processes = Processes::current();
   const absl::Status status =
       processes.conclude(join_and_run(Arguments(values + 1, values + count), command));
-  if (!status.ok()) {
+  if (!status.ok() && !caller::tell("error", std::string(status.message()))) {
     std::cerr << status.message() << "\n";
   }
   std::cout << std::flush;

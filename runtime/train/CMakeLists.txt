@@ -9,4 +9,4 @@ lockstep_library(train
           schedule.cc shard.cc step_buffers.cc stepper.cc stop_signal.cc stored_tensors.cc
           trainer.cc weights.cc
   PUBLIC lockstep_data lockstep_job lockstep_transport
-  PRIVATE lockstep_cpu lockstep_gpu lockstep_protobuf PkgConfig::XxHash)
+  PRIVATE lockstep_cpu lockstep_gpu lockstep_protobuf lockstep_python PkgConfig::XxHash)

@@ -6,6 +6,7 @@
 #include "runtime/io/descriptor.h"
 #include "runtime/job/model_source.h"
 #include "runtime/job/values.h"
+#include "runtime/python/caller.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/evaluation.h"
@@ -85,6 +86,7 @@ class Run {
       ASSIGN_OR_RETURN(const Json test, measure(*data_.test, job_.test_iters, "test_", progress));
       summary.update(test);
     }
+    caller::tell("run", folder_.path());
     // Last, so that a folder with a summary holds a whole run.
     return folder_.write(run_files::kSummary, summary);
   }

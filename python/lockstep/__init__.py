@@ -1,0 +1,30 @@
+"""Trains language models, with the same bits on every layout.
+
+Each function runs the command of its name. A job is a file or a dict, and keyword arguments
+override its keys:
+
+    run = lockstep.train("job.yaml", tensor_parallel_degree=2)
+    print(run.folder, run.metrics[-1]["loss"])
+"""
+
+from lockstep._errors import Error, Failure, Refusal
+from lockstep._results import Prepared, Run, Verdict
+from lockstep._verbs import Job, compare, compile, inspect, parity, plan, prepare, run, train
+
+__all__ = [
+    "Error",
+    "Failure",
+    "Job",
+    "Prepared",
+    "Refusal",
+    "Run",
+    "Verdict",
+    "compare",
+    "compile",
+    "inspect",
+    "parity",
+    "plan",
+    "prepare",
+    "run",
+    "train",
+]

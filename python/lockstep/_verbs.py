@@ -1,0 +1,73 @@
+"""A function for each command. All raise Refusal or Failure, and stop on Ctrl-C."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lockstep._calls import call
+from lockstep._results import Prepared, Run, Verdict
+
+File = str | os.PathLike[str]
+Job = File | Mapping[str, Any]
+
+
+def train(job: Job, /, *, dump_dir: File | None = None, **keys: Any) -> Run:
+    """Compiles a job and runs it. `dump_dir` gets the IR after each pass."""
+    outcome = call("lockstep", ["train", job, *option("--dump-dir", dump_dir)], keys)
+    return Run.read(outcome.folders[0])
+
+
+def compile(job: Job, /, output: File, *, dump_dir: File | None = None, **keys: Any) -> Path:
+    """Writes an executable plan to `output`, and returns its path. It reads no weights or data."""
+    call("lockstep", ["compile", job, "-o", output, *option("--dump-dir", dump_dir)], keys)
+    return Path(output).expanduser().absolute()
+
+
+def run(plan: File, /, **keys: Any) -> Run:
+    """Runs a compiled plan, with any keys that leave the plan alone, such as `output_dir`."""
+    return Run.read(call("lockstep-run", [plan], keys).folders[0])
+
+
+def inspect(plan: File, /) -> str:
+    """Verifies a compiled plan, and describes its stages, traffic and memory."""
+    return call("lockstep", ["inspect", plan], {}, captures=True).output
+
+
+def parity(job: Job, /, *, report: File | None = None, **keys: Any) -> Verdict:
+    """Trains a job hand-parallel, compiled and on one device, and compares the bits."""
+    outcome = call("lockstep", ["parity", job, *option("--report", report)], keys)
+    runs = {folder.name: Run.read(folder) for folder in outcome.folders}
+    return Verdict(not outcome.difference, outcome.difference, runs)
+
+
+def compare(
+    first: File, second: File, /, *, tolerance: float | None = None, report: File | None = None
+) -> Verdict:
+    """Compares the bits of two finished runs, or with a `tolerance` only their losses."""
+    options = [*option("--tolerance", tolerance), *option("--report", report)]
+    outcome = call("lockstep", ["compare", first, second, *options], {})
+    return Verdict(not outcome.difference, outcome.difference)
+
+
+def plan(job: Job, /, *, report: File | None = None, **keys: Any) -> dict[str, Any]:
+    """Ranks layouts for `cluster`. `result["layouts"][0]["job"]` has the best one's keys."""
+    arguments: list[Job] = ["plan", job, "--json", *option("--report", report)]
+    ranking: dict[str, Any] = json.loads(call("lockstep", arguments, keys, captures=True).output)
+    return ranking
+
+
+def prepare(
+    job: Job, /, output: File | None = None, *, show: int | None = None, **keys: Any
+) -> Prepared:
+    """Turns a job's data into token ids, written to `output`. It spells out `show` examples."""
+    options = [*option("-o", output), *option("--show", show)]
+    text = call("lockstep", ["prepare", job, *options], keys, captures=True).output
+    return Prepared(text, None if output is None else Path(output).expanduser().absolute())
+
+
+def option(name: str, value: File | float | None) -> list[str]:
+    if value is None:
+        return []
+    return [name, os.fspath(value) if isinstance(value, os.PathLike) else str(value)]
