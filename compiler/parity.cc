@@ -23,6 +23,7 @@ absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, Jso
   changes.update({{"output_dir", (output_folder(job) / label).string()},
                   {"tensor_digests", true},
                   {"logging_steps", 1},
+                  {"report_to", nullptr},
                   {"resume_from_checkpoint", false}});
   if (!job.logging_dir.empty()) {
     changes["logging_dir"] = (std::filesystem::path(job.logging_dir) / label).string();

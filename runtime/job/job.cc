@@ -6,20 +6,43 @@
 
 #include "common/numerics.h"
 #include "common/step_names.h"
+#include "runtime/job/key_table.h"
 #include "runtime/job/keys.h"
+#include "runtime/job/rate_curve.h"
+#include "runtime/job/reading.h"
+#include "runtime/job/remarks.h"
+#include "runtime/job/values.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
+// As far as the keys show. The rows may still fit only another.
+const char* default_task(const Job& job) {
+  const auto has_any = [&](std::initializer_list<const char*> keys) {
+    return std::ranges::any_of(keys, [&](const char* key) { return job.settings.has(key); });
+  };
+  if (!job.train_dataset_path.empty()) {
+    return "dpo";
+  }
+  if (!job.dataset_name.empty() || !job.dataset.empty()) {
+    const bool shows_sft =
+        has_any({"assistant_only_loss", "completion_only_loss", "dataset_text_field"}) ||
+        job.train_on_prompt || job.mask_history || job.metric_for_best_model.ends_with("accuracy");
+    return shows_sft && !has_any({"beta", "loss_type"}) ? "sft" : "dpo";
+  }
+  if (!job.input_dir.empty()) {
+    return "pretrain";
+  }
+  return job.dataset_name_or_path.empty() ? "dpo" : "sft";
+}
+
 // The defaults that depend on the task, and on its loss.
 void apply_task(Job& job) {
   const Settings& settings = job.settings;
   if (job.task.empty()) {
-    const char* other = job.input_dir.empty() ? "sft" : "pretrain";
-    const bool has_other = !job.input_dir.empty() || !job.dataset_name_or_path.empty();
-    job.task = has_other && job.train_dataset_path.empty() ? other : "dpo";
+    job.task = default_task(job);
   }
   if (job.task == "pretrain") {
     job.continue_training &= settings.has("continue_training");
@@ -28,7 +51,12 @@ void apply_task(Job& job) {
   if (!settings.has("zero_padding")) {
     job.zero_padding = job.task == "dpo" || job.greedy_zero_padding;
   }
-  if (job.loss_type == "orpo") {
+  // LLaMA-Factory's ORPO weighs the odds ratio by beta, and adds pref_ftx to its own SFT loss.
+  if (job.loss_type == "orpo" && settings.by_key.at("loss_type").spelling == "pref_loss") {
+    job.loss_type = "or";
+    job.pref_loss_ratio *= job.beta;
+    job.sft_loss_ratio += 1;
+  } else if (job.loss_type == "orpo") {
     job.loss_type = "or";
     job.sft_loss_ratio = settings.has("sft_loss_ratio") ? job.sft_loss_ratio : 1;
   }
@@ -51,6 +79,11 @@ void apply_evaluation(Job& job) {
   if (job.metric_for_best_model.starts_with("eval_")) {
     job.metric_for_best_model.erase(0, std::strlen("eval_"));
   }
+  if (job.metric_for_best_model == "mean_token_accuracy") {
+    job.metric_for_best_model = step_names::kAccuracy;
+  }
+  // TRL's scripts train whatever do_train says, and its default there is false.
+  job.do_train |= !job.do_eval && !job.do_predict && dialect_of(settings) == Dialect::kTrl;
   if (!settings.has("greater_is_better")) {
     job.greater_is_better =
         job.metric_for_best_model != "loss" && job.metric_for_best_model != "ppl";
@@ -81,7 +114,7 @@ absl::Status check_evaluation(const Job& job) {
 absl::Status check_task(const Job& job) {
   const Settings& settings = job.settings;
   if (settings.has("loss_type") && settings.by_key.at("loss_type").value == "orpo" &&
-      job.sft_loss_ratio != 1) {
+      settings.by_key.at("loss_type").spelling != "pref_loss" && job.sft_loss_ratio != 1) {
     return refusal(settings.cite("sft_loss_ratio"), " contradicts loss_type orpo, which means 1.\n",
                    "  Remove the key, or set loss_type to \"or\".");
   }
@@ -116,6 +149,21 @@ absl::Status check_combinations(const Job& job) {
   return absl::OkStatus();
 }
 
+Job apply_keys(Settings settings, Faults& faults) {
+  std::erase_if(settings.by_key, [](const auto& entry) { return entry.second.value.is_null(); });
+  Job job;
+  job.settings = std::move(settings);
+  // A member goes into its object once that has been read.
+  for (const bool takes_members : {false, true}) {
+    for (const auto& [key, setting] : job.settings.by_key) {
+      if ((std::ranges::count(member_keys(), key, &MemberKey::name) != 0) == takes_members) {
+        faults.add(apply_key(key, job));
+      }
+    }
+  }
+  return job;
+}
+
 }  // namespace
 
 ElementType Job::precision() const {
@@ -139,11 +187,9 @@ ElementType Job::gradient_type() const {
 }
 
 absl::StatusOr<Job> make_job(Settings settings) {
-  Job job;
-  job.settings = std::move(settings);
-  for (const auto& [key, setting] : job.settings.by_key) {
-    RETURN_IF_ERROR(apply_key(key, job));
-  }
+  Faults faults;
+  Job job = apply_keys(std::move(settings), faults);
+  RETURN_IF_ERROR(faults.status());
   for (int64_t* degree :
        {&job.tensor_parallel_degree, &job.pipeline_parallel_degree, &job.virtual_pp_degree}) {
     *degree = std::max<int64_t>(*degree, 1);
@@ -157,6 +203,7 @@ absl::StatusOr<Job> make_job(Settings settings) {
   RETURN_IF_ERROR(check_task(job));
   RETURN_IF_ERROR(check_evaluation(job));
   RETURN_IF_ERROR(check_combinations(job));
+  RETURN_IF_ERROR(check_rate_curve(job));
   return job;
 }
 
@@ -173,16 +220,18 @@ absl::StatusOr<Job> changed_job(const Job& job, const Json& changes) {
 }
 
 absl::StatusOr<Job> read_job(const fs::path& file, const std::vector<std::string>& arguments) {
-  ASSIGN_OR_RETURN(Settings settings, read_settings(file));
-  ASSIGN_OR_RETURN(auto overrides, parse_overrides(arguments));
-  overrides.merge(settings.by_key);
-  settings.by_key = std::move(overrides);
-  return make_job(std::move(settings));
+  ASSIGN_OR_RETURN(Reading reading, read_written_job(file, arguments));
+  if (!reading.faults.status().ok()) {
+    apply_keys(std::move(reading.settings), reading.faults);
+    return reading.faults.status();
+  }
+  return make_job(std::move(reading.settings));
 }
 
 std::optional<fs::path> find_input(const Job& job, const std::string& path) {
   std::error_code ignored;
-  for (const fs::path& candidate : {fs::path(path), job.settings.job_file.parent_path() / path}) {
+  const fs::path name = with_home_folder(path);
+  for (const fs::path& candidate : {name, job.settings.job_file.parent_path() / name}) {
     if (!path.empty() && fs::exists(candidate, ignored)) {
       return candidate;
     }

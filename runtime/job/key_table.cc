@@ -2,6 +2,7 @@
 
 #include "common/numerics.h"
 #include "common/pipeline_schedule.h"
+#include "runtime/job/rate_curve.h"
 
 namespace lockstep {
 namespace {
@@ -37,13 +38,16 @@ std::vector<SupportedKey> execution_keys() {
     {"output_dir", &Job::output_dir, kRun, "By default `output/` and the job file's name."},
     {"overwrite_output_dir", &Job::overwrite_output_dir, kRun,
      "Deletes an earlier run's files, which are otherwise moved aside."},
-    {"logging_steps", &Job::logging_steps, kRun, "Steps between lines of metrics.", kPositive},
+    {"logging_steps", &Job::logging_steps, kRun,
+     "Steps between lines of metrics; below 1, a share of all.", kPositive},
     {"disable_tqdm", &Job::disable_tqdm, kRun, "Plain lines of progress, even on a terminal."},
     {"tensor_digests", &Job::tensor_digests, kRun,
      "Hashes each gradient and weight at each step, for `compare`."},
     {"profile", &Job::profile, kRun, "Prints the time by op, and writes `trace.json`."},
     {"logging_dir", &Job::logging_dir, kRun,
      "For TensorBoard's files; by default `runs` in `output_dir`."},
+    {"report_to", &Job::report_to, kRun, "With `wandb`, the metrics go there too."},
+    {"run_name", &Job::run_name, kRun, "The run's name in wandb."},
   };
 }
 
@@ -187,12 +191,14 @@ std::vector<SupportedKey> training_keys() {
     {"pref_loss_ratio", &Job::pref_loss_ratio, kCompile, "Weight of the preference loss."},
     {"sft_loss_ratio", &Job::sft_loss_ratio, kCompile, "Weight of the chosen tokens' mean loss."},
     {"reference_free", &Job::reference_free, kCompile, "Trains without the reference model."},
+    {"disable_dropout", &Job::disable_dropout, kRun, "False leaves dropout on in DPO."},
     {"learning_rate", &Job::learning_rate, kRun, "The peak rate."},
     {"min_learning_rate", &Job::min_learning_rate, kRun,
      "Where the decay ends; 1e-5 by default for pretraining."},
     {"lr_scheduler_type", &Job::lr_scheduler_type, kRun, "The decay after the warm-up.", {},
-     {"linear", "cosine", "constant"}},
-    {"warmup_steps", &Job::warmup_steps, kRun, "Steps of rise from 0."},
+     {kRateSchedules.begin(), kRateSchedules.end()}},
+    {"lr_scheduler_kwargs", &Job::lr_scheduler_kwargs, kRun, "The schedule's arguments."},
+    {"warmup_steps", &Job::warmup_steps, kRun, "Steps of rise from 0; below 1, a share of all."},
     {"warmup_ratio", &Job::warmup_ratio, kRun, "The same as a share of all steps.", kFraction},
     {"decay_steps", &Job::decay_steps, kRun, "The step at which the decay ends; 0 is the last."},
     {"adam_beta1", &Job::adam_beta1, kCompile, "Decay of the first moment.", kDecay},
@@ -213,7 +219,8 @@ std::vector<SupportedKey> evaluation_and_checkpoint_keys() {
     {"do_predict", &Job::do_predict, kRun, "Evaluates the final model on the test data."},
     {"evaluation_strategy", &Job::evaluation_strategy, kRun,
      "By default `steps`, if `eval_steps` is given.", {}, {"no", "steps", "epoch"}},
-    {"eval_steps", &Job::eval_steps, kRun, "Steps between evaluations.", kPositive},
+    {"eval_steps", &Job::eval_steps, kRun,
+     "Steps between evaluations; below 1, a share of all.", kPositive},
     {"eval_iters", &Job::eval_iters, kRun, "The most batches of an evaluation; -1 is all.", {-1}},
     {"test_iters", &Job::test_iters, kRun, "The same for `do_predict`.", {-1}},
     {"load_best_model_at_end", &Job::load_best_model_at_end, kRun,
@@ -223,31 +230,14 @@ std::vector<SupportedKey> evaluation_and_checkpoint_keys() {
      "By default true, but for `loss` and `ppl`."},
     {"save_strategy", &Job::save_strategy, kRun, "When to write checkpoints.", {},
      {"no", "steps", "epoch"}},
-    {"save_steps", &Job::save_steps, kRun, "Steps between checkpoints.", kPositive},
+    {"save_steps", &Job::save_steps, kRun,
+     "Steps between checkpoints; below 1, a share of all.", kPositive},
     {"save_total_limit", &Job::save_total_limit, kRun,
      "How many to keep; -1 is all. The best and the newest always stay.", {-1}},
     {"resume_from_checkpoint", &Job::resume_from_checkpoint, kRun,
      "A checkpoint's folder, or false to start anew. By default the newest whole one."},
   };
 }
-
-constexpr const char* kInertKeys[] = {
-  // PaddleNLP's choices of kernel, loader and compiler.
-  "use_flash_attention", "use_fused_*", "fuse_attention_*", "flash_mask", "use_fast_layer_norm",
-  "use_attn_mask_startend_row_indices", "use_sparse_head_and_loss_fn", "tensor_parallel_output",
-  "fuse_sequence_parallel_allreduce", "enable_linear_fused_grad_add", "fused_linear", "chunk_size",
-  "dataloader_num_workers", "distributed_dataloader", "data_impl", "data_cache", "skip_warmup",
-  "share_folder", "unified_checkpoint", "unified_checkpoint_config", "to_static", "lazy",
-  "enable_auto_parallel", "use_intermediate_api", "auto_parallel_resume_form_hybrid_parallel",
-  "benchmark", "autotuner_benchmark", "*_parallel_config", "hybrid_parallel_topo_order",
-  "sharding_comm_buffer_size_MB", "release_grads", "ddp_find_unused_parameters",
-  "skip_memory_metrics", "skip_profile_timer", "report_to", "run_name", "log_level",
-  "log_on_each_node", "local_rank", "remove_unused_columns", "pad_to_multiple_of",
-  // Details that we fix ourselves, or of features that are off.
-  "recompute_use_reentrant", "pp_recompute_interval", "fp16_opt_level", "amp_custom_black_list",
-  "amp_custom_white_list", "*_seg_method", "refined_recompute", "offload_optim", "*16_full_eval",
-  "eval_accumulation_steps", "per_device_eval_batch_size", "lora_rank", "lora_alpha",
-};
 // clang-format on
 
 }  // namespace
@@ -262,32 +252,6 @@ std::span<const SupportedKey> supported_keys() {
     return all;
   }();
   return keys;
-}
-
-std::span<const LackingKey> lacking_keys() {
-  static const std::vector<LackingKey> keys = {
-      {"sep_parallel_degree", "segment parallelism", {1, -1}},
-      {"context_parallel_degree", "context parallelism", {1, -1}},
-      {"eval_with_do_generation", "generation", {false}},
-      {"optim", "another optimizer", {"adamw"}},
-      {"lora", "LoRA", {false}},
-      {"prefix_tuning", "prefix tuning", {false}},
-
-      {"ref_model_update_steps", "a moving reference", {-1}},
-  };
-  return keys;
-}
-
-std::span<const char* const> inert_keys() { return kInertKeys; }
-
-std::span<const std::pair<const char*, const char*>> key_aliases() {
-  static constexpr std::pair<const char*, const char*> kAliases[] = {
-      {"max_length", "max_seq_len"},
-      {"max_seq_length", "max_seq_len"},
-      {"src_length", "max_prompt_len"},
-      {"eval_strategy", "evaluation_strategy"},
-      {"sharding_degree", "sharding_parallel_degree"}};
-  return kAliases;
 }
 
 }  // namespace lockstep

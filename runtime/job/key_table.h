@@ -19,9 +19,9 @@ struct NumberRange {
 };
 
 struct SupportedKey {
-  using Field =
-      std::variant<bool Job::*, int64_t Job::*, double Job::*, std::string Job::*, ByteCount Job::*,
-                   FlagOrPath Job::*, Json Job::*, std::vector<int64_t> Job::*>;
+  using Field = std::variant<bool Job::*, int64_t Job::*, double Job::*, std::string Job::*,
+                             ByteCount Job::*, FlagOrPath Job::*, Json Job::*,
+                             std::vector<int64_t> Job::*, std::vector<std::string> Job::*>;
 
   const char* name;
   Field field;
@@ -38,10 +38,37 @@ struct LackingKey {
   std::vector<Json> neutral_values;
 };
 
+// Keys of a feature that is off, or that could not change the weights if it were on.
+struct IdleKeys {
+  const char* reason;  // A sentence.
+  std::vector<const char*> patterns;
+};
+
+// A key that sets the member of its own name in another key's object.
+struct MemberKey {
+  const char* name;
+  const char* object;
+  Json Job::* field;
+};
+
+// A key that counts steps, or gives a share of all steps.
+struct IntervalKey {
+  const char* name;
+  int64_t Job::* field;
+};
+
+inline constexpr IntervalKey kIntervalKeys[] = {{"logging_steps", &Job::logging_steps},
+                                                {"eval_steps", &Job::eval_steps},
+                                                {"save_steps", &Job::save_steps}};
+
 std::span<const SupportedKey> supported_keys();
 std::span<const LackingKey> lacking_keys();
 // Keys that cannot change our results. One that ends or starts with `*` matches any text there.
 std::span<const char* const> inert_keys();
+// Those of them that show a job to be written for transformers.
+std::span<const char* const> inert_keys_of_transformers();
+std::span<const IdleKeys> idle_keys();
+std::span<const MemberKey> member_keys();
 // Pairs of another name and the main one.
 std::span<const std::pair<const char*, const char*>> key_aliases();
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
 #include "runtime/job/key_table.h"
+#include "runtime/job/translations.h"
 #include "runtime/job/values.h"
 
 namespace lockstep {
@@ -18,8 +20,8 @@ const Key* find_key(std::span<const Key> keys, const std::string& name) {
   return found == keys.end() ? nullptr : &*found;
 }
 
-bool is_inert(const std::string& name) {
-  return std::ranges::any_of(inert_keys(), [&](std::string_view pattern) {
+bool matches(std::span<const char* const> patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
     return name == pattern || (pattern.starts_with('*') && name.ends_with(pattern.substr(1))) ||
            (pattern.ends_with('*') && name.starts_with(pattern.substr(0, pattern.size() - 1)));
   });
@@ -51,6 +53,12 @@ Expectation read_in_range(std::optional<Number> parsed, NumberRange range, const
 }
 
 Expectation read_value(const SupportedKey& key, const Json& value, int64_t& field) {
+  // It stands in until the run knows its length: see with_intervals_in_steps().
+  if (std::ranges::count(kIntervalKeys, std::string_view(key.name), &IntervalKey::name) != 0 &&
+      as_share(value)) {
+    field = 1;
+    return std::nullopt;
+  }
   // Where -1 stands for "not given", 0 is a mistake.
   if (key.range.lowest < 0 && as_integer(value).value_or(0) == 0) {
     return "a positive whole number, or -1";
@@ -62,7 +70,17 @@ Expectation read_value(const SupportedKey& key, const Json& value, double& field
   return read_in_range(as_number(value), key.range, "a number", field);
 }
 
-Expectation read_value(const SupportedKey& key, const Json& value, std::string& field) {
+bool names_a_path(std::string_view key) {
+  return key.ends_with("_path") || key.ends_with("_dir") || key == "dataset_name" ||
+         key == "chat_template" || key == "cluster";
+}
+
+Expectation read_value(const SupportedKey& key, const Json& given, std::string& field) {
+  // A YAML library that the job went through may have taken `no` for false, or a name for a number.
+  Json value = given == false && std::ranges::count(key.choices, "no") != 0 ? Json("no") : given;
+  if (value.is_number()) {
+    value = value.dump();
+  }
   const auto is_value = [&](const std::string& choice) { return value == choice; };
   if (!key.choices.empty() && std::ranges::none_of(key.choices, is_value)) {
     return "one that this version has: " + list_choices(key.choices);
@@ -70,7 +88,16 @@ Expectation read_value(const SupportedKey& key, const Json& value, std::string& 
   if (!value.is_string()) {
     return "a text in quotes";
   }
-  field = value.get<std::string>();
+  field = names_a_path(key.name) ? with_home_folder(value) : value.get<std::string>();
+  return std::nullopt;
+}
+
+Expectation read_value(const SupportedKey& /*key*/, const Json& value,
+                       std::vector<std::string>& field) {
+  field = as_boolean(value) == false ? std::vector<std::string>() : as_words(value);
+  for (std::string& word : field) {
+    absl::AsciiStrToLower(&word);
+  }
   return std::nullopt;
 }
 
@@ -81,13 +108,14 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, ByteCount
 
 Expectation read_value(const SupportedKey& /*key*/, const Json& value, FlagOrPath& field) {
   const std::optional<bool> flag = as_boolean(value);
-  field = {flag.value_or(true), !flag && value.is_string() ? value.get<std::string>() : ""};
+  field = {flag.value_or(true), !flag && value.is_string() ? with_home_folder(value) : ""};
   return flag || value.is_string() ? Expectation() : "true, false or a path";
 }
 
-Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& field) {
+Expectation read_value(const SupportedKey& key, const Json& value, Json& field) {
   field = value;
-  if (value == "auto") {
+  const bool may_be_auto = key.name == std::string_view("parallelize");
+  if (may_be_auto && value == "auto") {
     return std::nullopt;
   }
   if (value.is_string()) {
@@ -98,7 +126,8 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value, Json& fie
     }
     field = parsed->object;
   }
-  return field.is_object() ? Expectation() : "a JSON object, or auto";
+  return field.is_object() ? Expectation()
+                           : absl::StrCat("a JSON object", may_be_auto ? ", or auto" : "");
 }
 
 // On the command line a list is written as [0, 1] or as 0,1.
@@ -118,22 +147,41 @@ Expectation read_value(const SupportedKey& /*key*/, const Json& value,
   return std::nullopt;
 }
 
-bool means_the_same(const Json& value, const Json& neutral) {
-  if (neutral.is_boolean()) {
-    return as_boolean(value) == neutral.get<bool>();
-  }
-  return neutral.is_number() ? as_number(value) == neutral.get<double>() : value == neutral;
-}
-
 absl::Status check_feature_is_off(const LackingKey& key, const Settings& settings) {
   const Json& value = settings.by_key.at(key.name).value;
-  if (std::ranges::any_of(key.neutral_values,
-                          [&](const Json& neutral) { return means_the_same(value, neutral); })) {
+  // PaddleNLP has a switch for the noise, where transformers has only its size.
+  const bool has_switch =
+      key.name == std::string_view("neftune_noise_alpha") && settings.has("neftune");
+  if (has_switch || std::ranges::any_of(key.neutral_values, [&](const Json& neutral) {
+        return agree(value, neutral);
+      })) {
     return absl::OkStatus();
   }
+  const Json& off = key.neutral_values.front();
   return refusal(settings.cite(key.name), " asks for ", key.feature,
-                 ", which this version lacks.\n  Remove the key, or set it to ",
-                 excerpt(key.neutral_values.front()), ".");
+                 ", which this version lacks.\n  Remove the key",
+                 off.is_null() ? "" : ", or set it to " + excerpt(off), ".");
+}
+
+absl::Status set_member(const MemberKey& key, Job& job) {
+  Json value = job.settings.by_key.at(key.name).value;
+  if (key.field == &Job::chat_template_kwargs) {
+    const std::optional<bool> flag = as_boolean(value);
+    if (!flag) {
+      return refusal(job.settings.cite(key.name), " cannot be used.\n  Set it to true or false.");
+    }
+    value = *flag;
+  }
+  Json& object = job.*key.field;
+  if (const Json& earlier = member(object, key.name);
+      !earlier.is_null() && !agree(earlier, value)) {
+    return refusal(job.settings.cite(key.name), " disagrees with ", job.settings.cite(key.object),
+                   ".\n  Keep one of the two.");
+  }
+  if (object.is_null() || object.is_object()) {
+    object[key.name] = std::move(value);
+  }
+  return absl::OkStatus();
 }
 
 std::string default_text(const SupportedKey& key) {
@@ -152,7 +200,76 @@ std::string default_text(const SupportedKey& key) {
   return std::visit([&](auto member) { return show(defaults.*member); }, key.field);
 }
 
+std::string quoted(std::span<const char* const> names) {
+  return absl::StrCat("`", absl::StrJoin(names, "`, `"), "`");
+}
+
+std::string describe_translations() {
+  std::string text =
+      "\nThese keys of other tools stand for ours:\n\n| Key | Stands for |\n|---|---|\n";
+  for (const Translation& key : translations()) {
+    if (*key.meaning != '\0') {
+      absl::StrAppend(&text, "| `", key.name, "` | ", key.meaning, " |\n");
+    }
+  }
+  for (const MemberKey& key : member_keys()) {
+    absl::StrAppend(&text, "| `", key.name, "` | The same name in `", key.object, "`. |\n");
+  }
+  return text;
+}
+
+std::string describe_lacking_keys() {
+  std::string text =
+      "\nThese keys are accepted only with a value that leaves their feature off:\n\n"
+      "| Key | Value | Otherwise it asks for |\n|---|---|---|\n";
+  const auto end_of_row = [](const LackingKey& key) {
+    return absl::StrCat(" | `", excerpt(key.neutral_values.front()), "` | ", key.feature, " |\n");
+  };
+  const std::span<const LackingKey> keys = lacking_keys();
+  std::vector<const char*> names;
+  for (size_t index = 0; index < keys.size(); ++index) {
+    names.push_back(keys[index].name);
+    if (index + 1 == keys.size() || end_of_row(keys[index + 1]) != end_of_row(keys[index])) {
+      absl::StrAppend(&text, "| ", quoted(names), end_of_row(keys[index]));
+      names.clear();
+    }
+  }
+  return text;
+}
+
+std::string describe_unused_keys() {
+  std::string text =
+      "\nThese keys are not used, and get a note that says why:\n\n| Key | Note |\n|---|---|\n";
+  for (const IdleKeys& group : idle_keys()) {
+    absl::StrAppend(&text, "| ", quoted(group.patterns), " | ", group.reason, " |\n");
+  }
+  return absl::StrCat(text,
+                      "\nThese keys cannot change a result. They are accepted and listed once: ",
+                      quoted(inert_keys()), ".\n");
+}
+
 }  // namespace
+
+std::string cite(const Setting& setting) {
+  // The command line gives only strings, and quotes around a number would confuse.
+  const std::string value = excerpt(setting.value);
+  const bool is_bare = setting.place == kCommandLine && value.size() > 2 && value.back() == '"';
+  return absl::StrCat(setting.place, ": ", setting.spelling, " ",
+                      is_bare ? value.substr(1, value.size() - 2) : value);
+}
+
+std::string why_idle(const std::string& key) {
+  for (const IdleKeys& group : idle_keys()) {
+    if (matches(group.patterns, key)) {
+      return group.reason;
+    }
+  }
+  return "";
+}
+
+bool is_inert_key_of_transformers(const std::string& key) {
+  return matches(inert_keys_of_transformers(), key);
+}
 
 std::optional<std::string> canonical_key(const std::string& spelling) {
   for (const auto& [alias, name] : key_aliases()) {
@@ -161,7 +278,10 @@ std::optional<std::string> canonical_key(const std::string& spelling) {
     }
   }
   const bool is_known = find_key(supported_keys(), spelling) != nullptr ||
-                        find_key(lacking_keys(), spelling) != nullptr || is_inert(spelling);
+                        find_key(lacking_keys(), spelling) != nullptr ||
+                        find_key(member_keys(), spelling) != nullptr ||
+                        find_key(translations(), spelling) != nullptr ||
+                        matches(inert_keys(), spelling) || !why_idle(spelling).empty();
   return is_known ? std::optional(spelling) : std::nullopt;
 }
 
@@ -171,12 +291,21 @@ std::vector<std::string> all_key_names() {
   std::ranges::transform(supported_keys(), out, &SupportedKey::name);
   std::ranges::transform(lacking_keys(), out, &LackingKey::name);
   std::ranges::transform(key_aliases(), out, [](const auto& alias) { return alias.first; });
+  std::ranges::transform(translations(), out, &Translation::name);
+  std::ranges::transform(member_keys(), out, &MemberKey::name);
+  for (const IdleKeys& group : idle_keys()) {
+    std::ranges::copy(group.patterns, out);
+  }
+  std::erase_if(names, [](const std::string& name) { return name.find('*') != std::string::npos; });
   return names;
 }
 
 absl::Status apply_key(const std::string& key, Job& job) {
   if (const LackingKey* lacking = find_key(lacking_keys(), key)) {
     return check_feature_is_off(*lacking, job.settings);
+  }
+  if (const MemberKey* member = find_key(member_keys(), key)) {
+    return set_member(*member, job);
   }
   const SupportedKey* supported = find_key(supported_keys(), key);
   if (supported == nullptr) {
@@ -222,16 +351,7 @@ std::string describe_keys() {
                     key.choices.empty() ? "" : " One of " + list_choices(key.choices) + ".",
                     " |\n");
   }
-  text += "\nThese keys are accepted only with a value that leaves their feature off:\n\n";
-  text += "| Key | Value | Otherwise it asks for |\n|---|---|---|\n";
-  for (const LackingKey& key : lacking_keys()) {
-    absl::StrAppend(&text, "| `", key.name, "` | `", excerpt(key.neutral_values.front()), "` | ",
-                    key.feature, " |\n");
-  }
-  absl::StrAppend(&text,
-                  "\nThese keys cannot change a result. They are accepted and listed once: `",
-                  absl::StrJoin(inert_keys(), "`, `"), "`.\n");
-  return text;
+  return text + describe_translations() + describe_lacking_keys() + describe_unused_keys();
 }
 
 }  // namespace lockstep

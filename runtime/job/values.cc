@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace lockstep {
@@ -18,6 +19,16 @@ std::string lower_case(const Json& text) {
   return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.get_ref<const std::string&>()));
 }
 
+// Python and YAML allow 10_000.
+std::string without_separators(std::string text) {
+  for (size_t at = 1; at + 1 < text.size() && text.size() < 100; ++at) {
+    if (text[at] == '_' && absl::ascii_isdigit(text[at - 1]) && absl::ascii_isdigit(text[at + 1])) {
+      text.erase(at, 1);
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::optional<bool> as_boolean(const Json& value) {
@@ -28,6 +39,9 @@ std::optional<bool> as_boolean(const Json& value) {
   if (value.is_string() && absl::SimpleAtob(lower_case(value), &parsed)) {
     return parsed;
   }
+  if (value.is_string() && (lower_case(value) == "on" || lower_case(value) == "off")) {
+    return lower_case(value) == "on";
+  }
   const std::optional<double> number = as_number(value);
   return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
 }
@@ -36,7 +50,8 @@ std::optional<double> as_number(const Json& value) {
   double number = NAN;
   if (value.is_number()) {
     number = value.get<double>();
-  } else if (!value.is_string() || !absl::SimpleAtod(lower_case(value), &number)) {
+  } else if (!value.is_string() ||
+             !absl::SimpleAtod(without_separators(lower_case(value)), &number)) {
     return std::nullopt;
   }
   return std::isfinite(number) ? std::optional(number) : std::nullopt;
@@ -48,6 +63,27 @@ std::optional<int64_t> as_integer(const Json& value) {
     return std::nullopt;
   }
   return static_cast<int64_t>(*number);
+}
+
+std::optional<double> as_share(const Json& value) {
+  const std::optional<double> number = as_number(value);
+  return number > 0 && number < 1 ? number : std::nullopt;
+}
+
+std::vector<std::string> as_words(const Json& value) {
+  std::vector<std::string> words;
+  for (const Json& element : value) {
+    const std::string text = element.is_string() ? element.get<std::string>() : excerpt(element);
+    for (const auto word : absl::StrSplit(text, absl::ByAnyChar("[], \"'"), absl::SkipEmpty())) {
+      words.emplace_back(word);
+    }
+  }
+  return words;
+}
+
+bool agree(const Json& first, const Json& second) {
+  return first == second || (as_number(first) && as_number(first) == as_number(second)) ||
+         (as_boolean(first) && as_boolean(first) == as_boolean(second));
 }
 
 std::optional<int64_t> as_bytes(const Json& value) {
@@ -66,7 +102,7 @@ std::optional<int64_t> as_bytes(const Json& value) {
 }
 
 std::string with_home_folder(std::string path) {
-  const char* home = std::getenv("HOME");
+  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
   if (home != nullptr && (path == "~" || path.starts_with("~/"))) {
     path.replace(0, 1, home);
   }

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "runtime/io/json.h"
 
@@ -12,8 +14,15 @@ std::optional<bool> as_boolean(const Json& value);
 // Finite numbers only.
 std::optional<double> as_number(const Json& value);
 std::optional<int64_t> as_integer(const Json& value);
+// A number above 0 and below 1, which transformers takes as a share of all steps.
+std::optional<double> as_share(const Json& value);
+// The names in a list, or in a text such as "a b", "a,b" or "[a, b]".
+std::vector<std::string> as_words(const Json& value);
 // A count of bytes, or a text such as "40GiB" or "1.5 GB".
 std::optional<int64_t> as_bytes(const Json& value);
+
+// Whether two values are one, however they are written.
+bool agree(const Json& first, const Json& second);
 
 // With a leading `~` or `~/` replaced, as a shell would.
 std::string with_home_folder(std::string path);

@@ -5,9 +5,8 @@
 
 #include <unistd.h>
 
-#include "absl/strings/str_join.h"
-
 #include "runtime/cuda/back_end.h"
+#include "runtime/job/remarks.h"
 #include "runtime/python/caller.h"
 #include "runtime/transport/processes.h"
 
@@ -34,32 +33,8 @@ absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(co
 }  // namespace
 
 void print_notes(const Job& job) {
-  if (!job.inert_keys.empty()) {
-    std::cerr << "note: these keys cannot change the result here, and are not used: "
-              << absl::StrJoin(job.inert_keys, ", ") << "\n";
-  }
-  if (!job.train_dataset_path.empty() && !job.dataset_name_or_path.empty()) {
-    std::cerr << "note: " << job.settings.cite("dataset_name_or_path")
-              << " is not used, as train_dataset_path wins over it.\n";
-  }
-  const auto note_if = [&](bool applies, const char* key, const char* text) {
-    if (applies && job.settings.has(key)) {
-      std::cerr << "note: " << job.settings.cite(key) << text << "\n";
-    }
-  };
-  note_if(job.sharding.empty() && job.sharding_parallel_degree > 1, "sharding_parallel_degree",
-          " gives plain data parallelism, as sharding is not set.");
-  note_if(job.label_smoothing != 0 && job.loss_type != "sigmoid" && job.loss_type != "simpo",
-          "label_smoothing", " has no part in this loss_type.");
-  note_if(job.task != "dpo" && !job.has_own_loss(), "loss_type",
-          " has no effect, as the task is not DPO.");
-  note_if(!job.recompute && job.recompute_granularity != "full", "recompute_granularity",
-          " has no effect, as recompute is not set.");
-  note_if(job.is_exact() && !job.amp_master_grad, "amp_master_grad",
-          " has no effect under exact numerics, where gradients are 64-bit integers.");
-  if (job.min_learning_rate > job.learning_rate && job.lr_scheduler_type != "constant") {
-    std::cerr << "note: " << job.settings.cite("min_learning_rate")
-              << " is above learning_rate, so the rate will rise and not decay.\n";
+  for (const std::string& remark : remarks_on(job)) {
+    std::cerr << "note: " << remark << "\n";
   }
 }
 

@@ -7,6 +7,6 @@ lockstep_library(train
           job_data.cc job_rows.cc memory_use.cc
           profiler.cc progress.cc reference_cache.cc run_folder.cc run_state.cc saved_model.cc
           schedule.cc shard.cc step_buffers.cc stepper.cc stop_signal.cc stored_tensors.cc
-          trainer.cc weights.cc
+          trainer.cc wandb_run.cc weights.cc
   PUBLIC lockstep_data lockstep_job lockstep_transport
   PRIVATE lockstep_cpu lockstep_gpu lockstep_protobuf lockstep_python PkgConfig::XxHash)

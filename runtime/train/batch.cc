@@ -253,7 +253,8 @@ MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts
     batch[step_names::kFractionBits].assign(bits.begin(), bits.end());
   }
   for (const int64_t place : places) {
-    append_noise(batch, program.job, step.number, place);
+    const bool has_dropout = program.job.task != "dpo" || !program.job.disable_dropout;
+    append_noise(batch, program.job, has_dropout ? step.number : 0, place);
   }
   if (!program.job.reference_free) {
     add_reference_inputs(batch, shape, references);

@@ -41,6 +41,9 @@ absl::Status append(const std::filesystem::path& path, events::Event event) {
 
 // As Hugging Face's trainer names them.
 std::string tag_of(absl::string_view key) {
+  if (absl::ConsumePrefix(&key, "test_")) {
+    return absl::StrCat("test/", key);
+  }
   const char* group = absl::ConsumePrefix(&key, "eval_") ? "eval/" : "train/";
   return absl::StrCat(group, key);
 }

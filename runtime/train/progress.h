@@ -4,10 +4,12 @@
 #include <ostream>
 #include <string>
 
+#include "runtime/io/json.h"
+
 namespace lockstep {
 
-// Shows the step, loss, speed and time left: on one line that is rewritten, or else on a line for
-// each logged step.
+// Shows the step, loss, gradient norm, DPO's margin, speed and time left: on one line that is
+// rewritten, or else on a line for each logged step.
 class Progress {
  public:
   Progress(std::ostream& out, int64_t steps_before, int64_t steps, bool rewrites_line)
@@ -16,8 +18,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  // `step` counts from 1.
-  void finish_step(int64_t step, double loss, int64_t tokens, double seconds, bool is_logged);
+  // `line` is the step's line of metrics.jsonl.
+  void finish_step(const Json& line, bool is_logged);
   // A line that stays.
   void say(const std::string& text);
 

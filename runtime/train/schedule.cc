@@ -1,6 +1,9 @@
 #include "runtime/train/schedule.h"
 
 #include "common/numerics.h"
+#include "runtime/job/key_table.h"
+#include "runtime/job/rate_curve.h"
+#include "runtime/job/values.h"
 #include "runtime/train/random.h"
 
 namespace lockstep {
@@ -31,21 +34,22 @@ int64_t permuted(uint64_t index, uint64_t count, const RandomStream& random) {
 double learning_rate_at(const Job& job, int64_t step, int64_t steps) {
   const int64_t warmup =
       job.warmup_steps > 0 ? job.warmup_steps : share_of(job.warmup_ratio, steps);
-  if (step < warmup) {
-    return job.learning_rate * static_cast<double>(step) / static_cast<double>(warmup);
+  return rate_on_curve(job, step, warmup, job.decay_steps > 0 ? job.decay_steps : steps);
+}
+
+Job with_intervals_in_steps(Job job, int64_t steps) {
+  const auto share_at = [&](const char* key) {
+    return job.settings.has(key) ? as_share(job.settings.by_key.at(key).value) : std::nullopt;
+  };
+  for (const IntervalKey& key : kIntervalKeys) {
+    if (const std::optional<double> share = share_at(key.name)) {
+      job.*key.field = std::max<int64_t>(share_of(*share, steps), 1);
+    }
   }
-  if (job.lr_scheduler_type == "constant") {
-    return job.learning_rate;
+  if (!job.settings.has("eval_steps") && share_at("logging_steps")) {
+    job.eval_steps = job.logging_steps;
   }
-  const int64_t end = job.decay_steps > 0 ? job.decay_steps : steps;
-  if (step >= end) {
-    return job.min_learning_rate;
-  }
-  const double progress = static_cast<double>(step - warmup) / static_cast<double>(end - warmup);
-  const double remaining = job.lr_scheduler_type == "cosine"
-                               ? (1 + std::cos(std::numbers::pi * progress)) / 2
-                               : 1 - progress;
-  return job.min_learning_rate + (job.learning_rate - job.min_learning_rate) * remaining;
+  return job;
 }
 
 absl::StatusOr<RowSchedule> RowSchedule::create(const Job& job, int64_t batch, int64_t count) {

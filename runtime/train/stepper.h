@@ -27,7 +27,9 @@ class Stepper {
   // Why the last step was taken more than once, as a clause. Empty if it was not.
   const std::string& repetition() const { return repetition_; }
 
-  // Of the steps that this has taken, for the summary.
+  // Of the steps that this has taken.
+  int64_t pairs() const { return totals_.pairs; }
+  // The same, for the summary.
   Json speeds() const;
   // Prints the table, and writes the trace.
   absl::Status report_profile() const;

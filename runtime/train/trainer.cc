@@ -5,6 +5,7 @@
 #include "common/step_names.h"
 #include "runtime/io/descriptor.h"
 #include "runtime/job/model_source.h"
+#include "runtime/job/remarks.h"
 #include "runtime/job/values.h"
 #include "runtime/python/caller.h"
 #include "runtime/train/checkpoint.h"
@@ -16,6 +17,7 @@
 #include "runtime/train/schedule.h"
 #include "runtime/train/stepper.h"
 #include "runtime/train/stop_signal.h"
+#include "runtime/train/wandb_run.h"
 #include "runtime/train/weights.h"
 #include "runtime/transport/processes.h"
 
@@ -27,13 +29,14 @@ namespace fs = std::filesystem;
 class Run {
  public:
   Run(const Program& program, const TrainingOptions& options, const JobData& data, Cluster& cluster,
-      const RunFolder& folder, LoadedCheckpoint start)
+      const RunFolder& folder, LoadedCheckpoint start, int64_t steps)
       : program_(program),
-        job_(program.job),
+        job_(with_intervals_in_steps(program.job, steps)),
         options_(options),
         data_(data),
         cluster_(cluster),
         folder_(folder),
+        wandb_(job_, folder.path(), options.log),
         stepper_(program, options, cluster, folder),
         state_(std::move(start.state)),
         first_step_(state_.step),
@@ -88,7 +91,9 @@ class Run {
     }
     caller::tell("run", folder_.path());
     // Last, so that a folder with a summary holds a whole run.
-    return folder_.write(run_files::kSummary, summary);
+    RETURN_IF_ERROR(folder_.write(run_files::kSummary, summary));
+    wandb_.finish(summary);
+    return absl::OkStatus();
   }
 
  private:
@@ -125,14 +130,24 @@ class Run {
     return absl::OkStatus();
   }
 
+  absl::Status log_metrics(const Json& line) {
+    wandb_.add(line);
+    return folder_.log_metrics(line);
+  }
+
   absl::Status take_step(const RowSchedule& schedule, Progress& progress) {
     const double rate = learning_rate_at(job_, state_.updates, schedule.steps());
     ASSIGN_OR_RETURN(const Json line, stepper_.take_step(*data_.train, schedule, rate, state_));
     const bool is_logged = state_.step % job_.logging_steps == 0;
-    RETURN_IF_ERROR(is_logged ? folder_.log_metrics(line) : absl::OkStatus());
+    RETURN_IF_ERROR(is_logged ? log_metrics(line) : absl::OkStatus());
     if (options_.logs_steps || options_.log_is_terminal) {
-      progress.finish_step(state_.step, line[step_names::kLoss], line["tokens"],
-                           line["step_seconds"], is_logged);
+      progress.finish_step(line, is_logged);
+    }
+    // The batch of those tools is a count of pairs.
+    if (state_.step == first_step_ + 1 && job_.task == "dpo" && job_.zero_padding &&
+        dialect_of(job_.settings) != Dialect::kOursOrPaddleNlp) {
+      progress.say(absl::StrCat("step ", state_.step, " had ", stepper_.pairs(), " pairs in its ",
+                                program_.layout.global_batch(), " packed rows."));
     }
     if (!stepper_.repetition().empty()) {
       progress.say(absl::StrCat("step ", state_.step, " ", stepper_.repetition(), "."));
@@ -150,7 +165,7 @@ class Run {
     ASSIGN_OR_RETURN(Json values, evaluate(program_, cluster_, dataset, most_batches, prefix));
     Json line = {{"step", state_.step}};
     line.update(values);
-    RETURN_IF_ERROR(folder_.log_metrics(line));
+    RETURN_IF_ERROR(log_metrics(line));
     std::string text = absl::StrCat("step ", state_.step);
     for (const auto& [name, value] : values.items()) {
       absl::StrAppendFormat(&text, "  %s %.6g", name, value.get<double>());
@@ -217,11 +232,12 @@ class Run {
   }
 
   const Program& program_;
-  const Job& job_;
+  const Job job_;
   const TrainingOptions& options_;
   const JobData& data_;
   Cluster& cluster_;
   const RunFolder& folder_;
+  WandbRun wandb_;
   Stepper stepper_;
   RunState state_;
   const int64_t first_step_;
@@ -329,7 +345,7 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
               << cluster.first().device->description()
               << (program.layout.pipeline > 1 ? ", up to " : ", ")
               << format_bytes(peak_bytes(program.memory)) << " a rank.\n";
-  Run run(program, options, data, cluster, folder, std::move(start));
+  Run run(program, options, data, cluster, folder, std::move(start), schedule.steps());
   RETURN_IF_ERROR(job.do_train ? run.take_steps(schedule) : absl::OkStatus());
   RETURN_IF_ERROR(run.finish());
   options.log << "Saved the " << (job.do_train ? "model and its " : "") << "metrics in "

@@ -25,7 +25,8 @@ TEST_F(CommandsTest, TrainWritesAModelFolderThatTrainsOn) {
   const CommandResult first =
       command("lockstep", {"train", kExample, "--devices", "2", "--logging_steps", "8"});
   ASSERT_EQ(first.status, 0) << first.error;
-  EXPECT_THAT(first.out, has_all("48 pairs", "step 16/20  loss 0.", "tokens/s", " left"));
+  EXPECT_THAT(first.out, has_all("48 pairs", "step 16/20  loss 0.", "  grad_norm ", "  margin ",
+                                 "tokens/s", " left"));
   const fs::path output = folder_ / "output/job";
   const std::vector<Json> metrics = read_lines(output / "metrics.jsonl");
   ASSERT_EQ(metrics.size(), 2);

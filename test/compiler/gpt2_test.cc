@@ -27,6 +27,14 @@ TEST_F(Gpt2Test, EachKindOfDropoutChangesTrainingAndNoneChangesEvaluation) {
   }
 }
 
+TEST_F(Gpt2Test, DpoHasNoDropoutUnlessItIsAskedFor) {
+  const Outcome by_default = run(file_, {{"disable_dropout", nullptr}});
+  EXPECT_NEAR(by_default.metrics.front().at("loss"), std::log(2), 1e-6);
+  EXPECT_TRUE(same_bits(
+      by_default, run(file_, {{"hidden_dropout_prob", 0}, {"attention_probs_dropout_prob", 0}})));
+  EXPECT_NE(run(file_, {{"disable_dropout", false}}).metrics.front().at("rewards/margins"), 0);
+}
+
 TEST_F(Gpt2Test, ResumesOnAnotherLayoutWithTheSameMasks) {
   ASSERT_OK(train_into("whole", file_, with(sft_, {{"save_steps", 1}})));
   const Outcome resumed =

@@ -115,7 +115,8 @@ std::filesystem::path JobTest::job_on(const Json& config) {
       {"model_name_or_path", name}, {"train_dataset_path", absl::StrCat(kCases, "pairs.jsonl")},
       {"continue_training", false}, {"max_seq_len", 130},
       {"global_batch_size", 4},     {"max_steps", 3},
-      {"learning_rate", 1e-3},      {"weight_decay", 0.1}};
+      {"learning_rate", 1e-3},      {"weight_decay", 0.1},
+      {"disable_dropout", false}};
   return folder_.write(name + ".json", keys.dump(1));
 }
 

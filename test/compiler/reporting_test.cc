@@ -62,6 +62,21 @@ TEST_F(ReportingTest, EventsGoToTheLoggingFolder) {
   EXPECT_THAT(events, HasSubstr("train/loss"));
 }
 
+TEST_F(ReportingTest, TheTestDataHasItsOwnCharts) {
+  ASSERT_OK(train_into("run", kDpoCase,
+                       {{"max_steps", 1},
+                        {"do_predict", true},
+                        {"test_dataset_path", absl::StrCat(kCases, "pairs.jsonl")}}));
+  EXPECT_THAT(read_file(*std::filesystem::directory_iterator(folder_ / "run/runs")).value(),
+              HasSubstr("test/loss"));
+}
+
+TEST_F(ReportingTest, AJobOfTrlHearsHowManyPairsAStepHas) {
+  const Json keys = {{"max_steps", 2}, {"dataloader_pin_memory", true}};
+  ASSERT_OK(train_into("run", kExample, keys));
+  EXPECT_THAT(log_.str(), ::testing::ContainsRegex("step 1 had [0-9]+ pairs in its 4 packed rows"));
+}
+
 TEST_F(ReportingTest, ComparesWithAnotherTrainersLog) {
   ASSERT_OK(train_into("run", kExample, {{"max_steps", 4}}));
   const std::vector<std::string> arguments = {"compare", "run", "other/trainer_state.json",
@@ -119,7 +134,8 @@ TEST_F(ReportingTest, EachCommandHasAShortHelpWithItsUsageFirst) {
     EXPECT_LT(std::ranges::count(help.out, '\n'), 20) << name;
   }
   EXPECT_THAT(command("lockstep", {"compile", "job.json", "-h"}).out, HasSubstr("\n  -o FILE  "));
-  EXPECT_THAT(command("lockstep-run", {"--help"}).out, ::testing::StartsWith("Usage: lockstep-run"));
+  EXPECT_THAT(command("lockstep-run", {"--help"}).out,
+              ::testing::StartsWith("Usage: lockstep-run"));
 }
 
 TEST_F(ReportingTest, OptionsStandAnywhereAndASlipIsNamed) {

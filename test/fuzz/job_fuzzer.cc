@@ -1,5 +1,5 @@
-// The input is a job file, and after each zero byte an argument of the command line. No path that
-// the job names is opened.
+// The input is a job file in JSON or YAML, and after each zero byte an argument of the command
+// line. Of the paths that the job names, only that of `deepspeed` is opened.
 #include "absl/strings/str_split.h"
 
 #include "runtime/job/layout.h"
@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const ScratchFolder kFolder;
   const std::vector<std::string> parts = absl::StrSplit(as_text(data, size), '\0');
   const absl::StatusOr<Job> job =
-      read_job(kFolder.write("job.json", parts.front()), {parts.begin() + 1, parts.end()});
+      read_job(kFolder.write("job", parts.front()), {parts.begin() + 1, parts.end()});
   if (!is_accepted(job.status())) {
     return 0;
   }

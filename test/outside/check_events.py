@@ -15,7 +15,8 @@ def main():
     for line in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()):
         for key, value in line.items():
             if key != "step" and type(value) in (int, float):
-                tag = f"eval/{key[5:]}" if key.startswith("eval_") else f"train/{key}"
+                is_evaluation = key.startswith(("eval_", "test_"))
+                tag = key.replace("_", "/", 1) if is_evaluation else f"train/{key}"
                 expected.setdefault(tag, []).append((line["step"], float(np.float32(value))))
     events = EventAccumulator(str(folder / "runs")).Reload()
     found = {

@@ -22,6 +22,7 @@ lockstep_test(transport SOURCES transport/collectives_test.cc
               LIBRARIES lockstep_cpu lockstep_transport)
 
 lockstep_test(training
-  SOURCES job/job_test.cc job/layout_test.cc train/loss_scale_test.cc
+  SOURCES job/job_test.cc job/layout_test.cc job/other_tools_test.cc job/yaml_test.cc
+          train/loss_scale_test.cc
           train/pipeline_schedule_test.cc train/batch_test.cc train/schedule_test.cc
   LIBRARIES lockstep_train)

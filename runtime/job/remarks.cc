@@ -1,0 +1,216 @@
+#include "runtime/job/remarks.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+#include "runtime/job/keys.h"
+#include "runtime/job/rate_curve.h"
+#include "runtime/job/values.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+int count_corpora(const Job& job) {
+  int count = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(find_input(job, job.input_dir).value_or(""), error), end;
+       !error && entry != end; entry.increment(error)) {
+    count += entry->path().extension() == ".idx" ? 1 : 0;
+  }
+  return count;
+}
+
+// PaddleNLP's jobs for KTO and for a reward model can have the very keys of DPO. Only names tell.
+std::string other_task_in_names(const Job& job) {
+  const std::string names = absl::AsciiStrToLower(absl::StrCat(
+      job.settings.job_file.stem().string(), " ", fs::path(job.output_dir).filename().string()));
+  for (const absl::string_view word : absl::StrSplit(names, absl::ByAnyChar("_-. "))) {
+    if (word == "kto" || word == "rm" || word == "reward") {
+      return word == "kto" ? "KTO" : "a reward model";
+    }
+  }
+  return "";
+}
+
+class Remarks {
+ public:
+  explicit Remarks(const Job& job) : job_(job), settings_(job.settings) {
+    on_unused_keys();
+    on_keys_without_effect();
+    on_the_rate();
+    if (dialect_ == Dialect::kOursOrPaddleNlp) {
+      on_paddle_meanings();
+    } else {
+      on_transformers_meanings();
+      on_defaults();
+    }
+  }
+
+  std::vector<std::string> lines;
+
+ private:
+  void add(bool applies, const char* key, const std::string& text) {
+    if (applies && settings_.has(key)) {
+      lines.push_back(settings_.cite(key) + text);
+    }
+  }
+
+  // For a key that the job leaves out.
+  void add_default(bool applies, const char* key, const std::string& text) {
+    if (applies && !settings_.has(key)) {
+      lines.push_back(absl::StrCat(key, " is not given", text));
+    }
+  }
+
+  void on_unused_keys() {
+    std::map<std::string, std::vector<std::string>> by_reason;
+    for (const std::string& key : job_.inert_keys) {
+      const Json& value = settings_.by_key.at(key).value;
+      by_reason[value.is_boolean() && value == false ? "" : why_idle(key)].push_back(key);
+    }
+    for (const auto& [reason, keys] : by_reason) {
+      const std::string names = absl::StrJoin(keys, ", ");
+      lines.push_back(reason.empty()
+                          ? "these keys cannot change the result here, and are not used: " + names
+                          : absl::StrCat(reason, " Not used: ", names));
+    }
+  }
+
+  void on_keys_without_effect() {
+    add(!job_.train_dataset_path.empty() && !job_.dataset_name_or_path.empty(),
+        "dataset_name_or_path", " is not used, as train_dataset_path wins over it.");
+    add(job_.sharding.empty() && job_.sharding_parallel_degree > 1, "sharding_parallel_degree",
+        " gives plain data parallelism, as sharding is not set.");
+    add(job_.label_smoothing != 0 && job_.loss_type != "sigmoid" && job_.loss_type != "simpo",
+        "label_smoothing", " has no part in this loss_type.");
+    add(job_.task != "dpo" && !job_.has_own_loss(), "loss_type",
+        " has no effect, as the task is not DPO.");
+    add(job_.task != "dpo" && job_.disable_dropout, "disable_dropout",
+        " has no effect, as the task is not DPO.");
+    const bool has_no_dropout = job_.task == "dpo" && job_.disable_dropout;
+    for (const char* key : {"hidden_dropout_prob", "attention_probs_dropout_prob"}) {
+      add(has_no_dropout && value_in(job_, key) > 0, key,
+          " has no effect in DPO, unless disable_dropout is false.");
+    }
+    add(!job_.recompute && job_.recompute_granularity != "full", "recompute_granularity",
+        " has no effect, as recompute is not set.");
+    add(job_.is_exact() && !job_.amp_master_grad, "amp_master_grad",
+        " has no effect under exact numerics, where gradients are 64-bit integers.");
+    const auto is_other_tracker = [](const std::string& name) {
+      return name != "wandb" && name != "tensorboard" && name != "none";
+    };
+    add(std::ranges::any_of(job_.report_to, is_other_tracker), "report_to",
+        ": TensorBoard's files are always written, wandb gets the metrics if it is named, and "
+        "other trackers are off.");
+  }
+
+  void on_the_rate() {
+    const std::string& type = job_.lr_scheduler_type;
+    if (job_.min_learning_rate > job_.learning_rate && !type.starts_with("constant")) {
+      lines.push_back(settings_.cite("min_learning_rate") +
+                      " is above learning_rate, so the rate will rise and not decay.");
+    }
+    if (const std::vector<std::string> unused = unused_rate_arguments(job_); !unused.empty()) {
+      lines.push_back(
+          absl::StrCat("the schedule ", type, " does not use: ", absl::StrJoin(unused, ", ")));
+    }
+    add(type == "constant" && has_warmup(), "lr_scheduler_type",
+        " warms up here, as constant_with_warmup does. transformers and PaddleNLP skip that.");
+  }
+
+  void on_paddle_meanings() {
+    add(job_.warmup_steps == 0 && job_.warmup_ratio > 0, "warmup_ratio",
+        " is rounded up to whole steps, and an epoch's last partial step counts. PaddleNLP rounds "
+        "down, and drops that step.");
+    const std::string other_task = other_task_in_names(job_);
+    add_default(job_.task == "dpo" && !settings_.has("loss_type") && !other_task.empty(), "task",
+                absl::StrCat(", so this is DPO. The job's names suggest ", other_task,
+                             ", which this version lacks."));
+    if (job_.task != "pretrain") {
+      return;
+    }
+    add(has_warmup(), job_.warmup_steps > 0 ? "warmup_steps" : "warmup_ratio",
+        " starts at the rate 0. PaddleNLP's pretraining starts one step higher.");
+    add_default(job_.do_eval, "eval_iters",
+                ", so an evaluation takes all batches. PaddleNLP takes 10.");
+    add(count_corpora(job_) > 1, "input_dir",
+        " has several corpora, which are joined and then split. PaddleNLP weighs them equally, and "
+        "splits each.");
+  }
+
+  void on_transformers_meanings() {
+    add(job_.do_train && settings_.has("do_train") &&
+            as_boolean(settings_.by_key.at("do_train").value) == false,
+        "do_train",
+        " is taken as TRL's default, which trains. With do_eval it would only evaluate.");
+    add(!job_.do_eval && job_.evaluation_strategy != "no", "do_eval",
+        " turns evaluation off. In transformers, eval_strategy wins.");
+    add_default(dialect_ == Dialect::kLlamaFactory, "finetuning_type",
+                ", so every weight is trained. LLaMA-Factory's default is LoRA.");
+    add_default(job_.task == "pretrain", "min_learning_rate",
+                ", so the rate ends at 1e-5, where transformers ends at 0.");
+    if (job_.task == "dpo") {
+      add(true, "max_seq_len",
+          " holds the prompt and both replies. In TRL and LLaMA-Factory it holds one reply.");
+      add_default(true, "zero_padding",
+                  ", so a batch counts rows that are packed with pairs. With `packing: false` it "
+                  "counts pairs, as in TRL and LLaMA-Factory.");
+      add(job_.label_smoothing != 0 && job_.loss_type == "sigmoid" && dialect_ == Dialect::kTrl,
+          "label_smoothing", " smooths the sigmoid loss, which newer versions of TRL do not.");
+    }
+    add_default(job_.task == "sft" && dialect_ == Dialect::kTrl, "assistant_only_loss",
+                ", so rows of messages label only the assistant's tokens. TRL labels all.");
+  }
+
+  void on_defaults() {
+    const bool is_trl = dialect_ == Dialect::kTrl;
+    std::vector<std::string> differing;
+    const auto compare = [&](bool applies, const char* key, const char* theirs) {
+      if (applies && !settings_.has(key)) {
+        differing.push_back(absl::StrCat(key, " ", value_in(job_, key).dump(), " (", theirs, ")"));
+      }
+    };
+    compare(is_trl, "learning_rate", job_.task == "dpo" ? "1e-06" : "2e-05");
+    compare(job_.max_steps < 0, "num_train_epochs", "3");
+    compare(job_.global_batch_size == 0, "per_device_train_batch_size", "8");
+    compare(is_trl, "max_seq_len", "1024");
+    compare(is_trl && !job_.fp16, "bf16", "true");
+    if (!differing.empty()) {
+      lines.push_back(absl::StrCat("these defaults differ from ",
+                                   is_trl ? "TRL's" : "LLaMA-Factory's",
+                                   " (in brackets): ", absl::StrJoin(differing, ", ")));
+    }
+  }
+
+  bool has_warmup() const { return job_.warmup_steps > 0 || job_.warmup_ratio > 0; }
+
+  const Job& job_;
+  const Settings& settings_;
+  const Dialect dialect_ = dialect_of(settings_);
+};
+
+}  // namespace
+
+Dialect dialect_of(const Settings& settings) {
+  const auto is_spelled = [&](std::initializer_list<std::string_view> spellings) {
+    return std::ranges::any_of(settings.by_key, [&](const auto& entry) {
+      return std::ranges::count(spellings, entry.second.spelling) != 0;
+    });
+  };
+  if (is_spelled({"dataset", "template", "finetuning_type", "cutoff_len", "pref_beta"})) {
+    return Dialect::kLlamaFactory;
+  }
+  const bool is_trl = is_spelled({"dataset_name", "gradient_checkpointing", "max_prompt_length",
+                                  "activation_checkpointing", "use_peft", "packing"}) ||
+                      std::ranges::any_of(settings.by_key, [](const auto& entry) {
+                        return is_inert_key_of_transformers(entry.first);
+                      });
+  return is_trl ? Dialect::kTrl : Dialect::kOursOrPaddleNlp;
+}
+
+std::vector<std::string> remarks_on(const Job& job) { return Remarks(job).lines; }
+
+}  // namespace lockstep
