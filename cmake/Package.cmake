@@ -17,7 +17,7 @@ set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME lockstep-dev)
 string(JOIN ", " CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
        cmake g++ libabsl-dev libcurl4-openssl-dev libmlir-22-dev libpcre2-dev
        libprotobuf-dev libsentencepiece-dev libutf8proc-dev libxxhash-dev libzstd-dev llvm-22-dev
-       mlir-22-tools nlohmann-json3-dev pkg-config zlib1g-dev libyaml-dev)
+       mlir-22-tools nlohmann-json3-dev pkg-config zlib1g-dev libssl-dev libyaml-dev)
 set(CPACK_SOURCE_GENERATOR "")
 
 include(CPack)

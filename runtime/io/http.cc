@@ -1,12 +1,14 @@
 #include "runtime/io/http.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
 #include <curl/curl.h>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_replace.h"
 
 namespace lockstep {
 namespace {
@@ -14,22 +16,12 @@ namespace {
 constexpr long kConnectSeconds = 10;
 constexpr long kStallSeconds = 120;
 constexpr long kMaximumRedirects = 10;
+constexpr const char* kCutOff = "lockstep/cut-off";
 
 struct Transfer {
   const std::function<absl::Status(std::string_view)>* receive = nullptr;  // Null for HEAD.
-  HttpResponse response;
   absl::Status status;
 };
-
-size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
-  const absl::string_view line(data, size);
-  if (const size_t colon = line.find(':'); colon != absl::string_view::npos) {
-    static_cast<Transfer*>(context)
-        ->response.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
-        std::string(absl::StripAsciiWhitespace(line.substr(colon + 1)));
-  }
-  return size;
-}
 
 size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
   auto* transfer = static_cast<Transfer*>(context);
@@ -42,7 +34,7 @@ void configure(CURL* curl, const HttpRequest& request, Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
                    request.url.starts_with("https:") ? "https" : "http,https");
-  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, request.follows_redirects ? 1L : 0L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaximumRedirects);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -50,8 +42,7 @@ void configure(CURL* curl, const HttpRequest& request, Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep");
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(request.first_byte));
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_NOBODY, transfer.receive == nullptr ? 1L : 0L);
@@ -62,6 +53,39 @@ void configure(CURL* curl, const HttpRequest& request, Transfer& transfer) {
   if (!request.certificate_bundle.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, request.certificate_bundle.c_str());
   }
+}
+
+HttpResponse read_response(CURL* curl) {
+  long code = 0;
+  long redirects = 0;
+  const char* redirect_url = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect_url);
+  HttpResponse response = {.code = code,
+                           .redirect_url = redirect_url == nullptr ? "" : redirect_url};
+  for (int hop = 0; hop <= redirects; ++hop) {
+    for (curl_header* header = nullptr;
+         (header = curl_easy_nextheader(curl, CURLH_HEADER, hop, header)) != nullptr;) {
+      response.headers[absl::AsciiStrToLower(header->name)] =
+          std::string(absl::StripAsciiWhitespace(header->value));
+    }
+  }
+  return response;
+}
+
+absl::Status no_answer(CURL* curl, CURLcode outcome, const char* reason) {
+  static constexpr std::array<CURLcode, 7> kBreaks = {
+      CURLE_PARTIAL_FILE, CURLE_GOT_NOTHING,  CURLE_SEND_ERROR,        CURLE_RECV_ERROR,
+      CURLE_HTTP2,        CURLE_HTTP2_STREAM, CURLE_OPERATION_TIMEDOUT};
+  absl::Status status =
+      absl::UnavailableError(*reason != '\0' ? reason : curl_easy_strerror(outcome));
+  long bytes_sent = 0;
+  curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &bytes_sent);
+  if (bytes_sent > 0 && std::ranges::count(kBreaks, outcome) > 0) {
+    status.SetPayload(kCutOff, absl::Cord());
+  }
+  return status;
 }
 
 absl::StatusOr<HttpResponse> perform(const HttpRequest& request, Transfer transfer) {
@@ -75,13 +99,10 @@ absl::StatusOr<HttpResponse> perform(const HttpRequest& request, Transfer transf
   curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, reason.data());
   const CURLcode outcome = curl_easy_perform(curl.get());
   RETURN_IF_ERROR(transfer.status);
-  if (outcome != CURLE_OK && outcome != CURLE_HTTP_RETURNED_ERROR) {
-    return absl::UnavailableError(reason[0] != '\0' ? reason.data() : curl_easy_strerror(outcome));
+  if (outcome != CURLE_OK && outcome != CURLE_HTTP_RETURNED_ERROR && outcome != CURLE_RANGE_ERROR) {
+    return no_answer(curl.get(), outcome, reason.data());
   }
-  long code = 0;
-  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &code);
-  transfer.response.code = code;
-  return transfer.response;
+  return read_response(curl.get());
 }
 
 }  // namespace
@@ -98,16 +119,12 @@ absl::StatusOr<HttpResponse> http_get(
   return perform(request, {.receive = &receive});
 }
 
+bool was_cut_off(const absl::Status& status) { return status.GetPayload(kCutOff).has_value(); }
+
 std::string escape_url_path(const std::string& path) {
-  std::string escaped;
-  for (const char byte : path) {
-    if (absl::ascii_isalnum(byte) || std::string_view("/-._~").find(byte) != std::string::npos) {
-      escaped += byte;
-    } else {
-      absl::StrAppendFormat(&escaped, "%%%02X", static_cast<uint8_t>(byte));
-    }
-  }
-  return escaped;
+  const std::unique_ptr<char, void (*)(void*)> escaped(
+      curl_easy_escape(nullptr, path.data(), static_cast<int>(path.size())), curl_free);
+  return absl::StrReplaceAll(escaped == nullptr ? "" : escaped.get(), {{"%2F", "/"}});
 }
 
 }  // namespace lockstep

@@ -106,11 +106,23 @@ bool is_hub_name(const std::string& name) {
 }
 
 absl::StatusOr<std::filesystem::path> fetch_from_hub(const std::string& name, ModelPart part) {
+  return fetch_from_hub(name, part, "main");
+}
+
+absl::StatusOr<std::filesystem::path> fetch_from_hub(const std::string& name, ModelPart part,
+                                                     const std::string& revision) {
   if (!is_hub_name(name)) {
     return refusal(excerpt(name), " is neither a folder nor a hub name.\n  Give the path of a ",
                    "model folder, or a name such as \"HuggingFaceTB/SmolLM2-135M-Instruct\".");
   }
-  HubClient client(name);
+  // It becomes a path in the cache.
+  const std::vector<std::string> words = absl::StrSplit(revision, '/');
+  if (std::ranges::any_of(words,
+                          [](const std::string& word) { return word.empty() || word[0] == '.'; })) {
+    return refusal(name, ": ", excerpt(revision), " cannot be a revision.\n  Name a branch, a tag ",
+                   "or a commit.");
+  }
+  HubClient client(name, revision);
   switch (part) {
     case ModelPart::kConfig:
       RETURN_IF_ERROR(fetch_config(client));

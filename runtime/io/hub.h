@@ -23,5 +23,8 @@ bool is_hub_name(const std::string& name);
 
 // The cache's snapshot folder for `name`, after downloading whatever it lacks of `part`.
 absl::StatusOr<std::filesystem::path> fetch_from_hub(const std::string& name, ModelPart part);
+// The same for a branch, a tag or a commit other than `main`.
+absl::StatusOr<std::filesystem::path> fetch_from_hub(const std::string& name, ModelPart part,
+                                                     const std::string& revision);
 
 }  // namespace lockstep

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -35,6 +37,16 @@ std::filesystem::path path_setting(std::initializer_list<const char*> variables,
 
 std::string stripped(const std::string& text) {
   return std::string(absl::StripAsciiWhitespace(text));
+}
+
+bool is_on(std::initializer_list<const char*> variables) {
+  const std::string value = absl::AsciiStrToUpper(setting(variables, ""));
+  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+}
+
+bool is_commit(const std::string& revision) {
+  constexpr size_t kDigits = 40;
+  return revision.size() == kDigits && std::ranges::all_of(revision, absl::ascii_isxdigit);
 }
 
 absl::Status cannot_store(const std::filesystem::path& path, const std::string& reason) {
@@ -90,16 +102,16 @@ class AdvisoryLock {
 HubSettings HubSettings::from_environment() {
   const std::filesystem::path home =
       path_setting({"HF_HOME"}, path_setting({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
-  const std::string offline =
-      absl::AsciiStrToUpper(setting({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}, ""));
   HubSettings settings{
       .cache = path_setting({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
       .endpoint = setting({"HF_ENDPOINT"}, "https://huggingface.co"),
       .token = stripped(setting({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}, "")),
       .certificate_bundle = setting({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}, ""),
-      .offline = offline == "1" || offline == "ON" || offline == "YES" || offline == "TRUE"};
+      .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
   settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
-  if (settings.token.empty()) {
+  if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
+    settings.token.clear();
+  } else if (settings.token.empty()) {
     settings.token =
         stripped(read_text_file(path_setting({"HF_TOKEN_PATH"}, home / "token")).value_or(""));
   }
@@ -113,8 +125,14 @@ bool is_plain_name(const std::string& name) {
 }
 
 CachedModel::CachedModel(const std::filesystem::path& cache, const std::string& name)
-    : root_(cache / ("models--" + absl::StrReplaceAll(name, {{"/", "--"}}))),
-      commit_(stripped(read_file(root_ / "refs" / "main").value_or(""))) {
+    : CachedModel(cache, name, "model", "main") {}
+
+CachedModel::CachedModel(const std::filesystem::path& cache, const std::string& name,
+                         const std::string& kind, std::string revision)
+    : root_(cache / (kind + "s--" + absl::StrReplaceAll(name, {{"/", "--"}}))),
+      revision_(std::move(revision)),
+      commit_(is_commit(revision_) ? revision_
+                                   : stripped(read_file(root_ / "refs" / revision_).value_or(""))) {
   if (!is_plain_name(commit_)) {
     commit_.clear();
   }
@@ -128,8 +146,17 @@ bool CachedModel::is_known_absent(const std::string& file) const {
   return !commit_.empty() && is_file(root_ / ".no_exist" / commit_ / file);
 }
 
+void CachedModel::adopt_only_snapshot() {
+  std::error_code ignored;
+  const std::vector<std::filesystem::path> snapshots(
+      std::filesystem::directory_iterator(root_ / "snapshots", ignored), {});
+  if (commit_.empty() && snapshots.size() == 1) {
+    commit_ = snapshots.front().filename();
+  }
+}
+
 absl::Status CachedModel::set_commit(const std::string& commit) {
-  const std::filesystem::path reference = root_ / "refs" / "main";
+  const std::filesystem::path reference = root_ / "refs" / revision_;
   RETURN_IF_ERROR(make_folder_of(reference));
   commit_ = commit;
   return write_file(reference, commit);

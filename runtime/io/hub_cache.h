@@ -1,6 +1,6 @@
 // The hub's settings and its cache on disk, both shared with huggingface_hub.
 //
-//   models--owner--name/refs/main                 the commit of the main branch
+//   models--owner--name/refs/main                 the commit of a branch or a tag
 //                       blobs/ETAG                a file's bytes
 //                       snapshots/COMMIT/FILE     a relative link to its blob
 //                       .no_exist/COMMIT/FILE     an empty file: the commit has no such file
@@ -31,7 +31,12 @@ bool is_plain_name(const std::string& name);
 class CachedModel {
  public:
   CachedModel(const std::filesystem::path& cache, const std::string& name);
+  // `kind` is "model" or "dataset", and `revision` a branch, a tag or a commit.
+  CachedModel(const std::filesystem::path& cache, const std::string& name, const std::string& kind,
+              std::string revision);
 
+  const std::filesystem::path& root() const { return root_; }
+  const std::string& revision() const { return revision_; }
   // Empty until the first download.
   const std::string& commit() const { return commit_; }
   std::filesystem::path snapshot() const { return root_ / "snapshots" / commit_; }
@@ -40,6 +45,8 @@ class CachedModel {
   bool has(const std::string& file) const;
   bool is_known_absent(const std::string& file) const;
 
+  // A program that asks for files by their commit leaves no note of the branch.
+  void adopt_only_snapshot();
   absl::Status set_commit(const std::string& commit);
   absl::Status mark_absent(const std::string& file) const;
 
@@ -50,6 +57,7 @@ class CachedModel {
 
  private:
   std::filesystem::path root_;
+  std::string revision_;
   std::string commit_;
 };
 

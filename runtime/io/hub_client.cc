@@ -1,12 +1,12 @@
 #include "runtime/io/hub_client.h"
 
-#include <chrono>
-#include <iostream>
+#include <utility>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 
-#include "runtime/io/descriptor.h"
+#include "runtime/io/blob_download.h"
+#include "runtime/io/http_retries.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +15,6 @@ constexpr int64_t kOk = 200;
 constexpr int64_t kUnauthorized = 401;
 constexpr int64_t kForbidden = 403;
 constexpr int64_t kNotFound = 404;
-constexpr int64_t kUnknownSize = -1;
 
 // A large file is a redirect to storage. The hub describes it in headers of its own.
 std::string linked_header(const HttpResponse& response, const std::string& linked,
@@ -36,7 +35,7 @@ int64_t size_of(const HttpResponse& response) {
   int64_t size = 0;
   const bool known =
       absl::SimpleAtoi(linked_header(response, "x-linked-size", "content-length"), &size);
-  return known && size > 0 ? size : kUnknownSize;
+  return known && size > 0 ? size : kUnknownBlobSize;
 }
 
 // The hub says what is missing, but a mirror may answer with a bare 404.
@@ -45,38 +44,63 @@ bool says_file_is_absent(const HttpResponse& response) {
   return response.code == kNotFound && (error.empty() || error == "EntryNotFound");
 }
 
-class ProgressNote {
- public:
-  ProgressNote(const std::string& subject, int64_t size) : size_(size) {
-    std::cerr << absl::StrCat("Downloading ", subject,
-                              size >= 100'000 ? " (" + megabytes(size) + ")" : "", "\n");
-  }
+// Whether a redirect leads to the file's bytes, and not to another place of the repository.
+bool describes_file(const HttpResponse& response) {
+  return response.headers.contains("x-repo-commit") && !etag_of(response).empty();
+}
 
-  void update(int64_t done) {
-    if (Clock::now() - last_ >= std::chrono::seconds(5)) {
-      last_ = Clock::now();
-      std::cerr << absl::StrCat("  ", megabytes(done),
-                                size_ == kUnknownSize ? "" : " of " + megabytes(size_), "\n");
+absl::StatusOr<HttpResponse> head_with_retries(const HttpRequest& request) {
+  for (HttpRetries retries;;) {
+    absl::StatusOr<HttpResponse> answer = http_head(request);
+    if (!retries.should_repeat(answer)) {
+      return answer;
     }
   }
+}
 
- private:
-  using Clock = std::chrono::steady_clock;
+// "https://host:port/"
+std::string origin_of(const std::string& url) {
+  return url.substr(0, url.find('/', url.find("//") + 2)) + "/";
+}
 
-  static std::string megabytes(int64_t bytes) {
-    return absl::StrFormat("%.1f MB", static_cast<double>(bytes) / 1e6);
+// Storage is not asked: its URLs are signed for GET, and it knows nothing of the repository.
+absl::StatusOr<HttpResponse> ask_the_hub(HttpRequest request) {
+  constexpr int kMostRedirects = 10;
+  request.follows_redirects = false;
+  const std::string hub = origin_of(request.url);
+  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+    ASSIGN_OR_RETURN(HttpResponse response, head_with_retries(request));
+    if (response.code == kNotFound && origin_of(request.url) != hub &&
+        !response.headers.contains("x-error-code")) {
+      return absl::UnavailableError("the host that it redirects to answered HTTP 404");
+    }
+    if (response.redirect_url.empty()) {
+      return response;
+    }
+    if (describes_file(response)) {
+      response.code = kOk;
+      response.headers.erase("content-length");
+      return response;
+    }
+    if (hub.starts_with("https:") && !response.redirect_url.starts_with("https:")) {
+      return absl::UnavailableError("it redirects to a place without HTTPS");
+    }
+    request.url = response.redirect_url;
+    if (origin_of(request.url) != hub) {
+      request.bearer_token.clear();
+    }
   }
-
-  int64_t size_;
-  Clock::time_point last_ = Clock::now();
-};
+  return absl::UnavailableError("its redirects have no end");
+}
 
 }  // namespace
 
-HubClient::HubClient(std::string name)
+HubClient::HubClient(std::string name) : HubClient(std::move(name), "main") {}
+
+HubClient::HubClient(std::string name, const std::string& revision)
     : name_(std::move(name)),
       settings_(HubSettings::from_environment()),
-      cache_(settings_.cache, name_) {}
+      cache_(settings_.cache, name_, "model", revision) {}
 
 absl::StatusOr<bool> HubClient::fetch(const std::string& file) {
   if (cache_.has(file) || cache_.is_known_absent(file)) {
@@ -96,7 +120,10 @@ absl::StatusOr<bool> HubClient::fetch(const std::string& file) {
 }
 
 HttpRequest HubClient::request_for(const std::string& file) const {
-  const std::string revision = cache_.commit().empty() ? "main" : cache_.commit();
+  const std::string revision =
+      cache_.commit().empty()
+          ? absl::StrReplaceAll(escape_url_path(cache_.revision()), {{"/", "%2F"}})
+          : cache_.commit();
   return {.url = absl::StrCat(settings_.endpoint, "/", name_, "/resolve/", revision, "/",
                               escape_url_path(file)),
           .bearer_token = settings_.token,
@@ -110,7 +137,7 @@ absl::StatusOr<HttpResponse> HubClient::ask(const std::string& file) {
                    " lacks its ", file, ".\n  Unset HF_HUB_OFFLINE to download it, or give the ",
                    "path of a model folder.");
   }
-  absl::StatusOr<HttpResponse> answer = http_head(request_for(file));
+  absl::StatusOr<HttpResponse> answer = ask_the_hub(request_for(file));
   if (!answer.ok() || (answer->code != kOk && !says_file_is_absent(*answer))) {
     return explain(file, answer);
   }
@@ -127,22 +154,18 @@ absl::StatusOr<HttpResponse> HubClient::ask(const std::string& file) {
 
 absl::Status HubClient::download(const std::string& file, const std::string& etag,
                                  int64_t size) const {
-  ASSIGN_OR_RETURN(const auto blob, PendingFile::create(cache_.blob(etag)));
-  ProgressNote note(absl::StrCat(name_, "/", file), size);
-  int64_t done = 0;
-  const auto answer = http_get(request_for(file), [&](std::string_view piece) {
-    const int64_t offset = std::exchange(done, done + std::ssize(piece));
-    note.update(done);
-    return blob->write_at(offset, piece.data(), std::ssize(piece));
-  });
-  if (!answer.ok() || answer->code != kOk) {
+  const absl::StatusOr<HttpResponse> answer = download_blob(
+      request_for(file),
+      {.subject = absl::StrCat(name_, "/", file), .path = cache_.blob(etag), .size = size});
+  if (!answer.ok()) {
     return explain(file, answer);
   }
-  if (size != kUnknownSize && done != size) {
-    return refusal(name_, ": the download of ", file, " gave ", done, " bytes instead of ", size,
-                   ".\n  Try again.");
+  if (answer->code != kOk) {
+    return refusal(name_, ": ", settings_.endpoint, " has its ", file,
+                   ", but the download got HTTP ", answer->code,
+                   ".\n  Try again later, or give the path of a model folder.");
   }
-  return blob->commit();
+  return absl::OkStatus();
 }
 
 absl::Status HubClient::explain(const std::string& file,
@@ -159,6 +182,10 @@ absl::Status HubClient::explain(const std::string& file,
                    settings_.token.empty() ? "no token is set" : "your token has no access to it",
                    ".\n  Accept its terms at ", settings_.endpoint, "/", name_,
                    ", and set HF_TOKEN to a token of that account.");
+  }
+  if (answer->header("x-error-code") == "RevisionNotFound") {
+    return refusal(name_, ": has no revision \"", cache_.revision(), "\" on ", settings_.endpoint,
+                   ".\n  Name a branch, a tag or a commit of it.");
   }
   if (answer->code == kUnauthorized || answer->code == kForbidden || answer->code == kNotFound) {
     return refusal(name_, ": is not a folder, and was not found on ", settings_.endpoint, " (HTTP ",

@@ -14,6 +14,7 @@ namespace lockstep {
 class HubClient {
  public:
   explicit HubClient(std::string name);
+  HubClient(std::string name, const std::string& revision);
 
   const std::string& name() const { return name_; }
   const CachedModel& cache() const { return cache_; }

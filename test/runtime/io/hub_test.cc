@@ -1,14 +1,16 @@
 #include "runtime/io/hub.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <functional>
 #include <map>
 #include <optional>
 
+#include "absl/strings/match.h"
+
 #include "runtime/io/file.h"
 #include "runtime/io/hub_cache.h"
+#include "test/runtime/io/hub_environment.h"
 #include "test/runtime/io/mock_hub.h"
-#include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
 namespace lockstep::testing {
@@ -20,35 +22,15 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
-class HubTest : public ::testing::Test {
+class HubTest : public HubEnvironment {
  protected:
-  HubTest() {
-    for (const char* name :
-         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HF_TOKEN",
-          "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
-      set(name, "");
-    }
-    set("HF_HOME", home_.path());
-    set("HF_ENDPOINT", hub_.url() + "/");
-    set("no_proxy", "127.0.0.1");
-  }
-
-  // NOLINTBEGIN(concurrency-mt-unsafe): the server's thread does not read the environment.
-  ~HubTest() override {
-    for (const auto& [name, value] : saved_) {
-      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
-    }
-  }
-
-  void set(const std::string& name, const std::string& value) {
-    const char* old = std::getenv(name.c_str());
-    saved_.emplace(name, old == nullptr ? std::nullopt : std::optional<std::string>(old));
-    setenv(name.c_str(), value.c_str(), 1);
-  }
-  // NOLINTEND(concurrency-mt-unsafe)
+  HubTest() { set("HF_ENDPOINT", hub_.url() + "/"); }
 
   Reply answer(const Request& request) {
     const std::string file = std::filesystem::path(request.path).filename();
+    if (std::optional<Reply> reply = special_ ? special_(request) : std::nullopt) {
+      return *reply;
+    }
     if (forced_) {
       return *forced_;
     }
@@ -64,11 +46,10 @@ class HubTest : public ::testing::Test {
     return fetch_from_hub("owner/model", part);
   }
 
-  ScratchFolder home_;
   std::filesystem::path root_ = home_ / "hub/models--owner--model";
   std::map<std::string, std::string> files_ = {{"config.json", "{}"}};
   std::optional<Reply> forced_;
-  std::map<std::string, std::optional<std::string>> saved_;
+  std::function<std::optional<Reply>(const Request&)> special_;
   MockHub hub_{[this](const Request& request) { return answer(request); }};
 };
 
@@ -160,12 +141,126 @@ TEST_F(HubTest, FollowsARedirectWithoutPassingOnTheToken) {
   EXPECT_THAT(storage.take_requests().back().text, Not(HasSubstr("made_up")));
 }
 
-TEST_F(HubTest, KeepsNothingOfABrokenDownload) {
+TEST_F(HubTest, ShowsNothingOfABrokenDownload) {
   forced_ = {.headers = "X-Repo-Commit: c0ffee\r\nETag: e\r\n", .body = "{", .bytes_withheld = 1};
   EXPECT_THAT(refusal_message(fetch()), has_all("config.json", "try again"));
-  EXPECT_TRUE(std::filesystem::is_empty(root_ / "blobs"));
+  EXPECT_FALSE(is_file(root_ / "blobs/e"));
+  EXPECT_FALSE(is_file(root_ / "snapshots/c0ffee/config.json"));
   forced_.reset();
   ASSERT_OK(fetch());
+}
+
+// The SHA-256 of "abc".
+constexpr const char* kHash = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+Reply large_file(const std::string& body) {
+  return {.headers = absl::StrCat("X-Repo-Commit: c0ffee\r\nETag: ", kHash, "\r\n"), .body = body};
+}
+
+Reply redirect_to(const MockHub& storage, const std::string& headers) {
+  return {.code = 302, .headers = absl::StrCat(headers, "Location: ", storage.url(), "/blob\r\n")};
+}
+
+// What a server that knows ranges answers for "abc".
+std::optional<Reply> answer_range(const Request& request) {
+  if (!absl::StrContains(request.text, "Range: bytes=1-\r\n")) {
+    return std::nullopt;
+  }
+  return Reply{.code = 206, .headers = "Content-Range: bytes 1-2/3\r\n", .body = "bc"};
+}
+
+TEST_F(HubTest, AsksStorageOnlyWithGet) {
+  MockHub storage([](const Request& request) {
+    return request.method == "GET" ? Reply{.body = "{}"} : Reply{.code = 403};
+  });
+  forced_ = redirect_to(storage, "X-Repo-Commit: c0ffee\r\nX-Linked-ETag: sum\r\n");
+  ASSERT_OK(fetch());
+  EXPECT_EQ(*read_file(root_ / "blobs/sum"), "{}");
+}
+
+TEST_F(HubTest, DoesNotTakeA404OfStorageForAnAbsentFile) {
+  MockHub storage([](const Request&) { return Reply{.code = 404}; });
+  home_.write("hub/models--owner--model/refs/main", "c0ffee");
+  set("HF_TOKEN", "made_up");
+  for (const char* headers : {"X-Repo-Commit: c0ffee\r\nX-Linked-ETag: sum\r\n", ""}) {
+    forced_ = redirect_to(storage, headers);
+    EXPECT_THAT(refusal_message(fetch()), has_all("config.json", "HTTP 404"));
+    EXPECT_FALSE(std::filesystem::exists(root_ / ".no_exist"));
+    EXPECT_THAT(storage.take_requests().back().text, Not(HasSubstr("made_up")));
+  }
+}
+
+TEST_F(HubTest, FollowsARenamedModelWithTheToken) {
+  special_ = [](const Request& request) -> std::optional<Reply> {
+    if (request.path.starts_with("/owner/")) {
+      return Reply{.code = 307, .headers = "Location: /new/model/resolve/main/config.json\r\n"};
+    }
+    return absl::StrContains(request.text, "made_up") ? std::nullopt
+                                                      : std::optional(Reply{.code = 401});
+  };
+  set("HF_TOKEN", "made_up");
+  ASSERT_OK_AND_ASSIGN(const auto snapshot, fetch());
+  EXPECT_EQ(*read_file(snapshot / "config.json"), "{}");
+}
+
+TEST_F(HubTest, TriesABusyServerAgain) {
+  special_ = [count = 0](const Request&) mutable {
+    const Reply busy = {.code = 429, .headers = "Retry-After: 0\r\n"};
+    return count++ % 2 == 0 ? std::optional(busy) : std::nullopt;
+  };
+  ASSERT_OK(fetch());
+  EXPECT_EQ(hub_.take_requests().size(), 4);
+}
+
+TEST_F(HubTest, GoesOnWhereAConnectionBroke) {
+  forced_ = large_file("a");
+  forced_->bytes_withheld = 2;
+  special_ = answer_range;
+  ASSERT_OK_AND_ASSIGN(const auto snapshot, fetch());
+  EXPECT_EQ(*read_file(snapshot / "config.json"), "abc");
+}
+
+TEST_F(HubTest, FinishesOrReplacesWhatAnEarlierRunLeft) {
+  forced_ = large_file("abc");
+  special_ = answer_range;
+  // Sound; damaged; at a place where this server cannot start; too long.
+  for (const auto& [left, gets] : {std::pair{"a", 1}, {"x", 2}, {"ab", 2}, {"abcd", 2}}) {
+    std::filesystem::remove_all(root_);
+    home_.write(absl::StrCat("hub/models--owner--model/blobs/", kHash, ".incomplete"), left);
+    ASSERT_OK_AND_ASSIGN(const auto snapshot, fetch());
+    EXPECT_EQ(*read_file(snapshot / "config.json"), "abc");
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(root_ / "blobs"), {}), 1);
+    EXPECT_EQ(std::ranges::count(hub_.take_requests(), "GET", &Request::method), gets) << left;
+  }
+}
+
+TEST_F(HubTest, RefusesBytesWithAnotherHash) {
+  forced_ = large_file("abd");
+  EXPECT_THAT(refusal_message(fetch()), has_all("config.json", "SHA-256", kHash));
+  EXPECT_FALSE(is_file(root_ / "blobs" / kHash));
+}
+
+TEST_F(HubTest, KeepsTheTokenBackIfToldTo) {
+  set("HF_TOKEN", "made_up");
+  home_.write("token", "made_up");
+  set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  ASSERT_OK(fetch());
+  EXPECT_THAT(hub_.take_requests().back().text, Not(HasSubstr("made_up")));
+}
+
+TEST_F(HubTest, FetchesANamedRevision) {
+  const auto fetch_at = [](const std::string& revision) {
+    return fetch_from_hub("owner/model", ModelPart::kConfig, revision);
+  };
+  ASSERT_OK(fetch_at("refs/pr/1"));
+  EXPECT_EQ(hub_.take_requests().front().path, "/owner/model/resolve/refs%2Fpr%2F1/config.json");
+  EXPECT_EQ(*read_file(root_ / "refs/refs/pr/1"), "c0ffee");
+  EXPECT_FALSE(is_file(root_ / "refs/main"));
+  const std::string commit(40, 'a');
+  EXPECT_EQ(fetch_at(commit).value_or(""), root_ / "snapshots" / commit);
+  EXPECT_THAT(refusal_message(fetch_at("../x")), has_all("cannot be a revision"));
+  forced_ = {.code = 404, .headers = "X-Error-Code: RevisionNotFound\r\n"};
+  EXPECT_THAT(refusal_message(fetch_at("v9")), has_all("no revision \"v9\""));
 }
 
 TEST_F(HubTest, ExplainsEachAnswerOfTheServer) {
@@ -173,7 +268,7 @@ TEST_F(HubTest, ExplainsEachAnswerOfTheServer) {
       {{.code = 401, .headers = "X-Error-Code: GatedRepo\r\n"}, "Accept its terms"},
       {{.code = 401, .headers = "X-Error-Code: RepoNotFound\r\n"}, "Check the spelling"},
       {{.code = 404}, "Check the spelling"},
-      {{.code = 503}, "HTTP 503"},
+      {{.code = 503, .headers = "Retry-After: 0\r\n"}, "HTTP 503"},
       {{.body = "<html>"}, "HF_ENDPOINT"},
       {{.headers = "X-Repo-Commit: ../c\r\nETag: e\r\n"}, "HF_ENDPOINT"},
       {{.headers = "X-Repo-Commit: c\r\nETag: ../e\r\n"}, "HF_ENDPOINT"},
