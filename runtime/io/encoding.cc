@@ -18,6 +18,7 @@ constexpr std::string_view kGzipMagic = "\x1f\x8b";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kChunk = 1 << 16;
 constexpr size_t kLongestCharacter = 4;
+constexpr size_t kLargestUnpackedBytes = size_t{128} << 20;
 
 }  // namespace
 
@@ -200,11 +201,17 @@ absl::StatusOr<std::string> TextDecoder::take_utf8() {
 absl::StatusOr<std::string> decode_text(std::string bytes, const std::string& name) {
   std::string text;
   text.reserve(bytes.size());
+  // Only gzip makes a text more than twice as long.
+  const size_t most_bytes = std::max(2 * bytes.size(), kLargestUnpackedBytes);
   TextDecoder decoder(std::make_unique<std::istringstream>(std::move(bytes)), name);
   while (true) {
     ASSIGN_OR_RETURN(const std::string piece, decoder.read());
     if (piece.empty()) {
       return text;
+    }
+    if (text.size() + piece.size() > most_bytes) {
+      return refusal(name, ": unpacks to more than ", most_bytes >> 20,
+                     " MiB.\n  Check that it is the right file, and unpack it first if so.");
     }
     text += piece;
   }

@@ -43,7 +43,7 @@ class TextDecoder {
   bool has_ended_ = false;
 };
 
-// The same for a whole file at once.
+// The same for a whole file at once. One that gzip unpacks to over 128 MiB is refused.
 absl::StatusOr<std::string> decode_text(std::string bytes, const std::string& name);
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #include "runtime/io/records.h"
 
+#include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "runtime/io/json_syntax.h"
@@ -50,16 +52,111 @@ class ElementEnd {
   bool is_escaped_ = false;
 };
 
+// Builds a value in one pass. It gives up on whatever is or may be a fault, and explains nothing.
+class QuickParser final : public Json::json_sax_t {
+ public:
+  explicit QuickParser(Json& root) : next_(&root) {}
+
+  bool null() override { return put(nullptr); }
+  bool boolean(bool value) override { return put(value); }
+  bool number_integer(int64_t value) override { return put(value); }
+  bool number_unsigned(uint64_t value) override { return put(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return put(value); }
+  bool string(std::string& value) override { return put(value); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_array(size_t /*size*/) override { return open(Json::value_t::array); }
+  bool end_array() override { return --depth_ >= 0; }
+  bool end_object() override { return --depth_ >= 0; }
+
+  bool start_object(size_t /*size*/) override {
+    if (!open(Json::value_t::object)) {
+      return false;
+    }
+    // An object that grows copies all that it holds.
+    innermost().get_ref<Json::object_t&>().reserve(depth_ == 1 ? 8 : 4);
+    return true;
+  }
+
+  bool key(std::string& name) override {
+    auto& object = innermost().get_ref<Json::object_t&>();
+    const auto [entry, is_new] = object.emplace(name, nullptr);
+    next_ = &entry->second;
+    return is_new && object.size() <= kMostKeys;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  Json& innermost() { return *open_[depth_ - 1]; }
+  Json& slot() {
+    return depth_ > 0 && innermost().is_array() ? innermost().emplace_back() : *next_;
+  }
+
+  bool put(Json value) {
+    slot() = std::move(value);
+    return true;
+  }
+
+  bool open(Json::value_t kind) {
+    if (depth_ == kMaximumJsonDepth) {
+      return false;
+    }
+    Json& opened = slot() = Json(kind);
+    open_[depth_++] = &opened;
+    return true;
+  }
+
+  std::array<Json*, kMaximumJsonDepth> open_ = {};
+  int depth_ = 0;
+  Json* next_;  // Where the value of the last key goes.
+};
+
+// Python writes these words for numbers that are not finite, and pandas has NaN for a missing
+// value.
+std::string with_nulls_for_non_numbers(std::string_view text) {
+  static constexpr std::array<std::string_view, 3> kWords = {"NaN", "Infinity", "-Infinity"};
+  std::string result;
+  bool is_in_string = false;
+  while (!text.empty()) {
+    const auto* word = is_in_string ? kWords.end() : std::ranges::find_if(kWords, [&](auto known) {
+      return text.starts_with(known);
+    });
+    if (word != kWords.end()) {
+      result += "null";
+      text.remove_prefix(word->size());
+      continue;
+    }
+    const std::string_view piece = text.substr(0, text.front() == '\\' ? 2 : 1);
+    is_in_string ^= piece == "\"";
+    result += piece;
+    text.remove_prefix(piece.size());
+  }
+  return result;
+}
+
+absl::StatusOr<Json> parse_value(const TextSpan& span, const std::string& name) {
+  Json value;
+  if (QuickParser parser(value); Json::sax_parse(span.text, &parser)) {
+    return value;
+  }
+  const std::string text = with_nulls_for_non_numbers(span.text);
+  RETURN_IF_ERROR(check_json_syntax({text, span.line}, name, kAdvice, kMostKeys));
+  value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (value.is_object()) {
+    RETURN_IF_ERROR(json_key_lines({text, span.line}, name).status());
+  }
+  return value;
+}
+
 absl::StatusOr<Record> parse_record(const TextStream& stream, const TextSpan& span) {
-  RETURN_IF_ERROR(check_json_syntax(span, stream.name(), kAdvice, kMostKeys));
-  Record record{.object = Json::parse(span.text, nullptr, /*allow_exceptions=*/false),
+  ASSIGN_OR_RETURN(Json value, parse_value(span, stream.name()));
+  return Record{.object = std::move(value),
                 .place = absl::StrCat(stream.name(), ":", span.line),
                 .line = span.line,
                 .share_read = stream.share_read()};
-  if (record.object.is_object()) {
-    RETURN_IF_ERROR(json_key_lines(span, stream.name()).status());
-  }
-  return record;
 }
 
 absl::Status visit_object(const Record& record, const Visitor& visit) {

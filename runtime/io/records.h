@@ -21,6 +21,7 @@ struct Record {
 
 // Visits the records in file order, and stops at the first error. Only one record is in memory at
 // a time. Blank lines are skipped, and the file may be saved in any way that TextStream accepts.
+// NaN and Infinity, which are not JSON, are read as null.
 absl::Status for_each_record(const std::filesystem::path& path,
                              const std::function<absl::Status(const Record&)>& visit,
                              int64_t most_records = INT64_MAX);

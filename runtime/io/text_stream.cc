@@ -50,6 +50,14 @@ absl::StatusOr<std::string_view> TextStream::piece() {
   constexpr size_t kMostHeldBack = 1 << 16;
   while (position_ == piece_.size()) {
     ASSIGN_OR_RETURN(const std::string text, decoder_.read());
+    const bool is_blank = std::ranges::all_of(text, [](char byte) {
+      return byte == '\n' || byte == ' ' || byte == '\r' || byte == '\t';
+    });
+    blank_bytes_ = is_blank ? blank_bytes_ + text.size() : 0;
+    if (blank_bytes_ > kLongestBlankBytes) {
+      return refusal(name_, ":", line_, ": more than ", kLongestBlankBytes >> 20,
+                     " MiB of nothing but blank lines or spaces lead up to here.\n  Remove them.");
+    }
     piece_.clear();
     position_ = 0;
     append_with_plain_line_ends(text);

@@ -14,8 +14,10 @@
 namespace lockstep {
 
 inline constexpr size_t kLongestRowBytes = size_t{64} << 20;
+inline constexpr size_t kLongestBlankBytes = size_t{16} << 20;
 
 // The file may be saved in any way that TextDecoder accepts. Every line end comes out as "\n".
+// More than kLongestBlankBytes of white space on end is refused: gzip packs gigabytes of it small.
 class TextStream {
  public:
   // A missing or unreadable file, or a folder, is refused. A pipe will do.
@@ -39,6 +41,10 @@ class TextStream {
   // The rest of the line, without its end. Nothing at the end of the file.
   absl::StatusOr<std::optional<std::string>> take_line();
 
+  // For a reader that minds lines and limits itself, in place of all the above: the next piece,
+  // with its line ends as they were saved. Empty only at the end.
+  absl::StatusOr<std::string> take_untouched_piece() { return decoder_.read(); }
+
  private:
   TextStream(TextDecoder decoder, std::string name, int64_t size)
       : decoder_(std::move(decoder)), name_(std::move(name)), size_(size) {}
@@ -53,6 +59,7 @@ class TextStream {
   std::string piece_;
   size_t position_ = 0;
   size_t carriage_returns_ = 0;  // Held back until it is clear whether a line feed follows.
+  size_t blank_bytes_ = 0;       // In the latest pieces that were all white space.
   int64_t line_ = 1;
 };
 

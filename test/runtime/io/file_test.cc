@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include "runtime/io/records.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 
@@ -71,6 +72,18 @@ TEST_F(FileTest, CharactersMayStraddleBuffers) {
     EXPECT_TRUE(decoded == text);
   }
   EXPECT_THAT(refusal_message(decode(std::string(100'000, '\n') + "\xe9")), has_all("text:100001"));
+}
+
+TEST_F(FileTest, StopsEarlyInGigabytesOfGzippedBlankLines) {
+  const std::string megabyte = gzip(std::string(1 << 20, '\n'));
+  std::string packed;
+  for (int count = 0; count < 4096; ++count) {
+    packed += megabyte;
+  }
+  const absl::Status status = for_each_record(folder_.write("rows.jsonl.gz", packed),
+                                              [](const Record&) { return absl::OkStatus(); });
+  EXPECT_THAT(refusal_message(status), has_all("rows.jsonl.gz:167", "16 MiB", "blank lines"));
+  EXPECT_THAT(refusal_message(decode(packed)), has_all("unpacks to more than 128 MiB"));
 }
 
 TEST_F(FileTest, RefusesDamagedGzip) {

@@ -70,6 +70,15 @@ TEST(RecordsTest, ReadsAnArray) {
   EXPECT_THAT(*records_of("[ ]"), ElementsAre());
 }
 
+TEST(RecordsTest, ReadsWhatPythonWritesForANumberThatIsNotFiniteAsNull) {
+  const std::string row = R"({"a":NaN,"b":[Infinity,-Infinity],"c":"\"NaN\\","d":NaN})";
+  for (const std::string& text : {row, "[" + row + "]"}) {
+    ASSERT_OK_AND_ASSIGN(const auto records, records_of(text));
+    EXPECT_THAT(records, ElementsAre(R"(1 {"a":null,"b":[null,null],"c":"\"NaN\\","d":null})"));
+  }
+  EXPECT_THAT(refusal_message(records_of("{}\n{\"a\":NaNa}")), has_all("rows:2", "not valid JSON"));
+}
+
 TEST(RecordsTest, NamesTheRecordAtFault) {
   EXPECT_THAT(refusal_message(records_of("{}\n{\"a\":\n{}")), has_all("rows:2", "each line"));
   EXPECT_THAT(refusal_message(records_of("{}\n7")), has_all("rows:2", "7 is not a JSON object"));
