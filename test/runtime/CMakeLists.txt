@@ -26,3 +26,7 @@ lockstep_test(training
           train/loss_scale_test.cc
           train/pipeline_schedule_test.cc train/batch_test.cc train/schedule_test.cc
   LIBRARIES lockstep_train)
+
+lockstep_test(rows
+  SOURCES data/row_files_test.cc io/mock_hub.cc train/hub_dataset_test.cc train/job_rows_test.cc
+  LIBRARIES lockstep_train Threads::Threads)
