@@ -218,7 +218,6 @@ std::vector<LackingGroup> lacking_groups() {
     {"a change to the tokenizer", off, {"resize_vocab", "split_special_tokens"}},
     {"a change to the tokenizer", unset,
      {"add_tokens", "add_special_tokens", "new_special_tokens", "new_special_tokens_config"}},
-    {"a choice of the model's revision", {"main"}, {"model_revision"}},
     {"streaming", off, {"streaming", "dataset_streaming"}},
     {"interleaved data sets", {"concat"}, {"mix_strategy"}},
     {"interleaved data sets", unset, {"interleave_probs"}},

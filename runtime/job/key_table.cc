@@ -102,6 +102,7 @@ std::vector<SupportedKey> model_and_data_keys() {
   static constexpr char kShape[] = "Overrides the model's, with random weights.";
   return {
     {"model_name_or_path", &Job::model_name_or_path, kRun, "A Hugging Face folder or hub name."},
+    {"model_revision", &Job::model_revision, kRun, "Its branch, tag or commit on the hub."},
     {"tokenizer_name_or_path", &Job::tokenizer_name_or_path, kRun, "If it is not the model's."},
     {"continue_training", &Job::continue_training, kRun,
      "False, the default for pretraining, starts from random weights."},

@@ -95,7 +95,9 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
   if (!is_hub_name(name)) {
     return refusal(missing, "\n  Set it to a Hugging Face folder, or to a hub name.");
   }
-  absl::StatusOr<std::filesystem::path> fetched = fetch_from_hub(name, part);
+  const bool has_revision = name == job.model_name_or_path && !job.model_revision.empty();
+  absl::StatusOr<std::filesystem::path> fetched =
+      fetch_from_hub(name, part, has_revision ? job.model_revision : "main");
   if (!fetched.ok()) {
     return absl::Status(fetched.status().code(),
                         absl::StrCat(missing, "\n  As a hub name: ", fetched.status().message()));

@@ -129,10 +129,9 @@ TEST_F(OtherToolsTest, TwoNamesOfOneKeyMustAgree) {
 TEST_F(OtherToolsTest, AllRefusedKeysAreListedAtOnceByTheirFeatures) {
   EXPECT_THAT(
       refusal_message(read("use_peft: true\nquantization_bit: 4\nstage: kto\noptim: adafactor\n"
-                           "neftune_noise_alpha: 5\nlearning_rat: 1\nseed: x\nmodel_revision: v2")),
+                           "neftune_noise_alpha: 5\nlearning_rat: 1\nseed: x")),
       has_all("job.yaml:2: use_peft true asks for LoRA", "asks for quantization", "asks for KTO",
-              "another optimizer", "NEFTune", "Did you mean learning_rate", "job.yaml:8: seed",
-              "the model's revision"));
+              "another optimizer", "NEFTune", "Did you mean learning_rate", "job.yaml:8: seed"));
 }
 
 TEST_F(OtherToolsTest, AKeyIsSuggestedOnlyWhenItIsNear) {

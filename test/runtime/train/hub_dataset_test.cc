@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/io/file.h"
+#include "runtime/job/model_source.h"
 #include "test/runtime/data/stored_rows.h"
 #include "test/runtime/io/hub_environment.h"
 #include "test/runtime/io/mock_hub.h"
@@ -93,6 +94,18 @@ TEST_F(HubDatasetTest, ExplainsWhatTheHubWillNotGive) {
   error_.clear();
   files_ = {{"set.py", "print()"}};
   EXPECT_THAT(refusal_message(read()), has_all("no data files", "never run"));
+}
+
+TEST_F(HubDatasetTest, AJobsRevisionIsTheModelsAlone) {
+  home_.write("hub/models--owner--model/refs/v2", "abc");
+  home_.write("hub/models--owner--model/snapshots/abc/config.json", "{}");
+  const auto file = home_.write("job.json", R"({"model_name_or_path": "owner/model",
+      "model_revision": "v2", "dataset_name": "owner/set"})");
+  ASSERT_OK_AND_ASSIGN(const Job job, read_job(file, {}));
+  ASSERT_OK_AND_ASSIGN(const auto folder, find_model(job, ModelPart::kConfig));
+  EXPECT_EQ(folder.filename(), "abc");
+  ASSERT_OK(find_rows(job, DataPart::kTrain));
+  EXPECT_THAT(hub_.take_requests().back().path, ::testing::HasSubstr(commit_));
 }
 
 }  // namespace
