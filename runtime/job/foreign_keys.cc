@@ -150,11 +150,16 @@ struct LackingGroup {
   std::vector<const char*> names;
 };
 
-std::vector<LackingGroup> lacking_groups() {
-  const std::vector<Json> off = {false};
-  const std::vector<Json> zero = {0};
-  const std::vector<Json> one = {1, -1};
-  const std::vector<Json> unset = {nullptr, "", "none", "None", Json::array(), Json::object()};
+// The values that leave most features off.
+struct NeutralValues {
+  std::vector<Json> off = {false};
+  std::vector<Json> zero = {0};
+  std::vector<Json> one = {1, -1};
+  std::vector<Json> unset = {nullptr, "", "none", "None", Json::array(), Json::object()};
+};
+
+std::vector<LackingGroup> lacking_layouts_and_methods() {
+  const auto [off, zero, one, unset] = NeutralValues();
   return {
     {"segment parallelism", one, {"sep_parallel_degree"}},
     {"context parallelism", one, {"context_parallel_degree"}},
@@ -190,6 +195,12 @@ std::vector<LackingGroup> lacking_groups() {
     {"a reward model", off, {"normalize_score_during_training"}},
     {"generation", off,
      {"eval_with_do_generation", "predict_with_generate", "generate_during_eval"}},
+  };
+}
+
+std::vector<LackingGroup> lacking_training_and_data_options() {
+  const auto [off, zero, one, unset] = NeutralValues();
+  return {
     {"another optimizer than AdamW",
      {"adamw", "adamw_torch", "adamw_torch_fused", "adamw_hf", "adamw_apex_fused",
       "adamw_torch_xla", "adamw_torch_npu_fused", "paged_adamw_32bit"}, {"optim"}},
@@ -242,9 +253,11 @@ std::span<const MemberKey> member_keys() { return kMemberKeys; }
 std::span<const LackingKey> lacking_keys() {
   static const std::vector<LackingKey> keys = [] {
     std::vector<LackingKey> all;
-    for (const LackingGroup& group : lacking_groups()) {
-      for (const char* name : group.names) {
-        all.push_back({name, group.feature, group.neutral_values});
+    for (const auto groups : {lacking_layouts_and_methods, lacking_training_and_data_options}) {
+      for (const LackingGroup& group : groups()) {
+        for (const char* name : group.names) {
+          all.push_back({name, group.feature, group.neutral_values});
+        }
       }
     }
     return all;

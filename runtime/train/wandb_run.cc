@@ -25,7 +25,13 @@ WandbRun::WandbRun(const Job& job, const std::filesystem::path& folder, std::ost
   call("start", {{"folder", folder.string()}, {"name", job.run_name}, {"config", config}});
 }
 
-WandbRun::~WandbRun() { call("finish", {{"summary", nullptr}}); }
+WandbRun::~WandbRun() {
+  try {
+    call("finish", {{"summary", nullptr}});
+  } catch (const std::exception& error) {
+    log_ << "warning: wandb was not told that the run ended: " << error.what() << "\n";
+  }
+}
 
 void WandbRun::add(const Json& line) { call("log", {{"line", line}}); }
 
