@@ -8,6 +8,7 @@
 
 #include "common/installation.h"
 #include "common/suggest.h"
+#include "compiler/build_plan.h"
 #include "compiler/compile.h"
 #include "compiler/pages/page.h"
 #include "compiler/parity.h"
@@ -22,6 +23,8 @@
 #include "runtime/tools/console.h"
 #include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/comparison.h"
+#include "runtime/train/job_task.h"
+#include "runtime/train/preparation.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -35,7 +38,7 @@ absl::StatusOr<fs::path> report_of(const Invocation& given) {
   return report;
 }
 
-absl::StatusOr<Job> job_from(const Invocation& given) {
+absl::StatusOr<Job> job_from(const Invocation& given, bool reads_data = true) {
   const Arguments& arguments = given.rest;
   if (arguments.empty() || arguments.front().starts_with("-")) {
     return refusal("command line: the job file is missing.\n",
@@ -45,6 +48,9 @@ absl::StatusOr<Job> job_from(const Invocation& given) {
   if (const int launched = Processes::current().count(); launched > 1 && job.devices == 0) {
     job.settings.by_key["devices"] = {"devices", job.devices = launched,
                                       "the launcher's process count"};
+  }
+  if (reads_data) {
+    ASSIGN_OR_RETURN(job, with_task_of_rows(std::move(job), std::cerr));
   }
   print_notes(job);
   return job;
@@ -58,10 +64,24 @@ absl::Status train_command(const Invocation& given) {
   return train(program, console_options());
 }
 
+absl::Status prepare_command(const Invocation& given) {
+  PreparationOptions options = {
+      .output = std::cout, .progress = std::cerr, .file = given.value("-o")};
+  if (const std::string count = given.value("--show");
+      given.has("--show") && (!absl::SimpleAtoi(count, &options.shown) || options.shown < 0)) {
+    return refusal("command line: --show ", excerpt(count),
+                   " is not a count.\n  Give the number of examples, as in --show 3.");
+  }
+  ASSIGN_OR_RETURN(const Job job, job_from(given));
+  ASSIGN_OR_RETURN(const ModelOutline model, outline_model(job));
+  return prepare_job_data(
+      {.job = job, .model_config = model.config, .vocabulary = model.vocabulary}, options);
+}
+
 absl::Status compile_command(const Invocation& given) {
   const fs::path dump_folder = given.value("--dump-dir");
   const fs::path file = given.value("-o");
-  ASSIGN_OR_RETURN(const Job job, job_from(given));
+  ASSIGN_OR_RETURN(const Job job, job_from(given, /*reads_data=*/false));
   std::error_code ignored;
   // For those who want only the dumps, or to know whether the job compiles.
   const bool is_discarded = file == "/dev/null";
@@ -167,6 +187,14 @@ std::vector<Command> all_commands() {
        "lockstep train job.json\n"
        "lockstep train job.json --tensor_parallel_degree 2 --devices 4",
        train_command},
+      {"prepare",
+       "JOB [--show N] [-o FILE] [--key value ...]",
+       "Turns a job's data into rows of token ids. It reads no weights.",
+       {{"--show", "N", "Prints so many examples token by token, with + before the labelled ones."},
+        {"-o", "FILE", "Writes the rows in a form that trains without Python."}},
+       "lockstep prepare job.json --show 2\n"
+       "lockstep prepare job.json -o rows.jsonl",
+       prepare_command},
       {"compile",
        "JOB -o FILE [--dump-dir DIR] [--key value ...]",
        "Writes an executable plan. It reads no weights or data.",

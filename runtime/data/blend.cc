@@ -75,6 +75,13 @@ class Blend final : public Dataset {
     return text;
   }
 
+  TextFacts text_facts() const override {
+    TextFacts facts = parts_.front().rows->text_facts();
+    facts.has_text = std::ranges::any_of(
+        parts_, [](const BlendPart& part) { return part.rows->text_facts().has_text; });
+    return facts;
+  }
+
  private:
   std::vector<BlendPart> parts_;
   std::vector<int64_t> bounds_ = {0};  // The rows that the parts before each give, and then all.

@@ -7,6 +7,7 @@
 #include "runtime/data/corpus_files.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/fingerprint.h"
+#include "runtime/data/progress.h"
 
 namespace lockstep {
 namespace {
@@ -16,7 +17,7 @@ constexpr size_t kSplits = 3;
 // Windows of `row_length` + 1 tokens at stride `row_length`, over tokens `first` to `end`.
 class Windows final : public Dataset {
  public:
-  Windows(Corpus corpus, int64_t first, int64_t end, int64_t row_length, std::string source)
+  Windows(PreparedData corpus, int64_t first, int64_t end, int64_t row_length, std::string source)
       : corpus_(std::move(corpus)),
         first_(first),
         tokens_(end - first),
@@ -49,15 +50,13 @@ class Windows final : public Dataset {
     std::string text =
         absl::StrCat(source_, " with ", counted(tokens_, "token"), " in ", counted(size(), "row"),
                      " of ", row_length_, " positions; ", counted(unused, "token"), " left over");
-    if (corpus_.empty_documents > 0) {
-      absl::StrAppend(&text, "; ", counted(corpus_.empty_documents, "empty document"),
-                      " dropped before the split");
-    }
-    return text + ".";
+    return text + corpus_.summary + ".";
   }
 
+  TextFacts text_facts() const override { return corpus_.facts; }
+
  private:
-  Corpus corpus_;
+  PreparedData corpus_;
   int64_t first_;
   int64_t tokens_;
   int64_t row_length_;
@@ -95,13 +94,13 @@ absl::StatusOr<CorpusSplits> load_corpus(const std::vector<CorpusSource>& source
                                          const DataOptions& options) {
   LOCKSTEP_CHECK(!sources.empty() && options.row_length >= 1);
   TextEncoder encoder(options);
-  Progress progress(options.show_progress);
   std::array<std::vector<BlendPart>, kSplits> parts;
-  for (const auto& [path, weight] : sources) {
+  for (const CorpusSource& given : sources) {
+    const auto& [path, weight, rows] = given;
     if (!std::isfinite(weight) || weight < 0) {
       return refusal(path.string(), ": has weight ", weight, ".\n  Give it a positive number.");
     }
-    ASSIGN_OR_RETURN(const Corpus corpus, open_corpus(path, options, encoder, progress));
+    ASSIGN_OR_RETURN(const PreparedData corpus, open_corpus(given, options, encoder));
     const Sequences& sequences = *corpus.sequences;
     if (sequences.token_count() == 0) {
       return refusal(path.string(), ": has no tokens.\n  Give it at least one document.");

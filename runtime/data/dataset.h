@@ -6,11 +6,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/status.h"
 #include "runtime/data/packing.h"
+#include "runtime/data/row_source.h"
 
 namespace lockstep {
 
@@ -42,6 +44,12 @@ struct Row {
   std::vector<Example> examples;
 };
 
+struct TextFacts {
+  std::string first_example;  // Whole lines, with the labels marked.
+  bool has_text = false;      // If not, it was all token ids.
+  bool is_dated = false;      // Its chat template asks for the date.
+};
+
 // Threads may read rows at once.
 class Dataset {
  public:
@@ -54,13 +62,34 @@ class Dataset {
   virtual uint64_t fingerprint() const = 0;
   // One line for the user: the rows, and whatever was cut or dropped.
   virtual std::string report() const = 0;
+  virtual TextFacts text_facts() const { return {}; }
+};
+
+// Rows of text become other tokens under each version of the rules.
+inline constexpr int kTextRules = 2;
+
+struct TextOptions {
+  int rules = kTextRules;       // Version 1 serves only to resume the checkpoints that it wrote.
+  std::string template_source;  // The Jinja text, if DataOptions::chat_template names none.
+  std::string spare_template;   // A built-in one for "model", if the model has none.
+  std::string date = "1970-01-01";
+  Json variables = Json::object();  // For the template.
+  std::string default_system;
+  std::string eos_token;  // In place of the tokenizer's.
+  std::string text_field = "text";
+  bool labels_all_text = false;
+  bool labels_all_messages = false;  // In rows that are one conversation.
+  bool labels_prompts = false;       // In rows of prompt and completion.
+  bool labels_last_reply = false;
 };
 
 struct DataOptions {
   // Finds the tokenizer's folder or file. Called only if there is text.
   std::function<absl::StatusOr<std::filesystem::path>()> find_tokenizer;
-  std::string model_type;     // From config.json, for Tokenizer::load.
-  std::string chat_template;  // A name that parse_chat_template() knows.
+  std::string model_type;  // From config.json, for Tokenizer::load.
+  // "model", "none", a name that parse_chat_template() knows, or the place of `template_source`.
+  // If it is empty, rows of messages get the model's.
+  std::string chat_template;
   int64_t vocabulary_size = 0;
   int64_t row_length = 0;    // At least 2.
   int64_t prompt_limit = 0;  // At least 1. May be as large as the row, or larger.
@@ -68,9 +97,19 @@ struct DataOptions {
   // Gets a line about once a second while a long file is prepared. May be empty.
   std::function<void(const std::string&)> show_progress;
   int64_t most_records = INT64_MAX;  // That are read of pairs or examples.
+  TextOptions text;
+  int threads = 1;
+  std::filesystem::path cache_folder;  // If it is empty, nothing is kept.
+  bool overwrites_cache = false;
+  // Sees each pair, example or document in file order, as a row of its own. May be empty.
+  std::function<absl::Status(const Row&)> observe;
 };
 
-// These two give at least one row.
+// These give at least one row.
+absl::StatusOr<std::unique_ptr<Dataset>> load_preference_dataset(const RowSource& source,
+                                                                 const DataOptions& options);
+absl::StatusOr<std::unique_ptr<Dataset>> load_instruction_dataset(const RowSource& source,
+                                                                  const DataOptions& options);
 absl::StatusOr<std::unique_ptr<Dataset>> load_preference_dataset(const std::filesystem::path& file,
                                                                  const DataOptions& options);
 absl::StatusOr<std::unique_ptr<Dataset>> load_instruction_dataset(const std::filesystem::path& file,
@@ -80,7 +119,8 @@ absl::StatusOr<std::unique_ptr<Dataset>> load_instruction_dataset(const std::fil
 // text, or rows of `text`.
 struct CorpusSource {
   std::filesystem::path path;
-  double weight = 0;  // Its share of a blend. Zero for the only source.
+  double weight = 0;              // Its share of a blend. Zero for the only source.
+  std::optional<RowSource> rows;  // If it is a data set of rows, which `path` then only names.
 };
 
 // Any of them may have no rows.

@@ -25,21 +25,6 @@ absl::StatusOr<std::string> read_stripped_text(const Record& record, const std::
   return text;
 }
 
-absl::StatusOr<Message> read_message(const Record& record, const std::string& field,
-                                     const Json& value) {
-  const Json& role = member(value, "role");
-  const Json& content = member(value, "content");
-  if (role.is_null() || !content.is_string()) {
-    return bad_value(record, field, value, "which is not a message",
-                     R"(Write it as {"role": "user", "content": "text"}.)");
-  }
-  if (role != "system" && role != "user" && role != "assistant") {
-    return bad_value(record, field + ".role", role, "which is not a known role",
-                     R"(Use "system", "user" or "assistant".)");
-  }
-  return Message{.role = role.get<std::string>(), .content = content.get<std::string>()};
-}
-
 }  // namespace
 
 bool has_field(const Record& record, const std::string& key) {
@@ -128,23 +113,12 @@ absl::StatusOr<std::vector<std::string>> read_stripped_texts(const Record& recor
   return texts;
 }
 
-absl::StatusOr<Conversation> read_messages(const Record& record, const std::string& key,
-                                           const std::string& role) {
+absl::StatusOr<std::string> read_text(const Record& record, const std::string& key) {
   const Json& value = member(record.object, key);
-  if (value.is_string()) {
-    return Conversation{{.role = role, .content = value.get<std::string>()}};
+  if (!value.is_null() && !value.is_string()) {
+    return bad_value(record, key, value, "which is not a string", "Write it as text in quotes.");
   }
-  if (!value.is_array() || value.empty()) {
-    return bad_value(record, key, value, "which is neither text nor a list of messages",
-                     absl::StrCat(R"(Write it as "text", or as [{"role": ")", role,
-                                  R"(", "content": "text"}].)"));
-  }
-  Conversation messages;
-  for (size_t index = 0; index < value.size(); ++index) {
-    ASSIGN_OR_RETURN(messages.emplace_back(),
-                     read_message(record, element_name(key, index), value[index]));
-  }
-  return messages;
+  return value.is_null() ? "" : value.get<std::string>();
 }
 
 }  // namespace lockstep

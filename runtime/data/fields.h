@@ -8,7 +8,6 @@
 
 #include "common/status.h"
 #include "runtime/io/records.h"
-#include "runtime/text/chat_template.h"
 #include "runtime/text/tokenizer.h"
 
 namespace lockstep {
@@ -41,8 +40,7 @@ absl::StatusOr<std::vector<std::string>> read_stripped_texts(const Record& recor
                                                              const std::string& key,
                                                              bool may_be_empty = false);
 
-// A list of at least one {role, content}. A bare string counts as one message from `role`.
-absl::StatusOr<Conversation> read_messages(const Record& record, const std::string& key,
-                                           const std::string& role);
+// Kept exactly. An absent field is empty.
+absl::StatusOr<std::string> read_text(const Record& record, const std::string& key);
 
 }  // namespace lockstep

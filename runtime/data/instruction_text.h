@@ -1,19 +1,17 @@
-// The text forms of an SFT row, brought to one shape.
+// The forms of an SFT row, brought to one shape.
 #pragma once
 
-#include <cstddef>
-
 #include "common/status.h"
-#include "runtime/io/records.h"
-#include "runtime/text/chat_template.h"
+#include "runtime/data/parsed_row.h"
 
 namespace lockstep {
 
-struct InstructionText {
-  Conversation messages;  // It ends with a reply to learn, or is empty if there is none.
-  size_t context = 0;     // This many of the first messages get no labels, whoever says them.
-};
+// Whether it has the fields of some SFT form, whatever their values.
+bool fits_instruction(const Record& record, const TextOptions& options);
 
-absl::StatusOr<InstructionText> parse_instruction_text(const Record& record);
+absl::StatusOr<ParsedRow> parse_instruction(const Record& record, const DataOptions& options);
+
+// A pretraining row: `text`, or `input_ids`.
+absl::StatusOr<ParsedRow> parse_document(const Record& record, const DataOptions& options);
 
 }  // namespace lockstep

@@ -1,16 +1,37 @@
 #include "runtime/data/preference_text.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 
 #include "runtime/data/fields.h"
+#include "runtime/data/messages.h"
 #include "runtime/text/unicode.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<Conversation> read_paddle_turns(const Record& record) {
+bool holds_ids(const Record& record) {
+  // A text row may carry its prompt's ids as an extra field.
+  return has_field(record, "chosen_ids") || has_field(record, "rejected_ids") ||
+         (has_field(record, "prompt_ids") && !has_field(record, "chosen") &&
+          !has_field(record, "response"));
+}
+
+absl::StatusOr<ParsedRow> parse_ids(const Record& record, int64_t vocabulary_size) {
+  const std::vector<std::string> fields = {"prompt_ids", "chosen_ids", "rejected_ids"};
+  RETURN_IF_ERROR(require_fields(
+      record, fields, "A DPO row of token ids has prompt_ids, chosen_ids and rejected_ids."));
+  ParsedRow row = start_row(record, RowForm::kIds, fields);
+  ASSIGN_OR_RETURN(row.pair.prompt, read_token_ids(record, "prompt_ids", vocabulary_size));
+  ASSIGN_OR_RETURN(row.pair.chosen, read_token_ids(record, "chosen_ids", vocabulary_size));
+  ASSIGN_OR_RETURN(row.pair.rejected, read_token_ids(record, "rejected_ids", vocabulary_size));
+  return row;
+}
+
+absl::StatusOr<Json> read_paddle_turns(const Record& record) {
   ASSIGN_OR_RETURN(const std::vector<std::string> questions, read_stripped_texts(record, "src"));
   if (questions.empty()) {
     return bad_value(record, "src", Json::array(), "which is empty", "Give the user's turns.");
@@ -27,21 +48,23 @@ absl::StatusOr<Conversation> read_paddle_turns(const Record& record) {
         absl::StrCat("of length ", answers.size(), ", but src has length ", questions.size()),
         "Give tgt the earlier replies only: one fewer than the turns of src.");
   }
-  Conversation turns;
+  Json turns = Json::array();
   for (size_t turn = 0; turn < questions.size(); ++turn) {
-    turns.push_back({.role = "user", .content = questions[turn]});
+    turns.push_back(make_message("user", questions[turn]));
     if (turn < answers.size()) {
-      turns.push_back({.role = "assistant", .content = answers[turn]});
+      turns.push_back(make_message("assistant", answers[turn]));
     }
   }
   return turns;
 }
 
-absl::StatusOr<PreferenceText> parse_paddle_row(const Record& record) {
+absl::StatusOr<ParsedRow> parse_paddle(const Record& record) {
   RETURN_IF_ERROR(require_fields(record, {"src", "response", "sort"},
                                  "A DPO row in PaddleNLP's form has src, tgt, response and sort."));
-  ASSIGN_OR_RETURN(Conversation prompt, read_paddle_turns(record));
-  ASSIGN_OR_RETURN(const std::vector<std::string> replies, read_stripped_texts(record, "response"));
+  ParsedRow row = start_row(record, RowForm::kStrings, {"src", "tgt", "response", "sort"});
+  ASSIGN_OR_RETURN(row.messages, read_paddle_turns(record));
+  ASSIGN_OR_RETURN(const std::vector<std::string> replies,
+                   read_stripped_texts(record, "response", /*may_be_empty=*/true));
   if (replies.size() != 2) {
     return bad_value(record, "response", member(record.object, "response"),
                      absl::StrCat("of length ", replies.size()), "Give exactly two replies.");
@@ -56,121 +79,154 @@ absl::StatusOr<PreferenceText> parse_paddle_row(const Record& record) {
                      "Give the chosen response the larger number, or remove the row.");
   }
   const size_t chosen = read_number(sort[0]) > read_number(sort[1]) ? 0 : 1;
-  return PreferenceText{
-      .prompt = std::move(prompt), .chosen = replies[chosen], .rejected = replies[1 - chosen]};
+  row.chosen = Json::array({make_message("assistant", replies[chosen])});
+  row.rejected = Json::array({make_message("assistant", replies[1 - chosen])});
+  return row;
 }
 
-absl::Status no_prompt(const Record& record) {
-  return refusal(record.place, ": there is no prompt, and chosen and rejected have no common ",
-                 "start. The row's fields are ", list_fields(record), ".\n  Add a prompt field.");
-}
-
-// Each reply keeps a character, and the space before its first word, as tokenizers expect.
-absl::StatusOr<PreferenceText> split_common_start(const Record& record, const std::string& chosen,
-                                                  const std::string& rejected) {
-  size_t length = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
-  length = std::min(length, std::min(chosen.size(), rejected.size()) - 1);
-  while (length > 0 && is_continuation_byte(chosen[length])) {
-    --length;
-  }
-  if (length > 0 && chosen[length - 1] == ' ') {
-    --length;
-  }
-  if (length == 0) {
-    return no_prompt(record);
-  }
-  return PreferenceText{.prompt = {{.role = "user", .content = chosen.substr(0, length)}},
-                        .chosen = chosen.substr(length),
-                        .rejected = rejected.substr(length),
-                        .is_common_start = true};
-}
-
-absl::StatusOr<Conversation> read_reply(const Record& record, const std::string& key) {
-  ASSIGN_OR_RETURN(Conversation messages, read_messages(record, key, "assistant"));
-  if (messages.back().role != "assistant") {
-    return bad_value(record, absl::StrCat("the last role of ", key), messages.back().role,
+absl::StatusOr<Json> read_reply(const Record& record, const std::string& key) {
+  ASSIGN_OR_RETURN(Json messages, read_messages(record, key, "assistant"));
+  if (!is_reply(messages.back())) {
+    return bad_value(record, absl::StrCat("the last role of ", key), messages.back()["role"],
                      "so it holds no reply", "End it with the assistant's message.");
-  }
-  if (strip(messages.back().content).empty()) {
-    return bad_value(record, key, messages.back().content, "an empty reply",
-                     "Fill it in, or remove the row.");
   }
   return messages;
 }
 
-// `history` is what chosen and rejected both hold before their replies.
-absl::StatusOr<Conversation> join_prompt(const Record& record, const Conversation& history) {
-  if (!has_field(record, "prompt")) {
-    return history.empty() ? absl::StatusOr<Conversation>(no_prompt(record)) : history;
+// Takes away what chosen and rejected both hold before their replies, and returns it.
+absl::StatusOr<Json> take_history(const Record& record, ParsedRow& row) {
+  Json& chosen = row.chosen;
+  Json& rejected = row.rejected;
+  const auto [own, other] =
+      std::mismatch(chosen.begin(), chosen.end() - 1, rejected.begin(), rejected.end() - 1);
+  const Json history(chosen.begin(), own);
+  if (!is_reply(*own) || !is_reply(*other)) {
+    return refusal(record.place, ": chosen and rejected differ before their replies, at message ",
+                   history.size() + 1, ".\n  Let them differ first in a message of the assistant.");
   }
-  ASSIGN_OR_RETURN(Conversation prompt, read_messages(record, "prompt", "user"));
-  // Many data sets hold whole conversations, and repeat a part of them as the prompt.
-  if (std::ranges::mismatch(prompt, history).in1 == prompt.end() ||
-      (member(record.object, "prompt").is_string() && !history.empty() &&
-       history.front().role != "assistant" && history.back().role == "user")) {
-    return history;
+  chosen.erase(chosen.begin(), own);
+  rejected.erase(rejected.begin(), other);
+  if (std::ranges::any_of(joined(chosen, rejected), has_no_weight)) {
+    return refusal(record.place, ": a reply has weight 0, which a pair cannot honour.\n  ",
+                   "Remove the weight, or the row.");
   }
-  prompt.insert(prompt.end(), history.begin(), history.end());
-  return prompt;
+  return history;
 }
 
-// Without this, a misspelt prompt would pass as an extra field whenever the replies start alike.
-absl::Status check_no_hidden_prompt(const Record& record) {
-  for (const auto& [key, value] : record.object.items()) {
-    const std::string plain = absl::AsciiStrToLower(absl::StripAsciiWhitespace(key));
-    if (!value.is_null() && (plain == "prompt" || plain == "prompts" || plain == "promt")) {
-      return refusal(record.place, ": the field ", excerpt(key),
+// The fields that hold the prompt. There are none if chosen and rejected have to.
+std::vector<std::string> prompt_fields(const Record& record, const Json& history) {
+  if (has_field(record, "prompt")) {
+    return {"prompt"};
+  }
+  for (const char* key : {"conversations", "messages"}) {
+    if (has_field(record, key) && history.empty()) {
+      return {key};
+    }
+  }
+  if (has_field(record, "instruction") && history.empty()) {
+    return {"instruction", "input", "history"};
+  }
+  return {};
+}
+
+absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key,
+                                 const Json& history) {
+  if (key != "prompt") {
+    return key == "instruction" ? read_alpaca_prompt(record) : read_conversation(record, key);
+  }
+  const Json& given = record.object["prompt"];
+  ASSIGN_OR_RETURN(const Json prompt, read_messages(record, "prompt", "user"));
+  // Many data sets hold whole conversations, and repeat a part of them as the prompt.
+  if (std::mismatch(prompt.begin(), prompt.end(), history.begin(), history.end()).first ==
+          prompt.end() ||
+      (given.is_string() && !history.empty() && !is_reply(history.front()) &&
+       history.back()["role"] == "user")) {
+    return history;
+  }
+  if (given.is_string() && is_blank(prompt.back())) {
+    return bad_value(record, "prompt", given, "which is empty", "Fill it in, or remove the row.");
+  }
+  return joined(prompt, history);
+}
+
+// Without this, a prompt by another name would pass as an extra field if the replies start alike.
+absl::Status check_no_hidden_prompt(const Record& record, const ParsedRow& row) {
+  static const std::set<std::string> kNames = {"prompt", "prompts", "promt", "question", "query"};
+  for (const std::string& key : row.unread_fields) {
+    const Json& value = record.object[key];
+    if (kNames.contains(absl::AsciiStrToLower(absl::StripAsciiWhitespace(key))) &&
+        !(value.is_string() &&
+          absl::StrContains(content_of(row.chosen.front()), value.get<std::string>()))) {
+      return refusal(row.place, ": the field ", excerpt(key),
                      " is not read.\n  Rename it to \"prompt\".");
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<PreferenceText> parse_trl_row(const Record& record) {
+absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record) {
   RETURN_IF_ERROR(require_fields(record, {"chosen", "rejected"},
                                  "A DPO row in TRL's form has prompt, chosen and rejected."));
-  ASSIGN_OR_RETURN(Conversation chosen, read_reply(record, "chosen"));
-  ASSIGN_OR_RETURN(Conversation rejected, read_reply(record, "rejected"));
-  PreferenceText text{.chosen = chosen.back().content, .rejected = rejected.back().content};
-  if (!has_field(record, "prompt") && member(record.object, "chosen").is_string() &&
-      member(record.object, "rejected").is_string()) {
-    RETURN_IF_ERROR(check_no_hidden_prompt(record));
-    return split_common_start(record, text.chosen, text.rejected);
+  ParsedRow replies;
+  ASSIGN_OR_RETURN(replies.chosen, read_reply(record, "chosen"));
+  ASSIGN_OR_RETURN(replies.rejected, read_reply(record, "rejected"));
+  ASSIGN_OR_RETURN(const Json history, take_history(record, replies));
+  std::vector<std::string> fields = prompt_fields(record, history);
+  ASSIGN_OR_RETURN(const Json prompt,
+                   fields.empty() ? history : read_prompt(record, fields.front(), history));
+  fields.insert(fields.end(), {"chosen", "rejected"});
+  const bool are_strings =
+      fields.front() != "instruction" && std::ranges::all_of(fields, [&](const std::string& key) {
+        return member(record.object, key).is_string();
+      });
+  const RowForm plain_form = prompt.empty() ? RowForm::kWholeText : RowForm::kStrings;
+  ParsedRow row = start_row(record, are_strings ? plain_form : RowForm::kMessages, fields);
+  row.messages = prompt;
+  row.chosen = std::move(replies.chosen);
+  row.rejected = std::move(replies.rejected);
+  if (row.form == RowForm::kWholeText) {
+    RETURN_IF_ERROR(check_no_hidden_prompt(record, row));
+  } else if (prompt.empty()) {
+    return refusal(record.place, ": there is no prompt. The row's fields are ", list_fields(record),
+                   ".\n  Add a prompt field.");
+  } else if (is_reply(prompt.back())) {
+    return bad_value(record, "the last message of the prompt", content_of(prompt.back()),
+                     "the assistant's", "End the prompt with the message that the replies answer.");
   }
-  chosen.pop_back();
-  rejected.pop_back();
-  if (chosen != rejected) {
-    return refusal(record.place, ": chosen and rejected differ before their replies, at message ",
-                   std::ranges::mismatch(chosen, rejected).in1 - chosen.begin() + 1,
-                   ".\n  Let them differ only in the assistant's last message.");
+  return row;
+}
+
+absl::StatusOr<ParsedRow> parse_text(const Record& record) {
+  const bool is_trl = has_field(record, "chosen") && has_field(record, "rejected");
+  const bool is_paddle = has_field(record, "src") && has_field(record, "response");
+  if (is_paddle || (!is_trl && (has_field(record, "src") || has_field(record, "sort")))) {
+    return parse_paddle(record);
   }
-  ASSIGN_OR_RETURN(text.prompt, join_prompt(record, chosen));
-  const Message& last = text.prompt.back();
-  if (last.role == "assistant") {
-    return bad_value(record, "the last message of the prompt", last.content, "the assistant's",
-                     "End the prompt with the message that the replies answer.");
+  if (record.object.contains("chosen") || record.object.contains("rejected")) {
+    return parse_chosen_and_rejected(record);
   }
-  if (strip(last.content).empty()) {
-    return bad_value(record, "prompt", last.content, "which is empty",
-                     "Fill it in, or remove the row.");
-  }
-  return text;
+  return refusal(record.place, ": this is not a DPO row: its fields are ", list_fields(record),
+                 ".\n  Give it chosen and rejected, with prompt, conversations or instruction; or ",
+                 "src, tgt, response and sort; or prompt_ids, chosen_ids and rejected_ids. For ",
+                 "rows of another task, set task.");
 }
 
 }  // namespace
 
-absl::StatusOr<PreferenceText> parse_preference_text(const Record& record) {
-  const bool is_trl = has_field(record, "chosen") && has_field(record, "rejected");
-  const bool is_paddle = has_field(record, "src") && has_field(record, "response");
-  if (is_paddle || (!is_trl && (has_field(record, "src") || has_field(record, "sort")))) {
-    return parse_paddle_row(record);
+bool fits_preference(const Record& record) {
+  const auto has = [&](const char* key) { return has_field(record, key); };
+  return has("chosen") || has("rejected") || has("chosen_ids") || (has("src") && has("response"));
+}
+
+absl::StatusOr<ParsedRow> parse_preference(const Record& record, const DataOptions& options) {
+  if (holds_ids(record)) {
+    return parse_ids(record, options.vocabulary_size);
   }
-  if (record.object.contains("chosen") || record.object.contains("rejected")) {
-    return parse_trl_row(record);
+  ASSIGN_OR_RETURN(ParsedRow row, parse_text(record));
+  if (row.form != RowForm::kWholeText) {
+    RETURN_IF_ERROR(read_setting(record, options.text, row));
   }
-  return refusal(record.place, ": this is not a DPO row: its fields are ", list_fields(record),
-                 ".\n  Give it prompt, chosen and rejected; or src, tgt, response and sort; or ",
-                 "prompt_ids, chosen_ids and rejected_ids.");
+  return row;
 }
 
 }  // namespace lockstep

@@ -43,26 +43,26 @@ Row from_words(const std::vector<int32_t>& words) {
 
 class StoredRows final : public Dataset {
  public:
-  StoredRows(std::unique_ptr<Sequences> rows, uint64_t fingerprint, std::string report)
-      : rows_(std::move(rows)), fingerprint_(fingerprint), report_(std::move(report)) {}
+  StoredRows(std::string name, PreparedData data)
+      : name_(std::move(name)), data_(std::move(data)) {}
 
-  int64_t size() const override { return rows_->size(); }
-  uint64_t fingerprint() const override { return fingerprint_; }
-  std::string report() const override { return report_; }
+  int64_t size() const override { return data_.sequences->size(); }
+  uint64_t fingerprint() const override { return data_.fingerprint; }
+  std::string report() const override { return absl::StrCat(name_, ": ", data_.summary, "."); }
+  TextFacts text_facts() const override { return data_.facts; }
 
   absl::StatusOr<Row> row(int64_t index) const override {
     LOCKSTEP_CHECK(index >= 0 && index < size());
-    ASSIGN_OR_RETURN(const int64_t first, rows_->start(index));
-    ASSIGN_OR_RETURN(const int64_t end, rows_->start(index + 1));
+    ASSIGN_OR_RETURN(const int64_t first, data_.sequences->start(index));
+    ASSIGN_OR_RETURN(const int64_t end, data_.sequences->start(index + 1));
     std::vector<int32_t> words(end - first);
-    RETURN_IF_ERROR(rows_->read(first, words));
+    RETURN_IF_ERROR(data_.sequences->read(first, words));
     return from_words(words);
   }
 
  private:
-  std::unique_ptr<Sequences> rows_;
-  uint64_t fingerprint_;
-  std::string report_;
+  std::string name_;
+  PreparedData data_;
 };
 
 }  // namespace
@@ -110,17 +110,20 @@ absl::Status RowWriter::write_pending() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Dataset>> RowWriter::finish(const std::string& name,
-                                                           const std::string& noun,
-                                                           const std::string& remarks) {
+absl::StatusOr<PreparedData> RowWriter::finish(const std::string& noun) {
   RETURN_IF_ERROR(write_pending());
   RETURN_IF_ERROR(rows_->flush());
   const double room = static_cast<double>(rows_->size()) * static_cast<double>(row_length_);
-  std::string report =
-      absl::StrFormat("%s: %s in %s of %d positions, %.0f%% full%s.", name, counted(added_, noun),
-                      counted(rows_->size(), "row"), row_length_,
-                      100 * static_cast<double>(positions_) / room, remarks);
-  return std::make_unique<StoredRows>(std::move(rows_), fingerprint_.value(), std::move(report));
+  std::string summary = absl::StrFormat("%s in %s of %d positions, %.0f%% full",
+                                        counted(added_, noun), counted(rows_->size(), "row"),
+                                        row_length_, 100 * static_cast<double>(positions_) / room);
+  return PreparedData{.sequences = std::move(rows_),
+                      .fingerprint = fingerprint_.value(),
+                      .summary = std::move(summary)};
+}
+
+std::unique_ptr<Dataset> read_written_rows(const std::string& name, PreparedData data) {
+  return std::make_unique<StoredRows>(name, std::move(data));
 }
 
 }  // namespace lockstep

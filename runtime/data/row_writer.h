@@ -9,6 +9,7 @@
 #include "common/status.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/fingerprint.h"
+#include "runtime/data/prepared_data.h"
 #include "runtime/data/sequences.h"
 
 namespace lockstep {
@@ -24,9 +25,8 @@ class RowWriter {
 
   int64_t added() const { return added_; }
 
-  // Ends the writer's use. The report counts what was added as `noun`s, and ends in `remarks`.
-  absl::StatusOr<std::unique_ptr<Dataset>> finish(const std::string& name, const std::string& noun,
-                                                  const std::string& remarks);
+  // Ends the writer's use. The summary counts what was added as `noun`s.
+  absl::StatusOr<PreparedData> finish(const std::string& noun);
 
  private:
   RowWriter(std::unique_ptr<StoredSequences> rows, int64_t row_length, Packing packing)
@@ -45,5 +45,8 @@ class RowWriter {
   int64_t positions_ = 0;
   Fingerprint fingerprint_;
 };
+
+// `data` is what a RowWriter made. `name` starts the report.
+std::unique_ptr<Dataset> read_written_rows(const std::string& name, PreparedData data);
 
 }  // namespace lockstep

@@ -2,54 +2,153 @@
 
 #include <algorithm>
 
-#include "runtime/data/progress.h"
+#include "runtime/data/version_1_text.h"
 
 namespace lockstep {
+namespace {
 
-absl::StatusOr<const Tokenizer*> TextEncoder::tokenizer(const std::string& place) {
-  if (tokenizer_ == nullptr) {
-    if (!options_.find_tokenizer) {
-      return refusal(place, ": this row holds text, and there is no tokenizer.\n  Set ",
-                     "tokenizer_name_or_path, or give token ids.");
+absl::Status check_ids(const ParsedRow& row, const TextTools& tools, int64_t vocabulary_size) {
+  const PreferencePair& pair = row.pair;
+  if (row.is_pair() && (pair.prompt.empty() || (row.form == RowForm::kWholeText &&
+                                                pair.prompt == tools.special.before_prompt))) {
+    return refusal(row.place, ": ",
+                   row.form == RowForm::kWholeText
+                       ? "there is no prompt, and chosen and rejected start with other tokens.\n"
+                         "  Add a prompt field."
+                       : "the prompt leaves no token once it is joined with the replies.\n"
+                         "  Lengthen it, or set chat_template to another.");
+  }
+  for (const TokenIds* ids : {&pair.prompt, &pair.chosen, &pair.rejected, &row.example.ids}) {
+    if (const auto largest = std::ranges::max_element(*ids);
+        largest != ids->end() && *largest >= vocabulary_size) {
+      return refusal(row.place, ": this row has token ", *largest, " from ", tools.path.string(),
+                     ", outside the model's vocabulary of ", vocabulary_size,
+                     ".\n  Set tokenizer_name_or_path to this model's own tokenizer.");
     }
-    ASSIGN_OR_RETURN(path_, options_.find_tokenizer());
-    ASSIGN_OR_RETURN(tokenizer_, Tokenizer::load(path_, options_.model_type));
   }
-  return tokenizer_.get();
+  return absl::OkStatus();
 }
 
-absl::StatusOr<TokenIds> TextEncoder::checked(const std::string& place, const std::string& what,
-                                              absl::StatusOr<TokenIds> ids) const {
-  if (!ids.ok()) {
-    return refusal(place, ": in ", what, ", ", ids.status().message());
+absl::Status encode_passage(const Passage& passage, const TextTools& tools, ParsedRow& row) {
+  if (row.is_pair()) {
+    ASSIGN_OR_RETURN(row.pair, encode_pair(passage, *tools.tokenizer, tools.special));
+    return absl::OkStatus();
   }
-  if (ids->empty()) {
-    return refusal(place, ": ", what, " gives no tokens with ", path_.string(),
-                   ".\n  Fill it in, or remove the row.");
+  ASSIGN_OR_RETURN(row.example, encode_example(passage, *tools.tokenizer, tools.special));
+  if (row.labels_everything) {
+    row.example.labels = row.example.ids;
   }
-  if (const int32_t largest = std::ranges::max(*ids); largest >= options_.vocabulary_size) {
-    return refusal(place, ": ", what, " has token ", largest, " from ", path_.string(),
-                   ", outside the model's vocabulary of ", options_.vocabulary_size,
-                   ".\n  Set tokenizer_name_or_path to this model's own tokenizer.");
-  }
-  return ids;
+  return absl::OkStatus();
 }
 
-void TextEncoder::note(size_t prompt_messages, ChatTemplate format) {
-  bare_conversations_ += format == ChatTemplate::kNone && prompt_messages > 1 ? 1 : 0;
+absl::Status in_row(const ParsedRow& row, const absl::Status& status) {
+  return status.ok() ? status
+                     : absl::Status(status.code(), absl::StrCat(row.place, ": ", status.message()));
 }
 
-std::string TextEncoder::remarks(ChatTemplate format) const {
-  std::string text;
-  if (bare_conversations_ > 0) {
-    absl::StrAppend(&text, "; ", counted(bare_conversations_, "conversation"),
-                    " joined without role markers, as chat_template is not set");
+bool reads(const JinjaTemplate* jinja, const std::string& key) {
+  if (jinja == nullptr) {
+    return false;
   }
-  if (tokenizer_ != nullptr && !has_markers(*tokenizer_, format)) {
-    absl::StrAppend(&text, "; this tokenizer has no tokens for the markers of chat_template ",
-                    options_.chat_template, ", and spells them in pieces");
+  // A template gets a message's reasoning under the first two of its three names.
+  const bool is_reasoning = key == "reasoning_content" || key == "thinking" || key == "reasoning";
+  return jinja->mentions(key) ||
+         (is_reasoning && (jinja->mentions("reasoning_content") || jinja->mentions("thinking")));
+}
+
+// What the template, or the lack of one, passes over.
+void add_unread_fields(const JinjaTemplate* jinja, ParsedRow& row) {
+  const auto note = [&](const std::string& key, const char* where) {
+    if (key != "role" && key != "content" && key != "weight" && !reads(jinja, key)) {
+      row.unread_fields.push_back(where + key);
+    }
+  };
+  if (!row.tools.is_null()) {
+    note("tools", "");
   }
-  return text;
+  for (const auto& [key, value] : row.variables.items()) {
+    note(key, "chat_template_kwargs.");
+  }
+  for (const Json* messages : {&row.messages, &row.chosen, &row.rejected}) {
+    for (const Json& message : *messages) {
+      for (const auto& [key, value] : message.items()) {
+        note(key, "messages.");
+      }
+    }
+  }
+}
+
+absl::Status encode_with_jinja(const std::vector<ParsedRow*>& rows, const TextTools& tools) {
+  if (rows.empty()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::vector<Passage> passages, tools.jinja->render(rows));
+  for (size_t index = 0; index < rows.size(); ++index) {
+    ParsedRow& row = *rows[index];
+    add_unread_fields(tools.jinja.get(), row);
+    RETURN_IF_ERROR(in_row(row, encode_passage(passages[index], tools, row)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& tools,
+                          const DataOptions& options) {
+  const BuiltinTemplate plain(ChatTemplate::kNone, *tools.tokenizer);
+  const BuiltinTemplate builtin(tools.format, *tools.tokenizer);
+  std::vector<ParsedRow*> for_jinja;
+  for (ParsedRow* row : rows) {
+    row->has_template = (tools.jinja || tools.format != ChatTemplate::kNone) &&
+                        (row->form == RowForm::kMessages ||
+                         (row->form == RowForm::kStrings && !options.chat_template.empty()));
+    if (options.text.rules != kTextRules) {
+      RETURN_IF_ERROR(in_row(*row, encode_as_version_1(tools.format, *tools.tokenizer, *row)));
+    } else if (row->has_template && tools.jinja) {
+      for_jinja.push_back(row);
+    } else {
+      add_unread_fields(nullptr, *row);
+      ASSIGN_OR_RETURN(const Passage passage, (row->has_template ? builtin : plain).render(*row));
+      RETURN_IF_ERROR(in_row(*row, encode_passage(passage, tools, *row)));
+    }
+  }
+  return encode_with_jinja(for_jinja, tools);
+}
+
+}  // namespace
+
+absl::Status TextEncoder::encode(std::span<ParsedRow> rows) {
+  std::vector<ParsedRow*> texts;
+  for (ParsedRow& row : rows) {
+    if (row.form != RowForm::kIds && (row.is_pair() || row.learns_anything())) {
+      texts.push_back(&row);
+    }
+  }
+  if (texts.empty()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const TextTools* tools, load(texts.front()->place));
+  RETURN_IF_ERROR(encode_texts(texts, *tools, options_));
+  for (const ParsedRow* row : texts) {
+    RETURN_IF_ERROR(check_ids(*row, *tools, options_.vocabulary_size));
+  }
+  return absl::OkStatus();
+}
+
+const TextTools* TextEncoder::tools() const {
+  const std::scoped_lock lock(mutex_);
+  return tools_ && tools_->ok() ? &**tools_ : nullptr;
+}
+
+absl::StatusOr<const TextTools*> TextEncoder::load(const std::string& place) {
+  if (!options_.find_tokenizer) {
+    return refusal(place, ": this row holds text, and there is no tokenizer.\n  Set ",
+                   "tokenizer_name_or_path, or give token ids.");
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!tools_) {
+    tools_ = TextTools::load(options_);
+  }
+  RETURN_IF_ERROR(tools_->status());
+  return &**tools_;
 }
 
 }  // namespace lockstep

@@ -1,40 +1,35 @@
-// The tokenizer as the loaders use it: loaded at the first text, and with its ids checked.
+// Gives rows of text their token ids. The tokenizer is loaded at the first text.
 #pragma once
 
-#include <filesystem>
-#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
 #include <string>
 
 #include "common/status.h"
-#include "runtime/data/dataset.h"
-#include "runtime/text/chat_template.h"
-#include "runtime/text/tokenizer.h"
+#include "runtime/data/parsed_row.h"
+#include "runtime/data/text_tools.h"
 
 namespace lockstep {
 
+// Threads may use it at once.
 class TextEncoder {
  public:
   // `options` must outlive it.
   explicit TextEncoder(const DataOptions& options) : options_(options) {}
 
-  // `place` is that of the text that needs the tokenizer.
-  absl::StatusOr<const Tokenizer*> tokenizer(const std::string& place);
+  // Fills in each row's pair or example, which has no label if the row has nothing to learn.
+  absl::Status encode(std::span<ParsedRow> rows);
 
-  // Refuses an encoding of `what` that failed, is empty, or leaves the model's vocabulary.
-  absl::StatusOr<TokenIds> checked(const std::string& place, const std::string& what,
-                                   absl::StatusOr<TokenIds> ids) const;
-
-  // Counts conversations that no template marks up.
-  void note(size_t prompt_messages, ChatTemplate format);
-
-  // For a report: signs that chat_template is missing or wrong, each after "; ".
-  std::string remarks(ChatTemplate format) const;
+  // Null until there has been text.
+  const TextTools* tools() const;
 
  private:
+  absl::StatusOr<const TextTools*> load(const std::string& place);
+
   const DataOptions& options_;
-  std::filesystem::path path_;
-  std::unique_ptr<Tokenizer> tokenizer_;
-  int64_t bare_conversations_ = 0;
+  mutable std::mutex mutex_;
+  std::optional<absl::StatusOr<TextTools>> tools_;
 };
 
 }  // namespace lockstep

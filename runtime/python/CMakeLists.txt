@@ -1,1 +1,1 @@
-lockstep_library(python SOURCES caller.cc worker.cc PUBLIC lockstep_io)
+lockstep_library(python SOURCES caller.cc worker.cc worker_pool.cc PUBLIC lockstep_io)

@@ -30,6 +30,17 @@ std::array<std::string, 256> make_spellings() {
   return spellings;
 }
 
+std::string spelled_bytes(std::string_view token) {
+  static const std::array<std::string, 256> kSpellings = make_spellings();
+  std::string bytes;
+  while (!token.empty()) {
+    const std::string_view character = first_character(token);
+    token.remove_prefix(character.size());
+    bytes += static_cast<char>(std::ranges::find(kSpellings, character) - kSpellings.begin());
+  }
+  return bytes;
+}
+
 absl::Status check_supported(const SortedJson& model, const std::string& file) {
   if (const SortedJson& type = member(model, "type"); !type.is_null() && type != "BPE") {
     return unsupported(file, "model.type", type, "BPE");
@@ -160,6 +171,24 @@ void BytePairModel::encode(std::string_view word, TokenIds& ids) const {
   TokenIds symbols = alphabet_ == Alphabet::kBytes ? byte_symbols(word) : character_symbols(word);
   merge_symbols(symbols);
   append(ids, symbols);
+}
+
+std::vector<std::string> BytePairModel::decode_each(const TokenIds& ids) const {
+  absl::flat_hash_map<int32_t, std::string> texts;
+  for (const int32_t id : ids) {
+    texts[id] = "";
+  }
+  for (const auto& [token, id] : vocabulary_) {
+    if (const auto wanted = texts.find(id); wanted != texts.end()) {
+      wanted->second = alphabet_ == Alphabet::kBytes ? spelled_bytes(token) : decode_piece(token);
+    }
+  }
+  std::vector<std::string> each;
+  each.reserve(ids.size());
+  for (const int32_t id : ids) {
+    each.push_back(texts[id]);
+  }
+  return each;
 }
 
 std::optional<int32_t> BytePairModel::find_word(std::string_view word) const {

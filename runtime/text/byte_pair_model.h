@@ -33,6 +33,9 @@ class BytePairModel {
   // Appends the ids of `word`, in O(n log n) time for n bytes.
   void encode(std::string_view word, TokenIds& ids) const;
 
+  // As in Tokenizer. It passes once over the vocabulary.
+  std::vector<std::string> decode_each(const TokenIds& ids) const;
+
  private:
   struct Merge {
     int32_t rank = 0;

@@ -8,33 +8,19 @@
 namespace lockstep {
 namespace {
 
-// A turn is: before_role, the role, after_role, the content, end_of_turn, between_turns.
-struct Markup {
-  const char* opening = "";  // A token that starts the conversation, if the tokenizer has it.
-  const char* before_role;
-  const char* after_role;
-  const char* end_of_turn;
-  const char* between_turns = "";
-  bool strips_content = false;
-};
+constexpr TurnMarkup kChatMlMarkup = {.before_role = "<|im_start|>",
+                                      .after_role = "\n",
+                                      .end_of_turn = "<|im_end|>",
+                                      .between_turns = "\n"};
 
-constexpr Markup kChatMlMarkup = {.before_role = "<|im_start|>",
-                                  .after_role = "\n",
-                                  .end_of_turn = "<|im_end|>",
-                                  .between_turns = "\n"};
+constexpr TurnMarkup kLlama3Markup = {.opening = "<|begin_of_text|>",
+                                      .before_role = "<|start_header_id|>",
+                                      .after_role = "<|end_header_id|>\n\n",
+                                      .end_of_turn = "<|eot_id|>",
+                                      .strips_content = true};
 
-constexpr Markup kLlama3Markup = {.opening = "<|begin_of_text|>",
-                                  .before_role = "<|start_header_id|>",
-                                  .after_role = "<|end_header_id|>\n\n",
-                                  .end_of_turn = "<|eot_id|>",
-                                  .strips_content = true};
-
-const Markup& markup_of(ChatTemplate format) {
-  return format == ChatTemplate::kChatMl ? kChatMlMarkup : kLlama3Markup;
-}
-
-absl::StatusOr<TokenIds> encode_marked_up(const Conversation& conversation, const Markup& markup,
-                                          const Tokenizer& tokenizer) {
+absl::StatusOr<TokenIds> encode_marked_up(const Conversation& conversation,
+                                          const TurnMarkup& markup, const Tokenizer& tokenizer) {
   std::string text;
   for (const auto& [role, content] : conversation) {
     absl::StrAppend(&text, markup.before_role, role, markup.after_role,
@@ -101,6 +87,10 @@ absl::StatusOr<TokenIds> encode_rounds(const Conversation& conversation,
 }
 
 }  // namespace
+
+const TurnMarkup& markup_of(ChatTemplate format) {
+  return format == ChatTemplate::kChatMl ? kChatMlMarkup : kLlama3Markup;
+}
 
 absl::StatusOr<ChatTemplate> parse_chat_template(const std::string& name) {
   if (name.empty()) {

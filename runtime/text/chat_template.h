@@ -20,6 +20,19 @@ using Conversation = std::vector<Message>;
 
 enum class ChatTemplate { kNone, kChatMl, kLlama3, kChatGlm2 };
 
+// A turn is: before_role, the role, after_role, the content, end_of_turn, between_turns.
+struct TurnMarkup {
+  const char* opening = "";  // A token that starts the conversation, if the tokenizer has it.
+  const char* before_role;
+  const char* after_role;
+  const char* end_of_turn;
+  const char* between_turns = "";
+  bool strips_content = false;
+};
+
+// Of kChatMl or kLlama3.
+const TurnMarkup& markup_of(ChatTemplate format);
+
 // The empty name means none.
 absl::StatusOr<ChatTemplate> parse_chat_template(const std::string& name);
 

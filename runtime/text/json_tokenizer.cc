@@ -95,6 +95,16 @@ class JsonTokenizer final : public Tokenizer {
     return id ? id : model_.find(token);
   }
 
+  std::vector<std::string> decode_each(const TokenIds& ids) const override {
+    std::vector<std::string> texts = model_.decode_each(ids);
+    for (size_t index = 0; index < ids.size(); ++index) {
+      if (const auto marker = markers().find(ids[index]); marker != markers().end()) {
+        texts[index] = marker->second;
+      }
+    }
+    return texts;
+  }
+
   const SpecialTokens& special_tokens() const override { return special_; }
 
  private:
@@ -140,6 +150,7 @@ class JsonTokenizer final : public Tokenizer {
       if (find_added(token.content)) {
         continue;
       }
+      add_marker(token.id, token.content);
       if (token.normalized) {
         token.content = normalizer_.apply(token.content);
       }

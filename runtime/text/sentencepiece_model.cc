@@ -38,6 +38,10 @@ std::optional<int32_t> SentencePieceModel::find(const std::string& piece) const 
   return spaced_->IdToPiece(id) == piece ? std::optional(id) : std::nullopt;
 }
 
+std::string SentencePieceModel::piece(int32_t id) const {
+  return id >= 0 && id < size() ? spaced_->IdToPiece(id) : "";
+}
+
 int32_t SentencePieceModel::size() const { return spaced_->GetPieceSize(); }
 
 std::optional<int32_t> SentencePieceModel::bos_id() const { return if_defined(spaced_->bos_id()); }

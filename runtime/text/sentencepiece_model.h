@@ -24,6 +24,7 @@ class SentencePieceModel {
   std::optional<std::vector<int32_t>> encode(std::string_view text, bool prefix_space) const;
 
   std::optional<int32_t> find(const std::string& piece) const;
+  std::string piece(int32_t id) const;  // Empty if there is none.
   int32_t size() const;
   std::optional<int32_t> bos_id() const;
   std::optional<int32_t> eos_id() const;

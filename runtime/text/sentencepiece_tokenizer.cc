@@ -68,9 +68,27 @@ class SentencePieceTokenizer final : public Tokenizer {
     return id ? id : model_->find(token);
   }
 
+  std::vector<std::string> decode_each(const TokenIds& ids) const override {
+    std::map<int32_t, std::string> names = markers();
+    for (const auto& [command, id] : commands_) {
+      names[id] = command;
+    }
+    std::vector<std::string> texts;
+    texts.reserve(ids.size());
+    for (const int32_t id : ids) {
+      texts.push_back(names.contains(id) ? names[id] : decode_piece(model_->piece(id)));
+    }
+    return texts;
+  }
+
   const SpecialTokens& special_tokens() const override { return special_; }
 
  private:
+  void add(const AddedToken& token) {
+    added_.add(token);
+    add_marker(token.id, token.content);
+  }
+
   absl::Status follow_chatglm(const TokenizerSettings& settings) {
     int32_t id = model_->size();
     for (const char* command : {"[MASK]", "[gMASK]", "[sMASK]", "sop", "eop"}) {
@@ -78,7 +96,7 @@ class SentencePieceTokenizer final : public Tokenizer {
     }
     for (const AddedToken& token : settings.added_tokens) {
       if (!commands_.contains(token.content)) {
-        added_.add(token);
+        add(token);
       }
     }
     special_.before_prompt = {commands_["[gMASK]"], commands_["sop"]};
@@ -89,13 +107,13 @@ class SentencePieceTokenizer final : public Tokenizer {
 
   void add_tokens(const TokenizerSettings& settings) {
     for (const AddedToken& token : settings.added_tokens) {
-      added_.add(token);
+      add(token);
     }
     std::vector<std::string> special = {"<unk>", "<s>", "</s>"};
     special.insert(special.end(), settings.special_tokens.begin(), settings.special_tokens.end());
     for (const std::string& token : special) {
       if (const std::optional<int32_t> id = find(token)) {
-        added_.add({.content = token, .id = *id});
+        add({.content = token, .id = *id});
       }
     }
   }

@@ -4,17 +4,10 @@
 
 #include "absl/strings/numbers.h"
 
-#include "runtime/io/file.h"
+#include "runtime/text/model_files.h"
 
 namespace lockstep {
 namespace {
-
-absl::StatusOr<SortedJson> read_if_present(const std::filesystem::path& path) {
-  if (!is_file(path)) {
-    return SortedJson::object();
-  }
-  return read_sorted_json(path);
-}
 
 // A token is written as its text, or as an object with that text as its "content".
 std::string content_of(const SortedJson& token) {
@@ -122,9 +115,13 @@ absl::StatusOr<TokenizerSettings> TokenizerSettings::read(const std::filesystem:
     RETURN_IF_ERROR(read_named_tokens(map, map_file, settings));
     RETURN_IF_ERROR(read_named_tokens(config, settings.file, settings));
   }
-  const SortedJson& ends = member(model, "eos_token_id");
-  settings.model_eos_id = as_token_id(ends.is_array() && !ends.empty() ? ends.front() : ends);
+  settings.model_eos_id = model_end_of_sequence(model);
   return settings;
+}
+
+std::optional<int32_t> model_end_of_sequence(const SortedJson& config) {
+  const SortedJson& ends = member(config, "eos_token_id");
+  return as_token_id(ends.is_array() && !ends.empty() ? ends.front() : ends);
 }
 
 absl::StatusOr<int32_t> find_end_of_sequence(const Tokenizer& tokenizer,

@@ -31,6 +31,9 @@ struct TokenizerSettings {
   static absl::StatusOr<TokenizerSettings> read(const std::filesystem::path& folder);
 };
 
+// The first eos_token_id of a config.json.
+std::optional<int32_t> model_end_of_sequence(const SortedJson& config);
+
 // The id of the EOS token that the settings name, else `fallback`.
 absl::StatusOr<int32_t> find_end_of_sequence(const Tokenizer& tokenizer,
                                              const TokenizerSettings& settings,

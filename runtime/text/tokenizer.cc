@@ -1,5 +1,8 @@
 #include "runtime/text/tokenizer.h"
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+
 #include "runtime/io/file.h"
 #include "runtime/io/json.h"
 #include "runtime/text/json_tokenizer.h"
@@ -68,6 +71,14 @@ absl::StatusOr<TokenIds> Tokenizer::encode_reply(std::string_view text) const {
   ASSIGN_OR_RETURN(TokenIds ids, encode(text));
   ids.push_back(special_tokens().end_of_sequence);
   return ids;
+}
+
+std::string decode_piece(const std::string& piece) {
+  if (int byte = 0; piece.size() == 6 && piece.starts_with("<0x") &&
+                    absl::SimpleHexAtoi(piece.substr(3, 2), &byte)) {
+    return {static_cast<char>(byte)};
+  }
+  return absl::StrReplaceAll(piece, {{"▁", " "}});
 }
 
 }  // namespace lockstep

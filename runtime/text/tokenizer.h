@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,14 +37,31 @@ class Tokenizer {
   // The id of a token as the vocabulary spells it.
   virtual std::optional<int32_t> find(const std::string& token) const = 0;
 
+  // The bytes that each token stands for, to show them. An unknown id has none.
+  virtual std::vector<std::string> decode_each(const TokenIds& ids) const {
+    return std::vector<std::string>(ids.size());
+  }
+
   virtual const SpecialTokens& special_tokens() const = 0;
+
+  // The added tokens by id, such as "<|im_end|>". No other token reaches across one.
+  const std::map<int32_t, std::string>& markers() const { return markers_; }
 
   // With the special tokens that this tokenizer puts around a text.
   absl::StatusOr<TokenIds> encode_prompt(std::string_view text) const;
 
   // With none but a closing EOS.
   absl::StatusOr<TokenIds> encode_reply(std::string_view text) const;
+
+ protected:
+  void add_marker(int32_t id, const std::string& text) { markers_.emplace(id, text); }
+
+ private:
+  std::map<int32_t, std::string> markers_;
 };
+
+// The bytes of a piece in SentencePiece's spelling, where "▁" is a space and "<0x0A>" a byte.
+std::string decode_piece(const std::string& piece);
 
 inline void append(TokenIds& ids, const TokenIds& more) {
   ids.insert(ids.end(), more.begin(), more.end());

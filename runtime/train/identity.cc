@@ -60,6 +60,7 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
   state.identity = {{"config", text_of(config)}, {"task", job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
   state.identity["starting_weights"] = format_digest(weights);
+  record_text_rules(data, state);
   if (job.do_train) {
     state.identity["data"] = fingerprint_of(data.train);
     state.identity["order"] =

@@ -1,122 +1,53 @@
 #include "runtime/train/job_data.h"
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-
-#include "runtime/job/model_source.h"
+#include "runtime/train/checkpoint_folder.h"
+#include "runtime/train/job_corpus.h"
+#include "runtime/train/job_text.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-absl::StatusOr<fs::path> find_path(const Job& job, const char* key, const std::string& path) {
-  if (std::optional<fs::path> found = find_input(job, path)) {
-    return *std::move(found);
-  }
-  return refusal(job.settings.cite(key), " does not exist. ", describe_search(job),
-                 "\n  Correct the path, or put the file there.");
-}
-
-// By the part's own key, or else as `stem`.json in the folder dataset_name_or_path.
-absl::StatusOr<fs::path> find_rows(const Job& job, const char* key, const std::string& path,
-                                   const std::string& stem) {
-  if (!path.empty()) {
-    return find_path(job, key, path);
-  }
-  if (job.dataset_name_or_path.empty()) {
-    return refusal(job.settings.cite(key), " is missing.\n  Set it to a file of rows.");
-  }
-  ASSIGN_OR_RETURN(fs::path place,
-                   find_path(job, "dataset_name_or_path", job.dataset_name_or_path));
-  std::error_code ignored;
-  if (stem == "train" && !fs::is_directory(place, ignored)) {
-    return place;
-  }
-  for (const char* ending : {".json", ".jsonl", ".json.gz", ".jsonl.gz"}) {
-    if (fs::exists(place / (stem + ending), ignored)) {
-      return place / (stem + ending);
-    }
-  }
-  return refusal(job.settings.cite("dataset_name_or_path"), " has no ", stem,
-                 ".json.\n  Put one in that folder, or set ", key, ".");
-}
-
-// A prefix names no file itself.
-absl::StatusOr<fs::path> find_corpus(const Job& job, const std::string& path) {
-  if (std::optional<fs::path> index = find_input(job, path + ".idx");
-      index && !find_input(job, path)) {
-    return *std::move(index);
-  }
-  return find_path(job, "input_dir", path);
-}
-
-absl::StatusOr<std::vector<CorpusSource>> find_sources(const Job& job) {
-  std::vector<CorpusSource> sources;
-  const std::vector<std::string> words =
-      absl::StrSplit(job.input_dir, absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
-  if (words.empty() || !job.train_dataset_path.empty()) {
-    const bool has_other = !job.train_dataset_path.empty() || !job.dataset_name_or_path.empty();
-    ASSIGN_OR_RETURN(sources.emplace_back().path,
-                     find_rows(job, has_other ? "train_dataset_path" : "input_dir",
-                               job.train_dataset_path, "train"));
-    return sources;
-  }
-  if (double first = 0;
-      words.size() == 1 || find_input(job, job.input_dir) || !absl::SimpleAtod(words[0], &first)) {
-    ASSIGN_OR_RETURN(sources.emplace_back().path, find_corpus(job, job.input_dir));
-    return sources;
-  }
-  for (size_t index = 0; index < words.size(); index += 2) {
-    CorpusSource& source = sources.emplace_back();
-    if (index + 1 == words.size() || !absl::SimpleAtod(words[index], &source.weight) ||
-        !std::isfinite(source.weight) || source.weight <= 0) {
-      return refusal(
-          job.settings.cite("input_dir"), " is not a blend, at ", excerpt(words[index]),
-          ".\n  Write a positive weight before each prefix, as in \"0.7 web 0.3 books\".");
-    }
-    ASSIGN_OR_RETURN(source.path, find_corpus(job, words[index + 1]));
-  }
-  return sources;
-}
-
-absl::StatusOr<std::array<double, 3>> parse_split(const Job& job) {
-  const std::vector<std::string> words = absl::StrSplit(job.split, absl::ByAnyChar(",/"));
-  std::array<double, 3> shares{};
-  bool is_sound = words.size() <= shares.size();
-  for (size_t index = 0; is_sound && index < words.size(); ++index) {
-    is_sound = absl::SimpleAtod(words[index], &shares[index]) && shares[index] >= 0;
-  }
-  if (!is_sound || !std::isnormal(shares[0] + shares[1] + shares[2])) {
-    return refusal(job.settings.cite("split"),
-                   " cannot be used.\n  Give up to three shares, as in \"949,50,1\".");
-  }
-  return shares;
-}
+// Of a checkpoint's identity.
+constexpr char kRulesKey[] = "text_rules";
+constexpr char kDateKey[] = "template_date";
 
 struct Use {
+  DataPart part;
   bool is_wanted;
-  const char* key;
-  const std::string& path;
-  const char* stem;
+  const char* name;
   std::unique_ptr<Dataset>& dataset;
 };
 
-absl::Status load_file(const Job& job, const DataOptions& options, const Use& use, JobData& data) {
-  ASSIGN_OR_RETURN(const fs::path file, find_rows(job, use.key, use.path, use.stem));
-  data.files.push_back(file);
-  if (job.task == "pretrain") {
-    ASSIGN_OR_RETURN(CorpusSplits whole, load_corpus({{file}}, {1, 0, 0}, options));
-    use.dataset = std::move(whole.train);
-    return absl::OkStatus();
-  }
-  const auto load = job.task == "dpo" ? load_preference_dataset : load_instruction_dataset;
-  ASSIGN_OR_RETURN(use.dataset, load(file, options));
+absl::Status load_rows(const Job& job, const DataOptions& options, const Use& use, JobData& data) {
+  ASSIGN_OR_RETURN(const RowSource source, find_rows(job, use.part));
+  data.files.insert(data.files.end(), source.files.begin(), source.files.end());
+  ASSIGN_OR_RETURN(use.dataset, job.task == "dpo" ? load_preference_dataset(source, options)
+                                                  : load_instruction_dataset(source, options));
   return absl::OkStatus();
 }
 
-absl::Status load_splits(const Job& job, const DataOptions& options, JobData& data) {
-  ASSIGN_OR_RETURN(const std::vector<CorpusSource> sources, find_sources(job));
+// The training corpus gives all three parts, and a part's own source then takes its place.
+absl::Status load_windows(const Job& job, const DataOptions& options, const Use& use,
+                          JobData& data) {
+  ASSIGN_OR_RETURN(const std::vector<CorpusSource> sources, find_corpus_sources(job, use.part));
+  for (const CorpusSource& source : sources) {
+    const std::vector<fs::path> files = source.rows ? source.rows->files : std::vector{source.path};
+    data.files.insert(data.files.end(), files.begin(), files.end());
+  }
+  if (sources.empty()) {
+    return absl::OkStatus();
+  }
+  if (options.observe && sources.size() > 1) {
+    return refusal(job.settings.cite("input_dir"), " is a blend, which one file cannot hold.\n  ",
+                   "Prepare each source by itself, and blend the files.");
+  }
+  if (use.part != DataPart::kTrain) {
+    ASSIGN_OR_RETURN(CorpusSplits whole, load_corpus(sources, {1, 0, 0}, options));
+    use.dataset = std::move(whole.train);
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(const auto shares, parse_split(job));
   ASSIGN_OR_RETURN(CorpusSplits splits, load_corpus(sources, shares, options));
   if (job.do_train && splits.train->size() == 0) {
@@ -124,62 +55,132 @@ absl::Status load_splits(const Job& job, const DataOptions& options, JobData& da
                    job.max_seq_len + 1,
                    " tokens.\n  Add text, lower max_seq_length, or change split.");
   }
-  std::ranges::transform(sources, std::back_inserter(data.files), &CorpusSource::path);
   data.train = std::move(splits.train);
   data.evaluation = std::move(splits.evaluation);
   data.test = std::move(splits.test);
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& progress,
-                                      int64_t most_records) {
-  const Job& job = program.job;
-  const Packing packed = job.greedy_zero_padding ? Packing::kGreedy : Packing::kInOrder;
-  const DataOptions options = {
-      .find_tokenizer = [&] { return find_model(job, ModelPart::kTokenizer); },
-      .model_type = program.model_config.value("model_type", ""),
-      .chat_template = job.chat_template,
-      .vocabulary_size = program.vocabulary,
-      .row_length = job.max_seq_len,
-      .prompt_limit = job.max_prompt_len,
-      .packing = job.zero_padding ? packed : Packing::kNone,
-      .show_progress = [&](const std::string& line) { progress << line << '\n'
-                                                               << std::flush; },
-      .most_records = most_records};
-  JobData data;
+absl::Status load_part(const Job& job, const ObserverOfPart& observers, const Use& use,
+                       JobData& data) {
+  DataOptions options = data.options;
+  options.observe = observers ? observers(use.part) : nullptr;
   const bool is_corpus = job.task == "pretrain";
-  RETURN_IF_ERROR(is_corpus ? load_splits(job, options, data) : absl::OkStatus());
-  for (const Use& use :
-       {Use{job.do_train, "train_dataset_path", job.train_dataset_path, "train", data.train},
-        Use{job.do_eval, "dev_dataset_path", job.dev_dataset_path, "dev", data.evaluation},
-        Use{job.do_predict, "test_dataset_path", job.test_dataset_path, "test", data.test}}) {
-    if (!use.is_wanted) {
-      use.dataset = nullptr;
-      continue;
+  if (use.is_wanted || (is_corpus && use.part == DataPart::kTrain)) {
+    RETURN_IF_ERROR((is_corpus ? load_windows : load_rows)(job, options, use, data));
+  }
+  if (use.is_wanted && use.dataset->size() > 0) {
+    absl::StrAppend(&data.report, use.dataset->report(), "\n");
+    return absl::OkStatus();
+  }
+  if (use.is_wanted) {
+    absl::StrAppend(&data.report, "warning: the ", use.name, " data has no whole window, so it is ",
+                    "not evaluated. Give it a larger share of split.\n");
+  }
+  use.dataset = nullptr;
+  return absl::OkStatus();
+}
+
+std::vector<TextFacts> facts_of(const JobData& data) {
+  std::vector<TextFacts> facts;
+  for (const Dataset* part : {data.train.get(), data.evaluation.get(), data.test.get()}) {
+    if (part != nullptr) {
+      facts.push_back(part->text_facts());
     }
-    if (!is_corpus || (&use.dataset != &data.train && !use.path.empty())) {
-      RETURN_IF_ERROR(load_file(job, options, use, data));
-    }
-    if (use.dataset->size() == 0) {
-      absl::StrAppend(&data.report, "warning: the ", use.stem,
-                      " data has no whole window, so it is ",
-                      "not evaluated. Give it a larger share of split.\n");
-      use.dataset = nullptr;
-    } else {
-      absl::StrAppend(&data.report, use.dataset->report(), "\n");
-    }
+  }
+  return facts;
+}
+
+absl::Status load_parts(const Job& job, const ObserverOfPart& observers, JobData& data) {
+  for (const Use& use : {Use{DataPart::kTrain, job.do_train, "train", data.train},
+                         Use{DataPart::kEvaluation, job.do_eval, "dev", data.evaluation},
+                         Use{DataPart::kTest, job.do_predict, "test", data.test}}) {
+    RETURN_IF_ERROR(load_part(job, observers, use, data));
   }
   if (!data.evaluation && (job.load_best_model_at_end || (!data.train && !data.test))) {
     return refusal(job.settings.cite("split"),
                    " leaves no whole window to evaluate on.\n  Give the evaluation a larger share, "
                    "or set dev_dataset_path.");
   }
-  if (!job.input_dir.empty() && (!is_corpus || !job.train_dataset_path.empty())) {
+  if (!job.input_dir.empty() && !reads_input_dir(job)) {
     data.report += "note: input_dir is not read, as the job has other training data.\n";
   }
+  absl::StrAppend(&data.report, "The first example, with + before what is labelled:\n",
+                  facts_of(data).front().first_example);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<JobData> load(const Program& program, const ObserverOfPart& observers,
+                             std::ostream& progress, absl::FunctionRef<void(DataOptions&)> adjust) {
+  JobData data;
+  ASSIGN_OR_RETURN(data.options, data_options_of(program, data.report));
+  data.options.show_progress = [&](const std::string& line) {
+    progress << line << '\n' << std::flush;
+  };
+  adjust(data.options);
+  RETURN_IF_ERROR(load_parts(program.job, observers, data));
   return data;
+}
+
+// What is wrong with a checkpoint is reported when it is loaded.
+std::optional<RunState> read_first_state(const std::vector<fs::path>& checkpoints) {
+  for (const fs::path& checkpoint : checkpoints) {
+    if (absl::StatusOr<RunState> state = read_run_state(checkpoint); state.ok()) {
+      return *std::move(state);
+    }
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<JobData> load_by_version_1(const Program& program, std::ostream& progress) {
+  ASSIGN_OR_RETURN(JobData data, load(program, nullptr, progress,
+                                      [](DataOptions& options) { options.text.rules = 1; }));
+  if (std::ranges::any_of(facts_of(data), &TextFacts::has_text)) {
+    data.report +=
+        "note: this run began with an earlier release, so its text becomes the tokens that it did "
+        "there, without the model's chat template. A new run follows today's rules.\n";
+  }
+  return data;
+}
+
+}  // namespace
+
+absl::StatusOr<JobData> load_job_data(const Program& program, std::ostream& progress,
+                                      int64_t most_records) {
+  return load(program, nullptr, progress,
+              [&](DataOptions& options) { options.most_records = most_records; });
+}
+
+absl::StatusOr<JobData> load_job_data(const Program& program, const ObserverOfPart& observers,
+                                      std::ostream& progress) {
+  return load(program, observers, progress, [](DataOptions& /*options*/) {});
+}
+
+absl::StatusOr<JobData> load_job_data(const Program& program,
+                                      const std::vector<fs::path>& checkpoints,
+                                      std::ostream& progress) {
+  const std::optional<RunState> saved = read_first_state(checkpoints);
+  if (saved && !saved->identity.contains(kRulesKey)) {
+    // Data that those rules refuse is not that run's, which the comparison with it will say.
+    if (absl::StatusOr<JobData> data = load_by_version_1(program, progress); data.ok()) {
+      return data;
+    }
+  }
+  return load(program, nullptr, progress, [&](DataOptions& options) {
+    if (saved && saved->identity.contains(kDateKey) && program.job.chat_template_date.empty()) {
+      options.text.date = saved->identity.at(kDateKey);
+    }
+  });
+}
+
+void record_text_rules(const JobData& data, RunState& state) {
+  // Version 1 wrote no such key.
+  if (data.options.text.rules == kTextRules) {
+    state.identity[kRulesKey] = absl::StrCat(kTextRules);
+  }
+  if (std::ranges::any_of(facts_of(data), &TextFacts::is_dated)) {
+    state.identity[kDateKey] = data.options.text.date;
+  }
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include "runtime/io/hub.h"
 #include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/earlier_run.h"
+#include "runtime/train/job_text.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -155,8 +156,11 @@ absl::Status RunFolder::keep_checkpoints(int64_t limit, int64_t kept_step) const
   });
 }
 
-absl::Status RunFolder::copy_tokenizer(const fs::path& source) const {
-  return on_first_process([&] { return copy_tokenizer_files(source, path_); });
+absl::Status RunFolder::copy_tokenizer(const fs::path& source, const DataOptions& options) const {
+  return on_first_process([&] {
+    RETURN_IF_ERROR(copy_tokenizer_files(source, path_));
+    return record_text_settings(options, path_);
+  });
 }
 
 }  // namespace lockstep

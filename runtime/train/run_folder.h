@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "runtime/data/dataset.h"
 #include "runtime/io/folder_lock.h"
 #include "runtime/train/earlier_run.h"
 #include "runtime/train/engine.h"
@@ -53,8 +54,10 @@ class RunFolder {
   absl::Status write(const char* file, const Json& object) const;
 
   absl::Status write_model_config(const Json& config, ElementType precision) const;
-  // Copies the tokenizer's files from a folder, or the one file that it is.
-  absl::Status copy_tokenizer(const std::filesystem::path& source) const;
+  // Copies the tokenizer's files from a folder, or the one file that it is, and gives them the
+  // template and EOS of `options`.
+  absl::Status copy_tokenizer(const std::filesystem::path& source,
+                              const DataOptions& options) const;
   // See delete_old_checkpoints().
   absl::Status keep_checkpoints(int64_t limit, int64_t kept_step) const;
 

@@ -320,7 +320,7 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
 absl::Status train(const Program& program, const TrainingOptions& options) {
   const Job& job = program.job;
   ASSIGN_OR_RETURN(const auto checkpoints, find_checkpoints_to_resume(job));
-  ASSIGN_OR_RETURN(const JobData data, load_job_data(program, options.log));
+  ASSIGN_OR_RETURN(const JobData data, load_job_data(program, checkpoints, options.log));
   RowSchedule schedule;
   if (job.do_train) {
     ASSIGN_OR_RETURN(schedule,
@@ -338,8 +338,9 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
       start.path,
       {start.state.step, start.state.step == schedule.steps()}};
   ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, inputs, options.log));
-  RETURN_IF_ERROR(job.do_train && !tokenizer.empty() ? folder.copy_tokenizer(tokenizer)
-                                                     : absl::OkStatus());
+  RETURN_IF_ERROR(job.do_train && !tokenizer.empty()
+                      ? folder.copy_tokenizer(tokenizer, data.options)
+                      : absl::OkStatus());
 
   options.log << data.report << program.layout.describe() << ", on "
               << cluster.first().device->description()

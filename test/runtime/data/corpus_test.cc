@@ -168,8 +168,8 @@ TEST_F(CorpusTest, LinesOfTextAndRowsOfTextAreDocuments) {
         write_rows("rows", "[{'text':'[b','id':1},{'text':''},{'text':'cde'},{'text':'f'}]")}) {
     ASSERT_OK_AND_ASSIGN(const CorpusSplits data, load(path));
     const std::vector<TokenIds> windows = windows_of(*data.train);
-    ASSERT_EQ(windows.size(), 2);
-    EXPECT_EQ(show(windows[0]) + " " + show(windows[1]), "[b$c cde$");
+    ASSERT_EQ(windows.size(), 3);
+    EXPECT_EQ(show(windows[0]) + " " + show(windows[1]) + " " + show(windows[2]), "^[b$ $^cd de$^");
   }
   EXPECT_THAT(load(folder_ / "rows")->train->report(), has_all("1 empty document dropped"));
 }

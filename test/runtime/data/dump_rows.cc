@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 
 #include "runtime/data/dataset.h"
+#include "runtime/io/file.h"
 #include "runtime/io/hub.h"
 #include "runtime/io/json.h"
 
@@ -16,7 +17,7 @@ namespace {
 
 constexpr const char* kUsage =
     "usage: dump_rows PATH [--task dpo|sft|pretrain] [--tokenizer PATH_OR_HUB_NAME]\n"
-    "                 [--model_type NAME] [--chat_template NAME]\n"
+    "                 [--model_type NAME] [--chat_template NAME_OR_FILE] [--date DAY]\n"
     "                 [--row_length N] [--prompt_limit N] [--packing none|in_order|greedy]";
 
 absl::StatusOr<std::filesystem::path> locate_tokenizer(const std::string& name) {
@@ -42,6 +43,9 @@ bool set_option(const std::string& key, const std::string& value, DataOptions& o
     options.model_type = value;
   } else if (key == "--chat_template") {
     options.chat_template = value;
+    options.text.template_source = is_file(value) ? read_text_file(value).value_or("") : "";
+  } else if (key == "--date") {
+    options.text.date = value;
   } else if (key == "--packing" && packings.contains(value)) {
     options.packing = packings.at(value);
   } else {

@@ -45,6 +45,94 @@ TEST_F(InstructionDatasetTest, EveryReplyIsLabelledWithItsEnd) {
             "^s\n\nqa$b$|_____a$b$");
 }
 
+TEST_F(InstructionDatasetTest, MasksOfTokenIdsAreHonoured) {
+  EXPECT_EQ(example_of("{'input_ids':[97,98,99,0],'attention_mask':[1,1,1,0],"
+                       "'completion_mask':[0,0,1,1]}"),
+            "abc|__c");
+  EXPECT_EQ(example_of("{'input_ids':[97,98,99],'labels':[97,98,99],'assistant_masks':[0,1,0]}"),
+            "abc|_b_");
+}
+
+TEST_F(InstructionDatasetTest, OtherFormsEqualTheirMessages) {
+  const std::string expected =
+      example_of("{'messages':[{S:'s'},{U:'p'},{A:'b'},{U:'q\\nr'},{A:'a'}]}");
+  EXPECT_EQ(expected, "^s\n\npb$^q\nra$|_____b$____a$");
+  EXPECT_EQ(example_of("{'system':'s','history':[['p','b']],'instruction':'q','input':'r',"
+                       "'output':'a'}"),
+            expected);
+  EXPECT_EQ(example_of("{'system':'s','conversations':[{'from':'human','value':'p'},"
+                       "{'from':'gpt','value':'b'},{'from':'human','value':'q\\nr'},"
+                       "{'from':'gpt','value':'a'}]}"),
+            expected);
+  EXPECT_EQ(example_of("{'messages':[{'role':' "
+                       "System','content':'s'},{U:'p'},{A:'b'},{U:[{'type':'text','text':'q\\n'},"
+                       "{'type':'text','text':'r'}]},{A:'a'}]}"),
+            expected);
+}
+
+TEST_F(InstructionDatasetTest, PlainTextGetsEachSpecialTokenOnce) {
+  EXPECT_EQ(example_of("{'text':'ab'}"), "^ab$|^ab$");
+  EXPECT_EQ(example_of("{'text':'<s>ab<|endoftext|>'}"), "^ab$|^ab$");
+  EXPECT_EQ(example_of("{'prompt':'<s>q','completion':'a<|endoftext|>'}"), "^qa$|__a$");
+}
+
+TEST_F(InstructionDatasetTest, ATokenAcrossTheStartOfAReplyIsLabelled) {
+  tokenizer_ = tiny_tokenizer({{"q", "a"}});
+  ASSERT_OK_AND_ASSIGN(const auto data, load("{'prompt':'pq','completion':'ab'}"));
+  const Example example = rows_of(*data)[0].examples[0];
+  EXPECT_THAT(example.ids, ElementsAre(kTinyBos, 'p', 256, 'b', kTinyEos));
+  EXPECT_THAT(example.labels, ElementsAre(kNoLabel, kNoLabel, 256, 'b', kTinyEos));
+}
+
+TEST_F(InstructionDatasetTest, OptionsChooseWhatIsLabelled) {
+  const std::string turns = "{'messages':[{U:'q'},{A:'a'},{U:'r'},{A:'b'}]}";
+  options_.text.labels_last_reply = true;
+  EXPECT_EQ(example_of(turns), "^qa$^rb$|______b$");
+  options_.text = {.labels_all_messages = true};
+  EXPECT_EQ(example_of(turns), "^qa$^rb$|^qa$^rb$");
+  EXPECT_EQ(example_of("{'prompt':'q','completion':'a'}"), "^qa$|__a$");
+  options_.text = {.default_system = "s", .eos_token = "z", .labels_prompts = true};
+  EXPECT_EQ(example_of("{'prompt':'q','completion':'a'}"), "^s\n\nqaz|^s\n\nqaz");
+}
+
+TEST_F(InstructionDatasetTest, NamesEachFieldThatIsNotReadOnce) {
+  const std::string row = "{'id':1,'tools':[{}],'messages':[{U:'q','name':'n'},{A:'a'}]}\n";
+  EXPECT_THAT((*load(row + row))->report(),
+              ::testing::EndsWith(R"(; not read: "id", "messages.name", "tools".)"));
+}
+
+TEST_F(InstructionDatasetTest, ShowsItsFirstExampleAsHarmlessText) {
+  ASSERT_OK_AND_ASSIGN(const auto data, load(R"({'prompt':'q\u001b\u009b\n','completion':'a'})"));
+  EXPECT_EQ(data->text_facts().first_example,
+            "  context    \"<s>q\\u001b\\u009b\\n\"\n  learned  + \"a<|endoftext|>\"\n");
+}
+
+TEST_F(InstructionDatasetTest, ThreadsChangeNeitherTheRowsNorTheError) {
+  std::string text;
+  for (int index = 0; index < 3000; ++index) {
+    absl::StrAppend(&text, "{'src':'", index, std::string(500, 'q'), "','tgt':'a", index, "'}\n");
+  }
+  const uint64_t alone = (*load(text))->fingerprint();
+  options_.threads = 4;
+  EXPECT_EQ((*load(text))->fingerprint(), alone);
+  EXPECT_THAT(refusal_message(load(text + "{'src':'q'}\n" + text + "{'tgt':'a'}\nnot JSON")),
+              has_all(":3001: "));
+}
+
+TEST_F(InstructionDatasetTest, Version1TokenizesEachReplyAloneAndReadsNoNewField) {
+  options_.text.rules = 1;
+  tokenizer_ = tiny_tokenizer({{"q", "a"}});
+  EXPECT_EQ(example_of("{'system':'s','messages':[{U:'q'},{A:'a','weight':0},{U:'r'}]}"),
+            "^qa$|__a$");
+  options_.chat_template = "chatml";
+  add_special_token(tokenizer_, "<|im_start|>");
+  add_special_token(tokenizer_, "<|im_end|>");
+  EXPECT_EQ(
+      example_of("{'src':['0','1'],'tgt':['10','b']}"),
+      "^[502]user\n0[503]\n[502]assistant\n10[503]\n[502]user\n1[503]\n[502]assistant\nb[503]|" +
+          std::string(21, '_') + "10[503]" + std::string(21, '_') + "b[503]");
+}
+
 TEST_F(InstructionDatasetTest, RepliesWithinAPromptAndEmptyRepliesHaveNoLabel) {
   EXPECT_EQ(example_of("{'prompt':[{U:'q'},{A:'a'},{U:'r'}],'completion':[{A:'b'}]}"),
             "^qa$^rb$|______b$");
@@ -57,8 +145,8 @@ TEST_F(InstructionDatasetTest, UnderATemplateRepliesEndInItsMarker) {
   add_special_token(tokenizer_, "<|im_end|>");
   EXPECT_EQ(
       example_of("{'src':['0','1'],'tgt':['10','b']}"),
-      "^[502]user\n0[503]\n[502]assistant\n10[503]\n[502]user\n1[503]\n[502]assistant\nb[503]|" +
-          std::string(21, '_') + "10[503]" + std::string(21, '_') + "b[503]");
+      "^[502]user\n0[503]\n[502]assistant\n10[503]\n[502]user\n1[503]\n[502]assistant\nb[503]\n|" +
+          std::string(21, '_') + "10[503]\n" + std::string(20, '_') + "b[503]\n");
 }
 
 TEST_F(InstructionDatasetTest, WhereTheTemplateGoesOnInPlainTextTheLabelIsEos) {
@@ -97,7 +185,7 @@ TEST_F(InstructionDatasetTest, DropsAndCountsExamplesWithoutALabel) {
   const std::string unlabelled =
       "{'input_ids':[1,2],'labels':[1,-100]}\n{'messages':[{U:'q'}]}\n{'src':'q','tgt':' '}\n";
   ASSERT_OK_AND_ASSIGN(const auto data, load("{'src':'q','tgt':'a'}\n" + unlabelled));
-  EXPECT_THAT(data->report(), has_all("1 example in 1 row", "3 examples dropped", "line 2"));
+  EXPECT_THAT(data->report(), has_all("1 example in 1 row", "3 examples dropped", "lines 2, 3, 4"));
   EXPECT_THAT(refusal_message(load(unlabelled)), has_all("no label in its 3 examples"));
   EXPECT_THAT(refusal_message(load("")), has_all("no rows"));
 }
@@ -149,7 +237,14 @@ TEST_F(InstructionDatasetTest, RefusesBadRows) {
       {"{'prompt':'q','answer':'a'}", "completion is missing"},
       {"{'prompt':' ','completion':'a'}", "which is empty"},
       {"{'messages':'q'}", "not a list"},
-      {"{'text':'q'}", "not an SFT row"}};
+      {"{'input_ids':[1,2],'attention_mask':[1]}", "not 2 zeros and ones"},
+      {"{'instruction':'q'}", "output is missing"},
+      {"{'instruction':'q','output':'a','history':[['r']]}", "history"},
+      {"{'conversations':[{'from':'bot','value':'a'}]}", "not a known speaker"},
+      {"{'messages':[{U:[{'type':'image'}]}]}", "not text"},
+      {"{'messages':[{U:'q'},{A:'a','weight':0.5}]}", "neither 0 nor 1"},
+      {"{'messages':[{U:'q'},{A:'a','tool_calls':[{'name':'f'}]}]}", "only a Jinja template"},
+      {"{'body':'q'}", "not an SFT row"}};
   for (const auto& [row, expected] : cases) {
     EXPECT_THAT(refusal_message(load("\n" + row)), has_all("rows.jsonl:2: ", expected, "\n  "));
   }
@@ -165,7 +260,7 @@ TEST_F(InstructionDatasetTest, ShowsProgressOnceASecond) {
     return find();
   };
   ASSERT_OK(load("{'src':'q','tgt':'a'}\n{'src':'q','tgt':'a'}\n{'src':'q','tgt':'a'}"));
-  EXPECT_THAT(lines, ElementsAre(has_all("rows.jsonl: read 1 example, 100%")));
+  EXPECT_THAT(lines, ElementsAre(has_all("rows.jsonl: read 3 examples, 100%")));
 }
 
 TEST_F(InstructionDatasetTest, SaysWhatToDoWhenTheDiskTakesNoMore) {

@@ -55,10 +55,49 @@ TEST_F(PreferenceDatasetTest, TrlStringsKeepTheirWhiteSpace) {
 }
 
 TEST_F(PreferenceDatasetTest, WithoutAPromptItIsTheCommonStart) {
-  EXPECT_EQ(pair_of("{'chosen':'It is blue','rejected':'It is red'}"), "^It is| blue$| red$");
-  EXPECT_EQ(pair_of("{'prompt':null,'chosen':'xé','rejected':'xè'}"), "^x|é$|è$");
-  EXPECT_EQ(pair_of("{'chosen':'ab','rejected':'abc'}"), "^a|b$|bc$");
+  EXPECT_EQ(pair_of("{'chosen':'It is blue','rejected':'It is red'}"), "^It is |blue$|red$");
+  EXPECT_EQ(pair_of("{'prompt':null,'chosen':'ab','rejected':'abc'}"), "^ab|$|c$");
+  EXPECT_EQ(pair_of("{'chosen':'ab','rejected':'ab'}"), "^ab|$|$");
   EXPECT_EQ(pair_of("{'chosen':[{U:'q'},{A:'a'}],'rejected':[{U:'q'},{A:'b'}]}"), "^q|a$|b$");
+}
+
+TEST_F(PreferenceDatasetTest, ThePromptEndsWhereAnyOfTheThreeTextsHasOtherTokens) {
+  tokenizer_ = tiny_tokenizer({{"q", "a"}});
+  ASSERT_OK_AND_ASSIGN(const auto data, load("{'prompt':'pq','chosen':'a','rejected':'b'}"));
+  const PreferencePair pair = rows_of(*data)[0].pairs[0];
+  EXPECT_THAT(pair.prompt, ElementsAre(kTinyBos, 'p'));
+  EXPECT_THAT(pair.chosen, ElementsAre(256, kTinyEos));
+  EXPECT_THAT(pair.rejected, ElementsAre('q', 'b', kTinyEos));
+}
+
+TEST_F(PreferenceDatasetTest, Version1SplitsAtCharacters) {
+  options_.text.rules = 1;
+  EXPECT_EQ(pair_of("{'chosen':'It is blue','rejected':'It is red'}"), "^It is| blue$| red$");
+  EXPECT_EQ(pair_of("{'chosen':'xé','rejected':'xè'}"), "^x|é$|è$");
+  EXPECT_EQ(pair_of("{'chosen':'ab','rejected':'abc'}"), "^a|b$|bc$");
+}
+
+TEST_F(PreferenceDatasetTest, ShareGptAndAlpacaPairsAreMessages) {
+  EXPECT_EQ(pair_of("{'conversations':[{'from':'human','value':'q'}],"
+                    "'chosen':{'from':'gpt','value':'a'},'rejected':{'from':'gpt','value':'b'}}"),
+            "^q|a$|b$");
+  EXPECT_EQ(pair_of("{'instruction':'q','input':'r','chosen':'a','rejected':'b'}"), "^q\nr|a$|b$");
+}
+
+TEST_F(PreferenceDatasetTest, AnEmptyReplyTrainsAndIsReportedWithItsLine) {
+  const std::string row = "\n{'prompt':'q','chosen':'a','rejected':''}";
+  EXPECT_EQ(pair_of(row), "^q|a$|$");
+  EXPECT_THAT((*load(row))->report(), has_all("1 pair with an empty reply, on line 2"));
+}
+
+TEST_F(PreferenceDatasetTest, RefusesARowWithoutAPromptAmongRowsWithOne) {
+  const std::string bare = "{'chosen':'The a','rejected':'The b'}\n";
+  const std::string whole = "{'prompt':'q','chosen':'a','rejected':'b'}\n";
+  EXPECT_THAT(refusal_message(load(whole + bare)),
+              has_all("pairs.jsonl:2: this row has no prompt"));
+  EXPECT_THAT(refusal_message(load(bare + whole)),
+              has_all("pairs.jsonl:1: this row has no prompt"));
+  EXPECT_THAT((*load(bare))->report(), has_all("1 prompt taken"));
 }
 
 TEST_F(PreferenceDatasetTest, MessagesJoinThePromptWithoutRepeatingIt) {
@@ -86,14 +125,13 @@ TEST_F(PreferenceDatasetTest, PacksCutsAndReports) {
   options_.packing = Packing::kInOrder;
   ASSERT_OK_AND_ASSIGN(const auto data,
                        load("{'prompt':'q','chosen':'a','rejected':'a'}\n"
-                            "{'chosen':'qa','rejected':'qb'}\n"
+                            "{'prompt':'q','chosen':'a','rejected':'b'}\n"
                             "{'prompt':[{S:'s'},{U:'q'}],'chosen':'aaaaa','rejected':'bbbbb'}"));
   EXPECT_THAT(rows_of(*data),
               ElementsAre(Field(&Row::pairs, SizeIs(2)), Field(&Row::pairs, SizeIs(1))));
-  EXPECT_THAT(data->report(),
-              has_all("3 pairs in 2 rows of 10 positions, 100% full",
-                      "1 pair cut to fit, by 2 prompt tokens and 4 reply tokens",
-                      "1 pair with equal replies", "1 prompt taken", "1 conversation"));
+  EXPECT_THAT(data->report(), has_all("3 pairs in 2 rows of 10 positions, 100% full",
+                                      "1 pair cut to fit, by 2 prompt tokens and 4 reply tokens",
+                                      "1 pair with equal replies", "1 conversation"));
   EXPECT_EQ(tokenizer_requests_, 1);
 }
 
@@ -117,7 +155,6 @@ TEST_F(PreferenceDatasetTest, RefusesBadPaddleRows) {
       {"{'src':'q','response':['a','b'],'sort':['nan','0']}", "not two numbers"},
       {"{'src':'q','response':['a','b']}", "sort is missing"},
       {"{'src':'q','response':['a','b','c'],'sort':[1,0]}", "exactly two"},
-      {"{'src':'q','response':['a',' '],'sort':[1,0]}", "response[1] is \" \", which is empty"},
       {"{'src':[7],'response':['a','b'],'sort':[1,0]}", "src[0] is 7"},
       {"{'src':[],'response':['a','b'],'sort':[1,0]}", "src is []"},
       {"{'src':'q','tgt':['t'],'response':['a','b'],'sort':[1,0]}", "one fewer"},
@@ -129,10 +166,9 @@ TEST_F(PreferenceDatasetTest, RefusesBadTrlRows) {
   expect_refusals({
       {"{'prompt':'q','chosen':'a'}", "rejected is missing"},
       {"{'prompt':'q','chosen':'a','rejected':null}", "rejected is null"},
-      {"{'prompt':'q','chosen':'','rejected':'b'}", "chosen is \"\", an empty reply"},
       {"{'prompt':'','chosen':'a','rejected':'b'}", "prompt is \"\""},
       {"{'prompt':7,'chosen':'a','rejected':'b'}", "prompt is 7"},
-      {"{'question':'q','chosen':'a','rejected':'b'}", "Add a prompt"},
+      {"{'topic':'q','chosen':'a','rejected':'b'}", "Add a prompt"},
       {"{'Prompt':'q','chosen':'The a','rejected':'The b'}", "Rename"},
       {"{'prompt':[{'from':'human'}],'chosen':'a','rejected':'b'}", "prompt[0]"},
       {"{'prompt':[{'role':'bot','content':'q'}],'chosen':'a','rejected':'b'}", "\"bot\""},
