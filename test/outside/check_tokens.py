@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares Lockstep's token ids with those of transformers, tokenizers or sentencepiece.
 
-    check_tokens.py build/test/dump_rows TOKENIZER [DATA ...] [--chat-template chatml]
+    check_tokens.py build/test/dump_rows TOKENIZER [DATA ...] [--without-prompts]
 
 TOKENIZER is a hub name, a model folder, a tokenizer.json or a SentencePiece .model file. DATA is
 plain text, or JSON Lines of single turns in PaddleNLP's or TRL's form. Awkward and random texts are
@@ -16,6 +16,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -40,29 +41,16 @@ AWKWARD_TEXTS = [
 
 @dataclass
 class Reference:
-    prompt: Encoder
-    reply: Encoder
+    encode: Encoder  # With the special tokens that start a text.
+    end: int
     special_texts: list[str]
 
 
-def sentencepiece_reference(path: str, chatglm: bool) -> Reference:
+def sentencepiece_reference(path: str) -> Reference:
     import sentencepiece
 
     model = sentencepiece.SentencePieceProcessor(model_file=path)
-
-    def prompt(text: str) -> list[int]:
-        if not chatglm:
-            return list(model.encode(text, add_bos=True))
-        system, question, answer, _ = (turn["content"] for turn in conversation(text))
-        rounds = f"[Round 1]\n\n问：{system}\n\n{question}\n\n答：{answer}\n\n"
-        rounds += f"[Round 2]\n\n问：{text}\n\n答："
-        return [len(model) + 1, len(model) + 3, *model.encode(rounds)]
-
-    return Reference(
-        prompt=prompt,
-        reply=lambda text: list(model.encode(text, add_eos=True)),
-        special_texts=[],
-    )
+    return Reference(lambda text: list(model.encode(text, add_bos=True)), model.eos_id(), [])
 
 
 def tokenizers_reference(path: str) -> Reference:
@@ -70,11 +58,8 @@ def tokenizers_reference(path: str) -> Reference:
 
     tokenizer = tokenizers.Tokenizer.from_file(path)
     end = "<|endoftext|>" if tokenizer.token_to_id("</s>") is None else "</s>"
-    end_id = tokenizer.token_to_id(end)
     return Reference(
-        prompt=lambda text: list(tokenizer.encode(text).ids),
-        reply=lambda text: [*tokenizer.encode(text, add_special_tokens=False).ids, end_id],
-        special_texts=texts_around(end),
+        lambda text: list(tokenizer.encode(text).ids), tokenizer.token_to_id(end), texts_around(end)
     )
 
 
@@ -82,36 +67,17 @@ def texts_around(end: str) -> list[str]:
     return [f"a{end}b {end} c{end}{end}", f"{end}a", f"x{end[:-1]}"]
 
 
-def transformers_reference(name: str, chat: bool, as_written: bool) -> Reference:
+def transformers_reference(name: str, as_written: bool) -> Reference:
     import transformers
 
     loader: Any = transformers.PreTrainedTokenizerFast if as_written else transformers.AutoTokenizer
     tokenizer = loader.from_pretrained(name)
     end = transformers.AutoTokenizer.from_pretrained(name).eos_token
-
-    def plain(text: str) -> list[int]:
-        return list(tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
-    def prompt(text: str) -> list[int]:
-        if not chat:
-            return list(tokenizer.encode(text, verbose=False))
-        turns = conversation(text)
-        return plain(
-            tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
-        )
-
     return Reference(
-        prompt=prompt,
-        reply=lambda text: [*plain(text), tokenizer.convert_tokens_to_ids(end)],
-        special_texts=texts_around(end),
+        lambda text: list(tokenizer.encode(text, verbose=False)),
+        tokenizer.convert_tokens_to_ids(end),
+        texts_around(end),
     )
-
-
-def conversation(text: str) -> list[Row]:
-    """Has a system message, because some models' templates add their own if there is none."""
-    roles = ["system", "user", "assistant"]
-    turns = [{"role": role, "content": f"Words of the {role}."} for role in roles]
-    return [*turns, {"role": "user", "content": text}]
 
 
 def random_texts(count: int) -> list[str]:
@@ -148,42 +114,42 @@ def read_rows(path: Path) -> list[Row]:
 def choose_reference(arguments: argparse.Namespace) -> Reference:
     name = arguments.against or arguments.tokenizer
     if name.endswith(".model"):
-        return sentencepiece_reference(name, arguments.chat_template == "chatglm2")
+        return sentencepiece_reference(name)
     if name.endswith(".json"):
         return tokenizers_reference(name)
-    return transformers_reference(name, bool(arguments.chat_template), arguments.as_written)
+    return transformers_reference(name, arguments.as_written)
 
 
 def dump(arguments: argparse.Namespace, rows: list[Row]) -> list[Row]:
-    if arguments.chat_template:
+    if arguments.without_prompts:
         rows = [
-            {"prompt": conversation(prompt), "chosen": chosen, "rejected": rejected}
+            {"chosen": prompt + chosen, "rejected": prompt + rejected}
             for prompt, chosen, rejected in map(texts_of, rows)
         ]
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder) / "rows.jsonl"
         data.write_text("".join(json.dumps(row) + "\n" for row in rows))
         command = [arguments.dump_rows, str(data), "--tokenizer", arguments.tokenizer]
-        command += ["--chat_template", arguments.chat_template]
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
     return [json.loads(line) for line in output.splitlines()]
 
 
-def count_differences(reference: Reference, rows: list[Row], dumped: list[Row]) -> int:
-    fields = {
-        "prompt_ids": reference.prompt,
-        "chosen_ids": reference.reply,
-        "rejected_ids": reference.reply,
-    }
-    differences = 0
-    for row, ours in zip(rows, dumped, strict=True):
-        for (field, encode), text in zip(fields.items(), texts_of(row), strict=True):
-            if ours[field] != (expected := encode(text)):
-                differences += 1
-                if differences <= 5:
-                    print(f"{field} of {text[:80]!r}")
-                    print(f"  ours   {ours[field][:60]}\n  theirs {expected[:60]}")
-    return differences
+def expected_pair(reference: Reference, row: Row, has_prompt: bool) -> Row:
+    prompt, *replies = texts_of(row)
+    wholes = [reference.encode(prompt + reply) for reply in replies]
+    wholes = [ids if ids[-1] == reference.end else [*ids, reference.end] for ids in wholes]
+    starts = [ids[:-1] for ids in wholes] + ([reference.encode(prompt)] if has_prompt else [])
+    columns = takewhile(lambda ids: len(set(ids)) == 1, zip(*starts, strict=False))
+    shared = [ids[0] for ids in columns]
+    chosen, rejected = (ids[len(shared) :] for ids in wholes)
+    return {"prompt_ids": shared, "chosen_ids": chosen, "rejected_ids": rejected}
+
+
+def count_differences(expected: list[Row], dumped: list[Row]) -> int:
+    differing = [pair for pair in zip(dumped, expected, strict=True) if pair[0] != pair[1]]
+    for ours, theirs in differing[:5]:
+        print(f"  ours   {str(ours)[:600]}\n  theirs {str(theirs)[:600]}")
+    return len(differing)
 
 
 def main() -> int:
@@ -192,7 +158,7 @@ def main() -> int:
     parser.add_argument("tokenizer")
     parser.add_argument("data", nargs="*", type=Path)
     parser.add_argument("--against", help="give the reference this tokenizer instead")
-    parser.add_argument("--chat-template", default="", help="compare with the model's own template")
+    parser.add_argument("--without-prompts", action="store_true", help="join them to the replies")
     parser.add_argument(
         "--as-written",
         action="store_true",
@@ -203,10 +169,13 @@ def main() -> int:
     rows = [row for path in arguments.data for row in read_rows(path)]
     for text in AWKWARD_TEXTS + reference.special_texts + random_texts(2000):
         rows.append(row_of(text, text))
-    dumped = dump(arguments, rows)
-    differences = count_differences(reference, rows, dumped)
+    pairs = [(row, expected_pair(reference, row, not arguments.without_prompts)) for row in rows]
+    # A text so short that it leaves no prompt is refused.
+    pairs = [(row, pair) for row, pair in pairs if len(pair["prompt_ids"]) > 1]
+    dumped = dump(arguments, [row for row, _ in pairs])
+    differences = count_differences([pair for _, pair in pairs], dumped)
     tokens = sum(len(ids) for row in dumped for ids in row.values())
-    print(f"{arguments.tokenizer}: {differences} of {3 * len(rows)} texts differ ({tokens} tokens)")
+    print(f"{arguments.tokenizer}: {differences} of {len(pairs)} pairs differ ({tokens} tokens)")
     return 1 if differences else 0
 
 
