@@ -67,7 +67,7 @@ class Environment(jinja2.sandbox.ImmutableSandboxedEnvironment):
     def unsafe_undefined(self, obj: object, attribute: str) -> jinja2.Undefined:
         # The sandbox alone would print nothing in its place, and the text would be another.
         if attribute.startswith("_"):
-            raise jinja2.sandbox.SecurityError(f"it reaches for Python's {attribute}")
+            raise jinja2.exceptions.SecurityError(f"it reaches for Python's {attribute}")
         return super().unsafe_undefined(obj, attribute)
 
 

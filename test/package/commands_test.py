@@ -2,10 +2,13 @@
 
 import importlib.metadata
 import importlib.util
+import json
 import os
 import subprocess
 from pathlib import Path
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 # What they need in a container. Their traffic stays on the loopback interface.
@@ -52,3 +55,22 @@ def test_a_launcher_without_its_library_is_refused(commands, job):
     variables = {"PMI_SIZE": "2", "LOCKSTEP_MPI_LIBRARY": "absent.so"}
     error = shell(commands / "lockstep", "train", job, status=2, **variables).stderr
     assert "absent.so" in error and "Set LOCKSTEP_MPI_LIBRARY" in error
+
+
+@pytest.fixture
+def parquet(job):
+    rows = [json.loads(line) for line in (job.parent / "pairs.jsonl").read_text().splitlines()]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "pairs.parquet")
+    return ["--train_dataset_path", "pairs.parquet"]
+
+
+def test_a_plan_finds_the_python_of_its_package(commands, job, parquet, assert_bits_of_checkout):
+    shell(commands / "lockstep", "compile", job, "-o", "job.plan", *parquet)
+    shell("./job.plan", "--output_dir", "out", PATH="", LOCKSTEP_CACHE="cache")
+    assert_bits_of_checkout("out")
+
+
+def test_a_named_python_is_preferred(commands, job, parquet):
+    variables = {"LOCKSTEP_PYTHON": "/absent/python", "LOCKSTEP_CACHE": "cache"}
+    result = shell(commands / "lockstep", "train", job, *parquet, status=2, **variables)
+    assert "/absent/python" in result.stderr

@@ -30,6 +30,7 @@ def test_a_dict_is_a_job_and_keywords_override_it(keys, assert_bits_of_checkout)
         no_recompute_layers=[0],
         parallelize={"dp_config": {"sharding_level": 1}},
         devices=4,
+        memory_limit=None,
     )
     assert run.folder.name == "--a=b c"
     assert_bits_of_checkout(run)
@@ -82,6 +83,12 @@ def test_the_best_layout_trains(job, assert_bits_of_checkout):
     best = lockstep.plan(job, cluster="2xA100-80")["layouts"][0]
     assert best["fits"]
     assert_bits_of_checkout(lockstep.train(job, **best["job"]))
+
+
+def test_prepared_rows_train_to_the_same_bits(job, assert_bits_of_checkout):
+    prepared = lockstep.prepare(job, "rows.jsonl", show=2)
+    assert len(prepared.text) > len(lockstep.prepare(job, show=0).text)
+    assert_bits_of_checkout(lockstep.train(job, train_dataset_path=prepared.file))
 
 
 @pytest.fixture
