@@ -30,7 +30,8 @@ const char* default_task(const Job& job) {
     const bool shows_sft =
         has_any({"assistant_only_loss", "completion_only_loss", "dataset_text_field"}) ||
         job.train_on_prompt || job.mask_history || job.metric_for_best_model.ends_with("accuracy");
-    return shows_sft && !has_any({"beta", "loss_type"}) ? "sft" : "dpo";
+    const bool shows_dpo = has_any({"beta"}) || (has_any({"loss_type"}) && !job.has_own_loss());
+    return shows_sft && !shows_dpo ? "sft" : "dpo";
   }
   if (!job.input_dir.empty()) {
     return "pretrain";

@@ -152,6 +152,13 @@ TEST_F(OtherToolsTest, ChangingTheTaskGivesItsDefaults) {
   }
 }
 
+TEST_F(OtherToolsTest, KeysOfSftGiveTheTaskUnlessOneOfDpoIsThere) {
+  const std::string lines = "dataset_name: d\nassistant_only_loss: true\n";
+  EXPECT_EQ(read(lines).value().task, "sft");
+  EXPECT_EQ(read(lines + "loss_type: dft").value().task, "sft");
+  EXPECT_EQ(read(lines + "loss_type: ipo").value().task, "dpo");
+}
+
 TEST_F(OtherToolsTest, NullRemovesAKeyAndATildeIsTheHomeFolder) {
   EXPECT_EQ(read("cutoff_len: 9", {"--max_length", "null"}).value().max_seq_len, 2048);
   ASSERT_OK(read("colour: red", {"--colour", "null"}));
