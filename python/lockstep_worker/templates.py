@@ -2,12 +2,14 @@
 
 import contextlib
 import datetime
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import jinja2
 
 from lockstep_worker import sandbox
+from lockstep_worker.messages import remarks_on, with_reasoning, with_usual_calls
 from lockstep_worker.replies import Conversation, Markers, Message, learned_spans
 from lockstep_worker.serving import Refusal
 
@@ -41,12 +43,17 @@ def cut_at(text: str, spans: list[sandbox.Span]) -> list[str]:
     return [*stretches, text[done:]]
 
 
-def with_reasoning(message: Message) -> Message:
-    """Data sets and templates have three names for it, which transformers makes one."""
-    for name in ("reasoning_content", "thinking", "reasoning"):
-        if name in message:
-            return {"thinking": message[name]} | message | {"reasoning_content": message[name]}
-    return message
+def run(
+    template: sandbox.Template, variables: dict[str, Any], messages: list[Message], prompts: bool
+) -> tuple[str, list[sandbox.Span]]:
+    given = {**variables, "messages": messages, "add_generation_prompt": prompts}
+    try:
+        return template.render(given)
+    except (jinja2.TemplateError, TypeError):
+        given["messages"] = [*map(with_usual_calls, messages)]
+        if given["messages"] == messages:
+            raise
+    return template.render(given)
 
 
 class Renderer:
@@ -66,37 +73,30 @@ class Renderer:
         with guarded(SECONDS_FOR_A_ROW, f"{name}: this chat template cannot be read", fix):
             self.templates = {use: sandbox.Template(text, day) for use, text in sources.items()}
 
-    def render_row(self, row: dict[str, Any]) -> list[str]:
+    def render_row(self, row: dict[str, Any]) -> dict[str, list[str]]:
         tools = row.get("tools")
         use = "tool_use" if tools is not None and "tool_use" in self.templates else "default"
         variables = {"documents": None, **self.variables, **row.get("variables", {})}
         variables["tools"] = variables.get("tools") if tools is None else tools
-
-        def render_marked(messages: list[Message], prompts: bool) -> tuple[str, list[sandbox.Span]]:
-            given = {**variables, "messages": messages, "add_generation_prompt": prompts}
-            try:
-                return self.templates[use].render(given)
-            except (jinja2.TemplateError, TypeError):
-                if all("content" in message for message in messages):
-                    raise
-            # A tool call may have no content, which some templates do not expect.
-            given["messages"] = [{"content": ""} | message for message in messages]
-            return self.templates[use].render(given)
+        render_marked = functools.partial(run, self.templates[use], variables)
 
         def render(messages: list[Message], prompts: bool) -> str:
             return render_marked(messages, prompts)[0]
 
         messages = [*map(with_reasoning, row["messages"])]
-        if "replies" in row:
-            wholes = [
-                render([*messages, *map(with_reasoning, reply)], False) for reply in row["replies"]
-            ]
-            return [render(messages, True), *wholes]
-        text, marks = render_marked(messages, False)
-        if "learned" not in row:
-            return ["", text]
-        conversation = Conversation(messages, text, render, self.markers)
-        return cut_at(text, learned_spans(conversation, row["learned"], marks))
+        remarks: set[str] = set()
+        texts = [render(messages, True)] if "replies" in row else []
+        for reply in row.get("replies", [[]]):
+            whole = [*messages, *map(with_reasoning, reply)]
+            text, marks = render_marked(whole, False)
+            conversation = Conversation(whole, text, render, self.markers)
+            remarks |= remarks_on(conversation)
+            if "learned" in row:
+                texts = cut_at(text, learned_spans(conversation, row["learned"], marks))
+            else:
+                texts += [text] if "replies" in row else ["", text]
+        "".join(texts).encode()  # A template can write half of a surrogate pair.
+        return {"texts": texts, "remarks": sorted(remarks)}
 
 
 renderer: Renderer
@@ -108,8 +108,8 @@ def load(**settings: Any) -> None:
     renderer = Renderer(**settings)
 
 
-def render(rows: list[dict[str, Any]]) -> list[list[str]]:
-    """For a pair, its prompt and both whole texts. For an example, its stretches: see cut_at."""
+def render(rows: list[dict[str, Any]]) -> list[dict[str, list[str]]]:
+    """A pair's texts are its prompt and both wholes. An example's are those of cut_at()."""
     results = []
     for row in rows:
         with guarded(

@@ -92,6 +92,16 @@ MarkedText write_marked_up(const Turns& turns, const TurnMarkup& markup, bool ha
 // Jinja reads a string as JSON writes it.
 std::string quoted(const std::string& text) { return Json(text).dump(); }
 
+constexpr char kPlainSource[] = R"(
+{%- for message in messages if message.content or message.role == 'assistant' %}
+  {%- if message.role == 'assistant' %}
+    {{- (opening if loop.first else '') ~ message.content ~ eos_token }}
+  {%- else %}
+    {{- opening if loop.first or loop.previtem.role == 'assistant' else '\n\n' }}
+    {{- message.content }}
+  {%- endif %}
+{%- endfor %})";
+
 constexpr char kNumberedSource[] = R"(
 {%- set state = namespace(round=0, question=[]) %}
 {%- macro ask() %}
@@ -113,9 +123,6 @@ constexpr char kNumberedSource[] = R"(
 
 BuiltinTemplate::BuiltinTemplate(ChatTemplate format, const Tokenizer& tokenizer)
     : format_(format), has_markers_(has_markers(tokenizer, format)) {
-  if (format == ChatTemplate::kNone) {
-    return;
-  }
   const TokenIds& leading = tokenizer.special_tokens().before_prompt;
   opening_ = absl::StrJoin(tokenizer.decode_each(leading), "");
   can_spell_opening_ =
@@ -179,7 +186,7 @@ std::vector<MarkedText> BuiltinTemplate::write(const Json& messages, const Parse
 
 std::string BuiltinTemplate::source() const {
   if (format_ == ChatTemplate::kNone) {
-    return "";
+    return absl::StrCat("{%- set opening = ", quoted(opening_), " %}", kPlainSource);
   }
   const std::string start = absl::StrCat("{{- ", quoted(opening_), " }}");
   if (format_ == ChatTemplate::kChatGlm2) {

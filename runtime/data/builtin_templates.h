@@ -17,7 +17,7 @@ class BuiltinTemplate {
   // Refuses tool calls, for which these have no markup.
   absl::StatusOr<Passage> render(const ParsedRow& row) const;
 
-  // The same in Jinja, for the saved model. Empty for plain text.
+  // The same in Jinja, for the saved model.
   std::string source() const;
 
  private:

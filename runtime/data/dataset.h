@@ -81,6 +81,7 @@ struct TextOptions {
   bool labels_all_messages = false;  // In rows that are one conversation.
   bool labels_prompts = false;       // In rows of prompt and completion.
   bool labels_last_reply = false;
+  bool names_text_field = false;  // It then wins over the fields of Alpaca, even if it is "text".
 };
 
 struct DataOptions {

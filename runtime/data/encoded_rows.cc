@@ -30,6 +30,11 @@ size_t approximate_bytes(const Json& value) {
 
 using Batch = absl::StatusOr<std::vector<ParsedRow>>;
 
+struct RunningBatch {
+  std::future<Batch> result;
+  std::optional<double> share_read;
+};
+
 class Pipeline {
  public:
   Pipeline(const RowReading& reading, const DataOptions& options, TextEncoder& encoder,
@@ -61,9 +66,8 @@ class Pipeline {
  private:
   void start_batch() {
     waiting_bytes_ = 0;
-    running_.push_back(
-        std::async(options_.threads > 1 ? std::launch::async : std::launch::deferred,
-                   [this, records = std::exchange(waiting_, {})] { return encode(records); }));
+    running_.push_back({std::async(options_.threads > 1 ? std::launch::async : std::launch::deferred,
+                   [this, records = std::exchange(waiting_, {})] { return encode(records); }), share_read_});
   }
 
   Batch encode(const std::vector<Record>& records) const {
@@ -78,12 +82,12 @@ class Pipeline {
 
   absl::Status finish_batches(size_t left_running) {
     for (; running_.size() > left_running; running_.pop_front()) {
-      ASSIGN_OR_RETURN(std::vector<ParsedRow> rows, running_.front().get());
+      ASSIGN_OR_RETURN(std::vector<ParsedRow> rows, running_.front().result.get());
       for (ParsedRow& row : rows) {
         RETURN_IF_ERROR(visit_(row));
       }
       done_ += std::ssize(rows);
-      progress_.update(reading_.name, done_, reading_.noun, share_read_);
+      progress_.update(reading_.name, done_, reading_.noun, running_.front().share_read);
     }
     return absl::OkStatus();
   }
@@ -99,7 +103,7 @@ class Pipeline {
   std::vector<Record> waiting_;
   size_t waiting_bytes_ = 0;
   // Last, as its end waits for the threads that use the others.
-  std::deque<std::future<Batch>> running_;
+  std::deque<RunningBatch> running_;
 };
 
 }  // namespace

@@ -15,6 +15,11 @@ namespace lockstep {
 // A null field counts as absent, because tables of mixed rows are exported that way.
 bool has_field(const Record& record, const std::string& key);
 
+// Tables write a value that is missing as an empty string.
+inline bool is_missing(const Json& value) {
+  return value.is_null() || (value.is_string() && value.get_ref<const std::string&>().empty());
+}
+
 // "place: `field` is `value`, `problem`.\n  `fix`"
 absl::Status bad_value(const Record& record, const std::string& field, const Json& value,
                        const std::string& problem, const std::string& fix);

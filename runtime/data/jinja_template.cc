@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 
 namespace lockstep {
@@ -57,7 +58,20 @@ JinjaTemplate::JinjaTemplate(JinjaSources sources, const Json& variables, const 
                 {"sources", sources_.by_use},
                 {"variables", variables},
                 {"markers", spellings_of_markers(tokenizer)},
-                {"date", date}}) {}
+                {"date", date}}) {
+  const auto is_in_word = [](char letter) { return absl::ascii_isalnum(letter) || letter == '_'; };
+  for (const auto& [use, source] : sources_.by_use) {
+    for (auto end = source.begin(); end != source.end();) {
+      const auto start = std::find_if(end, source.end(), is_in_word);
+      end = std::find_if_not(start, source.end(), is_in_word);
+      words_.emplace(start, end);
+      // As in message.name or message['name'].
+      if (start != source.begin() && absl::StrContains(".'\"", *(start - 1))) {
+        fields_.emplace(start, end);
+      }
+    }
+  }
+}
 
 absl::StatusOr<std::vector<Passage>> JinjaTemplate::render(
     const std::vector<ParsedRow*>& rows) const {
@@ -68,15 +82,20 @@ absl::StatusOr<std::vector<Passage>> JinjaTemplate::render(
   ASSIGN_OR_RETURN(const Json results, workers_.call("render", std::move(arguments)));
   std::vector<Passage> passages;
   passages.reserve(rows.size());
-  for (const ParsedRow* row : rows) {
-    passages.push_back(passage_of(*row, results[passages.size()]));
+  for (ParsedRow* row : rows) {
+    const Json& result = results[passages.size()];
+    row->remarks = result["remarks"];
+    passages.push_back(passage_of(*row, result["texts"]));
   }
   return passages;
 }
 
-bool JinjaTemplate::mentions(const std::string& word) const {
-  return std::ranges::any_of(
-      sources_.by_use, [&](const auto& entry) { return absl::StrContains(entry.second, word); });
+bool JinjaTemplate::mentions(const std::string& variable) const {
+  return words_.contains(variable);
+}
+
+bool JinjaTemplate::mentions_field(const std::string& field) const {
+  return fields_.contains(field);
 }
 
 }  // namespace lockstep

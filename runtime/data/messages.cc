@@ -72,7 +72,9 @@ absl::StatusOr<Json> read_role_message(const Spot& spot, const Json& value) {
                                                "tool",   "ipython",   "function", "environment"};
   Json message = Json::object();
   for (const auto& [key, item] : value.items()) {
-    if (!item.is_null() && (key != "tool_calls" || !item.empty())) {
+    const bool is_no_call =
+        key == "tool_calls" && (item.empty() || is_missing(item) || item == "[]");
+    if (!item.is_null() && !is_no_call) {
       message[key] = item;
     }
   }
@@ -82,6 +84,12 @@ absl::StatusOr<Json> read_role_message(const Spot& spot, const Json& value) {
                     R"(Use "system", "user", "assistant" or "tool".)");
   }
   message["role"] = as_name(role);
+  if (message.contains("function_call") && !message.contains("tool_calls")) {
+    // OpenAI's older form of one call.
+    Json call = as_function(message["function_call"]);
+    message.erase("function_call");
+    message["tool_calls"] = Json::array({std::move(call)});
+  }
   if (message.contains("tool_calls")) {
     Json& calls = message["tool_calls"];
     if (!is_list_of_objects(unquoted(calls))) {
@@ -164,7 +172,7 @@ absl::StatusOr<Json> read_message(const Spot& spot, const Json& value) {
 absl::StatusOr<Json> read_tools(const Record& record) {
   const Json& given = member(record.object, "tools");
   Json tools = unquoted(given);
-  if (given.is_null() || given == "" || (tools.is_array() && tools.empty())) {
+  if (is_missing(given) || (tools.is_array() && tools.empty())) {
     return Json();
   }
   if (!is_list_of_objects(tools)) {
@@ -193,7 +201,7 @@ const std::string& content_of(const Json& message) {
 bool is_reply(const Json& message) { return message["role"] == "assistant"; }
 
 bool is_blank(const Json& message) {
-  const auto has = [&](const char* key) { return message.contains(key) && message[key] != ""; };
+  const auto has = [&](const char* key) { return !is_missing(member(message, key)); };
   return strip(content_of(message)).empty() && !has("tool_calls") && !has("reasoning_content") &&
          !has("thinking") && !has("reasoning");
 }
@@ -243,7 +251,7 @@ absl::StatusOr<Json> read_conversation(const Record& record, const std::string& 
 
 absl::StatusOr<Json> read_alpaca_prompt(const Record& record) {
   const Json& given = member(record.object, "history");
-  const Json history = given.is_null() || given == "" ? Json::array() : unquoted(given);
+  const Json history = is_missing(given) ? Json::array() : unquoted(given);
   const auto is_turn = [](const Json& turn) {
     return turn.is_array() && turn.size() == 2 && turn[0].is_string() && turn[1].is_string();
   };
@@ -282,7 +290,7 @@ absl::Status read_setting(const Record& record, const TextOptions& options, Pars
   }
   ASSIGN_OR_RETURN(row.tools, read_tools(record));
   if (const Json& given = member(record.object, "chat_template_kwargs");
-      !given.is_null() && given != "") {
+      !is_missing(given)) {
     row.variables = unquoted(given);
     if (!row.variables.is_object()) {
       return bad_value(record, "chat_template_kwargs", given, "which is not an object",

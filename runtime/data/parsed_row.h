@@ -23,6 +23,7 @@ struct ParsedRow {
   int64_t line = 0;
   RowForm form = RowForm::kIds;
   std::vector<std::string> unread_fields;
+  std::vector<std::string> remarks;  // Each goes on from "2 rows".
 
   // Messages as a chat template takes them: an example's conversation, or a pair's prompt.
   Json messages = Json::array();

@@ -99,7 +99,7 @@ absl::StatusOr<Json> take_history(const Record& record, ParsedRow& row) {
   Json& rejected = row.rejected;
   const auto [own, other] =
       std::mismatch(chosen.begin(), chosen.end() - 1, rejected.begin(), rejected.end() - 1);
-  const Json history(chosen.begin(), own);
+  Json history(chosen.begin(), own);
   if (!is_reply(*own) || !is_reply(*other)) {
     return refusal(record.place, ": chosen and rejected differ before their replies, at message ",
                    history.size() + 1, ".\n  Let them differ first in a message of the assistant.");
@@ -129,16 +129,15 @@ std::vector<std::string> prompt_fields(const Record& record, const Json& history
   return {};
 }
 
-absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key,
-                                 const Json& history) {
+absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key, const Json& history, int rules) {
   if (key != "prompt") {
     return key == "instruction" ? read_alpaca_prompt(record) : read_conversation(record, key);
   }
   const Json& given = record.object["prompt"];
   ASSIGN_OR_RETURN(const Json prompt, read_messages(record, "prompt", "user"));
   // Many data sets hold whole conversations, and repeat a part of them as the prompt.
-  if (std::mismatch(prompt.begin(), prompt.end(), history.begin(), history.end()).first ==
-          prompt.end() ||
+  const auto repeat = std::search(history.begin(), history.end(), prompt.begin(), prompt.end());
+  if ((repeat != history.end() && (repeat == history.begin() || rules == kTextRules)) ||
       (given.is_string() && !history.empty() && !is_reply(history.front()) &&
        history.back()["role"] == "user")) {
     return history;
@@ -149,14 +148,20 @@ absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key,
   return joined(prompt, history);
 }
 
+bool holds_text(const Json& messages, const Json& text) {
+  const std::string wanted(strip(text.get_ref<const std::string&>()));
+  return std::ranges::any_of(
+      messages, [&](const Json& message) { return absl::StrContains(content_of(message), wanted); });
+}
+
 // Without this, a prompt by another name would pass as an extra field if the replies start alike.
 absl::Status check_no_hidden_prompt(const Record& record, const ParsedRow& row) {
-  static const std::set<std::string> kNames = {"prompt", "prompts", "promt", "question", "query"};
+  static const std::set<std::string> kNames = {"prompt", "prompts", "promt", "question", "query", "input"};
   for (const std::string& key : row.unread_fields) {
     const Json& value = record.object[key];
     if (kNames.contains(absl::AsciiStrToLower(absl::StripAsciiWhitespace(key))) &&
         !(value.is_string() &&
-          absl::StrContains(content_of(row.chosen.front()), value.get<std::string>()))) {
+          holds_text(row.chosen, value))) {
       return refusal(row.place, ": the field ", excerpt(key),
                      " is not read.\n  Rename it to \"prompt\".");
     }
@@ -164,7 +169,7 @@ absl::Status check_no_hidden_prompt(const Record& record, const ParsedRow& row) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record) {
+absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record, int rules) {
   RETURN_IF_ERROR(require_fields(record, {"chosen", "rejected"},
                                  "A DPO row in TRL's form has prompt, chosen and rejected."));
   ParsedRow replies;
@@ -173,7 +178,7 @@ absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record) {
   ASSIGN_OR_RETURN(const Json history, take_history(record, replies));
   std::vector<std::string> fields = prompt_fields(record, history);
   ASSIGN_OR_RETURN(const Json prompt,
-                   fields.empty() ? history : read_prompt(record, fields.front(), history));
+                   fields.empty() ? history : read_prompt(record, fields.front(), history, rules));
   fields.insert(fields.end(), {"chosen", "rejected"});
   const bool are_strings =
       fields.front() != "instruction" && std::ranges::all_of(fields, [&](const std::string& key) {
@@ -182,6 +187,10 @@ absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record) {
   const RowForm plain_form = prompt.empty() ? RowForm::kWholeText : RowForm::kStrings;
   ParsedRow row = start_row(record, are_strings ? plain_form : RowForm::kMessages, fields);
   row.messages = prompt;
+  if (const Json& given = member(record.object, "prompt");
+      given.is_string() && !holds_text(prompt, given)) {
+    row.unread_fields.emplace_back("prompt");
+  }
   row.chosen = std::move(replies.chosen);
   row.rejected = std::move(replies.rejected);
   if (row.form == RowForm::kWholeText) {
@@ -196,14 +205,14 @@ absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record) {
   return row;
 }
 
-absl::StatusOr<ParsedRow> parse_text(const Record& record) {
+absl::StatusOr<ParsedRow> parse_text(const Record& record, int rules) {
   const bool is_trl = has_field(record, "chosen") && has_field(record, "rejected");
   const bool is_paddle = has_field(record, "src") && has_field(record, "response");
   if (is_paddle || (!is_trl && (has_field(record, "src") || has_field(record, "sort")))) {
     return parse_paddle(record);
   }
   if (record.object.contains("chosen") || record.object.contains("rejected")) {
-    return parse_chosen_and_rejected(record);
+    return parse_chosen_and_rejected(record, rules);
   }
   return refusal(record.place, ": this is not a DPO row: its fields are ", list_fields(record),
                  ".\n  Give it chosen and rejected, with prompt, conversations or instruction; or ",
@@ -222,7 +231,7 @@ absl::StatusOr<ParsedRow> parse_preference(const Record& record, const DataOptio
   if (holds_ids(record)) {
     return parse_ids(record, options.vocabulary_size);
   }
-  ASSIGN_OR_RETURN(ParsedRow row, parse_text(record));
+  ASSIGN_OR_RETURN(ParsedRow row, parse_text(record, options.text.rules));
   if (row.form != RowForm::kWholeText) {
     RETURN_IF_ERROR(read_setting(record, options.text, row));
   }

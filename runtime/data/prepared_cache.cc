@@ -46,12 +46,12 @@ std::string describe_build() {
 // All but the date, which few templates use.
 Json describe(const DataOptions& options) {
   const auto& [rules, template_source, spare_template, date, variables, default_system, eos_token,
-               text_field, all_text, all_messages, prompts, last_reply] = options.text;
+               text_field, all_text, all_messages, prompts, last_reply, names_field] = options.text;
   return Json::array({options.model_type, template_source.empty() ? options.chat_template : "",
                       options.vocabulary_size, options.row_length, options.prompt_limit,
                       options.packing, rules, template_source, spare_template, variables,
                       default_system, eos_token, text_field, all_text, all_messages, prompts,
-                      last_reply});
+                      last_reply, names_field});
 }
 
 absl::StatusOr<std::string> name_source(const RowSource& source, const std::string& purpose,

@@ -39,10 +39,13 @@ absl::Status RowRemarks::add(const ParsedRow& row) {
       unread_fields_.insert(excerpt(field));
     }
   }
+  for (const std::string& text : row.remarks) {
+    by_remark_.try_emplace(text, source_).first->second.add(row);
+  }
   has_text_ |= row.form != RowForm::kIds;
   const bool is_encoded = row.is_pair() || !row.example.ids.empty();
   if (is_encoded && !row.has_template) {
-    bare_conversations_ += row.messages.size() > (row.is_pair() ? 1 : 2) ? 1 : 0;
+    bare_conversations_ += row.form == RowForm::kMessages || row.messages.size() > (row.is_pair() ? 1 : 2) ? 1 : 0;
     bare_strings_ += row.form == RowForm::kStrings ? 1 : 0;
   } else if (is_encoded && !first_labels_) {
     first_labels_ = row.is_pair() ? row.pair.chosen : row.example.labels;
@@ -100,6 +103,9 @@ void RowRemarks::finish(const TextTools* tools, PreparedData& data) const {
       remark(empty_replies_.count(), "pair", "with an empty reply, " + empty_replies_.where()),
       remark(common_starts_, "prompt", "taken from the common start of chosen and rejected"),
       tools != nullptr && has_text_ ? about_template(*tools) : "");
+  for (const auto& [text, rows] : by_remark_) {
+    data.summary += remark(rows.count(), "row", absl::StrCat(text, ", ", rows.where()));
+  }
   if (!unread_fields_.empty()) {
     absl::StrAppend(&data.summary, "; not read: ", absl::StrJoin(unread_fields_, ", "),
                     unread_fields_.size() == kMostFields ? " and more" : "");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -33,7 +34,7 @@ class RowTally {
 class RowRemarks {
  public:
   RowRemarks(const RowSource& source, const DataOptions& options)
-      : options_(options), empty_replies_(source) {}
+      : source_(source), options_(options), empty_replies_(source) {}
 
   // Takes encoded rows in order, before any is cut. Refuses one that does not go with the others.
   absl::Status add(const ParsedRow& row);
@@ -45,7 +46,9 @@ class RowRemarks {
   absl::Status add_pair(const ParsedRow& row);
   std::string about_template(const TextTools& tools) const;
 
+  const RowSource& source_;
   const DataOptions& options_;
+  std::map<std::string, RowTally> by_remark_;
   bool has_text_ = false;
   std::set<std::string> unread_fields_;
   RowTally empty_replies_;

@@ -1,6 +1,7 @@
 #include "runtime/data/text_encoder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/data/version_1_text.h"
 
@@ -46,33 +47,38 @@ absl::Status in_row(const ParsedRow& row, const absl::Status& status) {
                      : absl::Status(status.code(), absl::StrCat(row.place, ": ", status.message()));
 }
 
-bool reads(const JinjaTemplate* jinja, const std::string& key) {
-  if (jinja == nullptr) {
-    return false;
+bool reads_field(const JinjaTemplate* jinja, const std::string& key) {
+  if (key == "role" || key == "content" || key == "weight") {
+    return true;
   }
   // A template gets a message's reasoning under the first two of its three names.
   const bool is_reasoning = key == "reasoning_content" || key == "thinking" || key == "reasoning";
-  return jinja->mentions(key) ||
-         (is_reasoning && (jinja->mentions("reasoning_content") || jinja->mentions("thinking")));
+  const auto mentions = [&](const std::string& field) { return jinja->mentions_field(field); };
+  return jinja != nullptr &&
+         (mentions(key) || (is_reasoning && (mentions("reasoning_content") || mentions("thinking"))));
 }
 
 // What the template, or the lack of one, passes over.
-void add_unread_fields(const JinjaTemplate* jinja, ParsedRow& row) {
-  const auto note = [&](const std::string& key, const char* where) {
-    if (key != "role" && key != "content" && key != "weight" && !reads(jinja, key)) {
-      row.unread_fields.push_back(where + key);
+void add_unread_fields(const JinjaTemplate* jinja, const TextOptions& options, ParsedRow& row) {
+  const auto note_variable = [&](const std::string& name, const char* where) {
+    if (jinja == nullptr || !jinja->mentions(name)) {
+      row.unread_fields.push_back(where + name);
     }
   };
   if (!row.tools.is_null()) {
-    note("tools", "");
+    note_variable("tools", "");
   }
-  for (const auto& [key, value] : row.variables.items()) {
-    note(key, "chat_template_kwargs.");
+  for (const Json* variables : {&std::as_const(row.variables), &options.variables}) {
+    for (const auto& [name, value] : variables->items()) {
+      note_variable(name, "chat_template_kwargs.");
+    }
   }
   for (const Json* messages : {&row.messages, &row.chosen, &row.rejected}) {
     for (const Json& message : *messages) {
       for (const auto& [key, value] : message.items()) {
-        note(key, "messages.");
+        if (!reads_field(jinja, key)) {
+          row.unread_fields.push_back("messages." + key);
+        }
       }
     }
   }
@@ -85,7 +91,6 @@ absl::Status encode_with_jinja(const std::vector<ParsedRow*>& rows, const TextTo
   ASSIGN_OR_RETURN(const std::vector<Passage> passages, tools.jinja->render(rows));
   for (size_t index = 0; index < rows.size(); ++index) {
     ParsedRow& row = *rows[index];
-    add_unread_fields(tools.jinja.get(), row);
     RETURN_IF_ERROR(in_row(row, encode_passage(passages[index], tools, row)));
   }
   return absl::OkStatus();
@@ -103,9 +108,10 @@ absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& 
     if (options.text.rules != kTextRules) {
       RETURN_IF_ERROR(in_row(*row, encode_as_version_1(tools.format, *tools.tokenizer, *row)));
     } else if (row->has_template && tools.jinja) {
-      for_jinja.push_back(row);
+      add_unread_fields(tools.jinja.get(), options.text, *row);
+for_jinja.push_back(row);
     } else {
-      add_unread_fields(nullptr, *row);
+      add_unread_fields(nullptr, options.text, *row);
       ASSIGN_OR_RETURN(const Passage passage, (row->has_template ? builtin : plain).render(*row));
       RETURN_IF_ERROR(in_row(*row, encode_passage(passage, tools, *row)));
     }

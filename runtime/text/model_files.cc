@@ -8,7 +8,8 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_template(const SortedJson& use, const SortedJson& source, JinjaSources& sources) {
-  if ((use == "default" || use == "tool_use") && source.is_string() && source != "") {
+  if ((use == "default" || use == "tool_use") && source.is_string() &&
+ !source.get_ref<const std::string&>().empty()) {
     sources.by_use[use.get<std::string>()] = source.get<std::string>();
   }
 }
@@ -44,7 +45,7 @@ absl::StatusOr<JinjaSources> read_model_templates(const fs::path& tokenizer) {
   for (const SortedJson& named : templates.is_array() ? templates : SortedJson::array()) {
     add_template(member(named, "name"), member(named, "template"), sources);
   }
-  if (!templates.empty() && templates != "" && !sources.by_use.contains("default")) {
+  if (!templates.empty() && !templates.is_string() && !sources.by_use.contains("default")) {
     return refusal(
         sources.name, ": chat_template is ", excerpt(templates),
         ", which has no default template.\n  Set the job's chat_template to a Jinja file.");

@@ -19,6 +19,9 @@ namespace fs = std::filesystem;
 constexpr char kHumanAndAssistant[] = R"(
 {%- set speakers = {'system': 'System: ', 'user': 'Human: ', 'assistant': 'Assistant:'} %}
 {%- for message in messages %}
+  {%- if message.role not in speakers or message.tool_calls %}
+    {{- raise_exception('The format `default` has no tools') }}
+  {%- endif %}
   {{- speakers[message.role] + message.content + eos_token + '\n' }}
 {%- endfor %}
 {{- speakers.assistant if add_generation_prompt else '' }})";
@@ -92,6 +95,11 @@ absl::StatusOr<TextOptions> text_options_of(const Job& job) {
     return refusal(job.settings.cite("chat_template_kwargs"),
                    " is not an object.\n  Write it as {\"enable_thinking\": false}.");
   }
+  if (job.mask_history && (job.train_on_prompt || !job.assistant_only_loss)) {
+    return refusal(job.settings.cite("mask_history"), " labels only the last reply, but ",
+                   job.settings.cite(job.train_on_prompt ? "train_on_prompt" : "assistant_only_loss"),
+                   " labels every token.\n  Remove one of them.");
+  }
   ASSIGN_OR_RETURN(std::string date, read_date(job));
   return TextOptions{.date = std::move(date),
                      .variables = variables.is_null() ? Json::object() : variables,
@@ -101,7 +109,8 @@ absl::StatusOr<TextOptions> text_options_of(const Job& job) {
                      .labels_all_text = job.train_on_prompt,
                      .labels_all_messages = !job.assistant_only_loss,
                      .labels_prompts = !job.completion_only_loss,
-                     .labels_last_reply = job.mask_history};
+                     .labels_last_reply = job.mask_history,
+.names_text_field = job.settings.has("dataset_text_field")};
 }
 
 // A file that is not there is left so, unless it `is_needed`.
@@ -168,8 +177,8 @@ absl::Status record_text_settings(const DataOptions& options, const fs::path& fo
   if (!options.text.template_source.empty()) {
     RETURN_IF_ERROR(record_template(options.text.template_source, folder));
   }
-  const bool may_be_built_in =
-      !options.text.spare_template.empty() ||
+  const bool is_plain = options.chat_template == "none";
+  const bool may_be_built_in = is_plain || !options.text.spare_template.empty() ||
       parse_chat_template(options.chat_template).value_or(ChatTemplate::kNone) !=
           ChatTemplate::kNone;
   if (!may_be_built_in && options.text.eos_token.empty()) {
@@ -181,7 +190,7 @@ absl::Status record_text_settings(const DataOptions& options, const fs::path& fo
     return options.text.eos_token.empty() ? absl::OkStatus() : loaded.status();
   }
   const TextTools& tools = *loaded;
-  if (tools.format != ChatTemplate::kNone) {
+  if (is_plain || tools.format != ChatTemplate::kNone) {
     RETURN_IF_ERROR(
         record_template(BuiltinTemplate(tools.format, *tools.tokenizer).source(), folder));
   }

@@ -1,7 +1,10 @@
 #include "runtime/train/preparation.h"
 
 #include <algorithm>
+#include <fstream>
 #include <map>
+
+#include "absl/strings/ascii.h"
 
 #include "runtime/data/example_text.h"
 #include "runtime/data/text_tools.h"
@@ -66,24 +69,34 @@ std::map<DataPart, PartFile> name_files(const fs::path& path) {
   return files;
 }
 
-// Nothing but an earlier result is replaced, and never one that is also the job's data.
-absl::Status check_may_replace(const fs::path& path, const std::vector<fs::path>& inputs) {
+// Whether it is empty, or starts with a line that as_ids() could have written, byte for byte.
+bool is_earlier_result(const fs::path& path) {
+  if (!is_file(path)) {
+    return false;
+  }
+  std::ifstream file(path);
+  if (file.peek() != '{') {
+    return file.eof();
+  }
+  std::string line;
+  std::getline(file, line);
+  std::erase_if(line, [](char letter) {
+    return absl::ascii_isdigit(letter) || letter == ',' || letter == '-';
+  });
+  return line == R"({"prompt_ids":[]"chosen_ids":[]"rejected_ids":[]})" ||
+         line == R"({"input_ids":[]"labels":[]})" || line == R"({"input_ids":[]})";
+}
+
+absl::Status check_may_replace(const Job& job, const fs::path& path, std::vector<fs::path> inputs) {
+  for (const std::string& named :
+       {job.train_dataset_path, job.dev_dataset_path, job.test_dataset_path}) {
+    inputs.push_back(find_input(job, named).value_or(""));
+  }
   std::error_code ignored;
-  if (!fs::exists(path, ignored)) {
-    return absl::OkStatus();
-  }
-  std::string start(14, ' ');
-  if (absl::StatusOr<InputFile> file = is_file(path) ? InputFile::open(path) : failure("");
-      file.ok() && file->size() > 0) {
-    file->read_at(0, start.data(), std::min(file->size(), std::ssize(start))).IgnoreError();
-  } else if (file.ok()) {
-    return absl::OkStatus();
-  }
   const auto is_this = [&](const fs::path& input) { return fs::equivalent(input, path, ignored); };
-  if (std::ranges::any_of(inputs, is_this) ||
-      !(start.starts_with(R"({"prompt_ids":)") || start.starts_with(R"({"input_ids":)"))) {
+  if (fs::exists(path, ignored) && (std::ranges::any_of(inputs, is_this) || !is_earlier_result(path))) {
     return refusal("command line: -o would replace ", path.string(),
-                   ", which the job reads or which holds no prepared rows.\n  Name a new file.");
+                   ", which the job names or which `lockstep prepare` did not write.\n  Name a new file.");
   }
   return absl::OkStatus();
 }
@@ -103,7 +116,7 @@ absl::Status commit_files(const Job& job, const JobData& data, std::map<DataPart
                           std::ostream& output) {
   std::erase_if(files, [](const auto& entry) { return !entry.second.file.has_rows(); });
   for (const auto& [part, named] : files) {
-    RETURN_IF_ERROR(check_may_replace(named.file.path(), data.files));
+    RETURN_IF_ERROR(check_may_replace(job, named.file.path(), data.files));
   }
   std::string flags = "--task " + job.task;
   for (auto& [part, named] : files) {
@@ -151,7 +164,7 @@ absl::Status prepare_job_data(const Program& program, const PreparationOptions& 
   std::map<DataPart, PartFile> files = name_files(options.file);
   ObserverOfPart observers;
   if (!options.file.empty()) {
-    RETURN_IF_ERROR(check_may_replace(options.file, {}));
+    RETURN_IF_ERROR(check_may_replace(job, options.file, {}));
     observers = [&](DataPart part) {
       return [&job, &file = files.at(part).file](const Row& item) {
         return file.add(as_ids(item, job.task == "pretrain"));

@@ -110,10 +110,11 @@ TEST_F(TextJobsTest, PrepareShowsTokensAndReadsNoWeights) {
 }
 
 TEST_F(TextJobsTest, PrepareReplacesNeitherItsInputNorAnotherFile) {
-  const std::string ids = R"({"prompt_ids":[1],"chosen_ids":[2],"rejected_ids":[3],"note":"x"})";
+  const std::string ids = R"({"prompt_ids":[1],"chosen_ids":[2],"rejected_ids":[3]})";
+  folder_.write("own.jsonl", R"({"input_ids":[1],"labels":[1],"source":"x"})");
   const fs::path input = folder_.write("ids.jsonl", ids);
   write_job({{"train_dataset_path", "ids.jsonl"}});
-  for (const char* target : {"ids.jsonl", "job.json"}) {
+  for (const char* target : {"ids.jsonl", "job.json", "own.jsonl"}) {
     EXPECT_THAT(command("lockstep", {"prepare", "job.json", "-o", target}).error,
                 has_all("would replace"));
   }
@@ -132,6 +133,8 @@ TEST_F(TextJobsTest, TheSavedModelCarriesTheTemplateAndEosThatItWasTrainedWith) 
   EXPECT_EQ(Json::parse(saved("generation_config.json"))["eos_token_id"], Json::array({0}));
   ASSERT_OK(train_into("out", file, {{"chat_template", "chatml"}}));
   EXPECT_THAT(saved("chat_template.jinja"), has_all("<|im_start|>"));
+  ASSERT_OK(train_into("out", file, {{"chat_template", "none"}}));
+  EXPECT_THAT(saved("chat_template.jinja"), has_all("message.content ~ eos_token"));
   ASSERT_OK(train_into("out", file));
   EXPECT_EQ(saved("chat_template.jinja"), *read_file(text_case("bpe/chat_template.jinja")));
 }
@@ -143,6 +146,7 @@ TEST_F(TextJobsTest, RefusesTextKeysThatCannotBeUsed) {
       {{{"chat_template", "job.json"}}, "not a Jinja template"},
       {{{"chat_template_date", "31/01/2025"}}, "not a date"},
       {{{"eos_token", "<|stop|>"}}, "not a token"},
+      {{{"mask_history", true}, {"train_on_prompt", true}}, "Remove one"},
       {{{"template", "vicuna"}}, "LLaMA-Factory's own"}};
   for (const auto& [keys, expected] : cases) {
     EXPECT_THAT(refusal_message(train_into("out", file, keys)), has_all(expected, "\n  "));

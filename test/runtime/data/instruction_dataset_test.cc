@@ -93,6 +93,9 @@ TEST_F(InstructionDatasetTest, OptionsChooseWhatIsLabelled) {
   EXPECT_EQ(example_of("{'prompt':'q','completion':'a'}"), "^qa$|__a$");
   options_.text = {.default_system = "s", .eos_token = "z", .labels_prompts = true};
   EXPECT_EQ(example_of("{'prompt':'q','completion':'a'}"), "^s\n\nqaz|^s\n\nqaz");
+  EXPECT_EQ(example_of("{'input_ids':[97,98,99],'completion_mask':[0,0,1]}"), "abc|abc");
+  options_.text = {.names_text_field = true};
+  EXPECT_EQ(example_of("{'instruction':'q','output':'a','text':'t'}"), "^t$|^t$");
 }
 
 TEST_F(InstructionDatasetTest, NamesEachFieldThatIsNotReadOnce) {

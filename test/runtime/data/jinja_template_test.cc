@@ -105,11 +105,40 @@ TEST_F(JinjaTemplateTest, NamesWhatItDoesNotRead) {
   EXPECT_THAT((*load(row))->report(), Not(has_all("not read")));
 }
 
+TEST_F(JinjaTemplateTest, AWordInItsProseDoesNotCountAsAField) {
+  give_the_model(absl::StrCat("You are named Bo, a name. ", kTurns));
+  options_.text.variables["thinks"] = true;
+  EXPECT_THAT((*load("{'messages':[{U:'q','name':'n'},{A:'a'}]}"))->report(),
+              has_all(R"(not read: "chat_template_kwargs.thinks", "messages.name")"));
+}
+
+TEST_F(JinjaTemplateTest, ReportsTheLinesOfMessagesThatItLeavesOut) {
+  give_the_model(
+      "{% for m in messages if m.role != 'system' %}{{ m.content | upper }}{% endfor %}");
+  EXPECT_THAT((*load("{'messages':[{U:'q'},{A:'a'}]}\n{'messages':[{S:'s'},{U:'q'},{A:'a'}]}\n"
+                     "{'messages':[{U:'q'},{A:'a','tool_calls':[{'name':'f'}]}]}"))
+                  ->report(),
+              has_all("2 rows with a message or tool call that", "leaves out, on lines 2, 3"));
+}
+
+TEST_F(JinjaTemplateTest, ArgumentsInAStringStaySoUnlessItFailsOnThem) {
+  const std::string row = R"({'messages':[{A:null,'function_call':{'arguments':'{\'k\':1}'}}]})";
+  const std::string calls =
+      "{% for m in messages %}{% set a = m.tool_calls[0].function.arguments %}";
+  give_the_model(calls + "_{{ a | tojson }}{% endfor %}");
+  EXPECT_THAT((*load(row))->report(), has_all("which the chat template quotes, on line 1"));
+  give_the_model(calls +
+                 "{% for k, v in a | items %}{{ m.content + k }}={{ v }}{% endfor %}{% endfor %}");
+  EXPECT_EQ(example_of(row), "k=1|k=1");
+}
+
 TEST_F(JinjaTemplateTest, ItsOwnErrorIsARefusalWithTheRowsLine) {
   give_the_model(absl::StrCat(
       "{{ raise_exception('No system role') if messages[0].role == 'system' }}", kTurns));
   EXPECT_THAT(refusal_message(load(kTwoTurns + std::string("\n{'messages':[{S:'s'},{A:'a'}]}"))),
               has_all("rows.jsonl:2: ", "chat_template.jinja", "No system role"));
+  give_the_model(R"({{ "\ud800" }})");
+  EXPECT_THAT(refusal_message(load(kTwoTurns)), has_all("rows.jsonl:1: ", "surrogate"));
   give_the_model("one\n{% for %}");
   EXPECT_THAT(refusal_message(load(kTwoTurns)), has_all("chat_template.jinja", "line 2"));
 }
@@ -136,7 +165,7 @@ TEST_F(JinjaTemplateTest, ABuiltInTemplateEqualsTheSourceThatIsSavedForIt) {
   }
   const auto file = write_rows(
       "pairs.jsonl", "{'prompt':[{S:'s'},{U:' q '},{A:'a'},{U:'r'}],'chosen':'b ','rejected':'c'}");
-  for (const char* name : {"chatml", "llama3", "chatglm2"}) {
+  for (const char* name : {"chatml", "llama3", "chatglm2", ""}) {
     options_.chat_template = name;
     options_.text.template_source = "";
     const PreferencePair own = rows_of(**load_preference_dataset(file, options_))[0].pairs[0];

@@ -106,6 +106,10 @@ TEST_F(PreferenceDatasetTest, MessagesJoinThePromptWithoutRepeatingIt) {
   const std::string whole = "'chosen':[{U:'q'},{A:'a'}],'rejected':[{U:'q'},{A:'b'}]}";
   EXPECT_EQ(pair_of("{'prompt':'q'," + whole), "^q|a$|b$");
   EXPECT_EQ(pair_of("{'prompt':[{U:'q'}]," + whole), "^q|a$|b$");
+  EXPECT_THAT((*load("{'prompt':'other'," + whole))->report(), has_all(R"(not read: "prompt")"));
+  EXPECT_EQ(pair_of("{'prompt':[{U:'q'}],'chosen':[{S:'s'},{U:'q'},{A:'a'}],"
+                    "'rejected':[{S:'s'},{U:'q'},{A:'b'}]}"),
+            "^s\n\nq|a$|b$");
   EXPECT_EQ(pair_of("{'prompt':[{S:'s'}]," + whole), "^s\n\nq|a$|b$");
 }
 
@@ -169,6 +173,7 @@ TEST_F(PreferenceDatasetTest, RefusesBadTrlRows) {
       {"{'prompt':'','chosen':'a','rejected':'b'}", "prompt is \"\""},
       {"{'prompt':7,'chosen':'a','rejected':'b'}", "prompt is 7"},
       {"{'topic':'q','chosen':'a','rejected':'b'}", "Add a prompt"},
+      {"{'input':'q','chosen':'The a','rejected':'The b'}", "Rename"},
       {"{'Prompt':'q','chosen':'The a','rejected':'The b'}", "Rename"},
       {"{'prompt':[{'from':'human'}],'chosen':'a','rejected':'b'}", "prompt[0]"},
       {"{'prompt':[{'role':'bot','content':'q'}],'chosen':'a','rejected':'b'}", "\"bot\""},
