@@ -56,4 +56,21 @@ class DataFixture : public ::testing::Test {
                        .prompt_limit = 100};
 };
 
+class ExampleFixture : public DataFixture {
+ protected:
+  absl::StatusOr<std::unique_ptr<Dataset>> load(const std::string& rows) {
+    return load_instruction_dataset(write_rows("rows.jsonl", rows), options_);
+  }
+
+  // The one example in `row` as "ids|labels".
+  std::string example_of(const std::string& row) {
+    const auto data = load(row);
+    if (!data.ok()) {
+      return data.status().ToString();
+    }
+    const Example example = rows_of(**data).at(0).examples.at(0);
+    return show(example.ids) + "|" + show(example.labels);
+  }
+};
+
 }  // namespace lockstep::testing

@@ -11,22 +11,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-class InstructionDatasetTest : public DataFixture {
- protected:
-  absl::StatusOr<std::unique_ptr<Dataset>> load(const std::string& rows) {
-    return load_instruction_dataset(write_rows("rows.jsonl", rows), options_);
-  }
-
-  // The one example in `row` as "ids|labels".
-  std::string example_of(const std::string& row) {
-    const auto data = load(row);
-    if (!data.ok()) {
-      return data.status().ToString();
-    }
-    const Example example = rows_of(**data).at(0).examples.at(0);
-    return show(example.ids) + "|" + show(example.labels);
-  }
-};
+using InstructionDatasetTest = ExampleFixture;
 
 TEST_F(InstructionDatasetTest, TokenIdsAreUsedAsTheyAreWithoutATokenizer) {
   ASSERT_OK_AND_ASSIGN(const auto data,

@@ -14,24 +14,10 @@ constexpr char kTurns[] =
 
 constexpr char kTwoTurns[] = "{'messages':[{U:'q'},{A:'a'},{U:'r'},{A:'b'}]}";
 
-class JinjaTemplateTest : public DataFixture {
+class JinjaTemplateTest : public ExampleFixture {
  protected:
   void give_the_model(const std::string& source) {
     folder_.write("model/chat_template.jinja", source);
-  }
-
-  absl::StatusOr<std::unique_ptr<Dataset>> load(const std::string& rows) {
-    return load_instruction_dataset(write_rows("rows.jsonl", rows), options_);
-  }
-
-  // As "ids|labels".
-  std::string example_of(const std::string& row) {
-    const auto data = load(row);
-    if (!data.ok()) {
-      return data.status().ToString();
-    }
-    const Example example = rows_of(**data).at(0).examples.at(0);
-    return show(example.ids) + "|" + show(example.labels);
   }
 };
 
