@@ -1,5 +1,6 @@
 #include "runtime/plan/plan_program.h"
 
+#include "runtime/data/text_tools.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/executor.h"
@@ -41,7 +42,11 @@ absl::Status check_same_model(const Job& job, const Json& compiled_for) {
 void store_program(const Program& program, plan::Plan& plan) {
   Settings settings = program.job.settings;
   for (auto& [key, setting] : settings.by_key) {
-    if ((!key.ends_with("_path") && key != "input_dir") || !setting.value.is_string()) {
+    const bool may_be_path =
+        key.ends_with("_path") || key == "input_dir" || key == "dataset_name" ||
+        key == "dataset_dir" ||
+        (key == "chat_template" && !is_template_name(program.job.chat_template));
+    if (!may_be_path || !setting.value.is_string()) {
       continue;
     }
     if (const auto found = find_input(program.job, setting.value.get<std::string>())) {

@@ -139,6 +139,17 @@ TEST_F(TextJobsTest, TheSavedModelCarriesTheTemplateAndEosThatItWasTrainedWith) 
   EXPECT_EQ(saved("chat_template.jinja"), *read_file(text_case("bpe/chat_template.jinja")));
 }
 
+TEST_F(TextJobsTest, APlanFindsItsRowsAndTemplateFromAnotherFolder) {
+  folder_.write("here/rows.jsonl", turns_);
+  folder_.write("here/own.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
+  write_job({{"task", "sft"}, {"dataset_name", "rows.jsonl"}, {"chat_template", "own.jinja"}});
+  const CommandResult compiled = command("/usr/bin/env", {"-C", "here", program_path("lockstep"),
+                                                          "compile", "../job.json", "-o", "plan"});
+  ASSERT_EQ(compiled.status, 0) << compiled.error;
+  const CommandResult result = command("lockstep-run", {"here/plan"});
+  EXPECT_EQ(result.status, 0) << result.error;
+}
+
 TEST_F(TextJobsTest, RefusesTextKeysThatCannotBeUsed) {
   const fs::path file = write_job({{"train_dataset_path", text_case("template_pair.jsonl")}});
   const std::vector<std::pair<Json, std::string>> cases = {
