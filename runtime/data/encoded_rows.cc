@@ -66,8 +66,10 @@ class Pipeline {
  private:
   void start_batch() {
     waiting_bytes_ = 0;
-    running_.push_back({std::async(options_.threads > 1 ? std::launch::async : std::launch::deferred,
-                   [this, records = std::exchange(waiting_, {})] { return encode(records); }), share_read_});
+    running_.push_back(
+        {std::async(options_.threads > 1 ? std::launch::async : std::launch::deferred,
+                    [this, records = std::exchange(waiting_, {})] { return encode(records); }),
+         share_read_});
   }
 
   Batch encode(const std::vector<Record>& records) const {

@@ -31,7 +31,8 @@ bool has_mask(const Record& record) {
          has_field(record, "assistant_masks");
 }
 
-absl::StatusOr<Example> apply_masks(const Record& record, const Example& given, bool labels_prompts) {
+absl::StatusOr<Example> apply_masks(const Record& record, const Example& given,
+                                    bool labels_prompts) {
   const size_t size = given.ids.size();
   ASSIGN_OR_RETURN(const TokenIds is_real, read_mask(record, "attention_mask", size));
   ASSIGN_OR_RETURN(const TokenIds completes, read_mask(record, "completion_mask", size));
@@ -40,8 +41,9 @@ absl::StatusOr<Example> apply_masks(const Record& record, const Example& given, 
   for (size_t index = 0; index < size; ++index) {
     if (is_real[index] == 1) {
       example.ids.push_back(given.ids[index]);
-      example.labels.push_back((labels_prompts || completes[index] == 1) && replies[index] == 1 ? given.labels[index]
-                                                                      : kNoLabel);
+      example.labels.push_back((labels_prompts || completes[index] == 1) && replies[index] == 1
+                                   ? given.labels[index]
+                                   : kNoLabel);
     }
   }
   return example;
@@ -163,7 +165,8 @@ Parser find_whole_form(const Record& record, const TextOptions& options) {
   if (has("messages") || has("conversations")) {
     return parse_conversation;
   }
-  if (has("instruction") && has("output") && !(options.names_text_field && has(options.text_field))) {
+  if (has("instruction") && has("output") &&
+      !(options.names_text_field && has(options.text_field))) {
     return parse_alpaca;
   }
   return has(options.text_field) ? parse_text : nullptr;
@@ -226,7 +229,8 @@ absl::StatusOr<ParsedRow> parse_document(const Record& record, const DataOptions
     ParsedRow row = start_row(record, RowForm::kIds, {"input_ids", "attention_mask"});
     ASSIGN_OR_RETURN(const TokenIds ids,
                      read_token_ids(record, "input_ids", options.vocabulary_size));
-    ASSIGN_OR_RETURN(row.example, apply_masks(record, {.ids = ids, .labels = ids}, /*labels_prompts=*/true));
+    ASSIGN_OR_RETURN(row.example,
+                     apply_masks(record, {.ids = ids, .labels = ids}, /*labels_prompts=*/true));
     return row;
   }
   RETURN_IF_ERROR(require_fields(

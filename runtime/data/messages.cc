@@ -289,8 +289,7 @@ absl::Status read_setting(const Record& record, const TextOptions& options, Pars
     ++row.context;
   }
   ASSIGN_OR_RETURN(row.tools, read_tools(record));
-  if (const Json& given = member(record.object, "chat_template_kwargs");
-      !is_missing(given)) {
+  if (const Json& given = member(record.object, "chat_template_kwargs"); !is_missing(given)) {
     row.variables = unquoted(given);
     if (!row.variables.is_object()) {
       return bad_value(record, "chat_template_kwargs", given, "which is not an object",

@@ -129,7 +129,8 @@ std::vector<std::string> prompt_fields(const Record& record, const Json& history
   return {};
 }
 
-absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key, const Json& history, int rules) {
+absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key, const Json& history,
+                                 int rules) {
   if (key != "prompt") {
     return key == "instruction" ? read_alpaca_prompt(record) : read_conversation(record, key);
   }
@@ -150,18 +151,19 @@ absl::StatusOr<Json> read_prompt(const Record& record, const std::string& key, c
 
 bool holds_text(const Json& messages, const Json& text) {
   const std::string wanted(strip(text.get_ref<const std::string&>()));
-  return std::ranges::any_of(
-      messages, [&](const Json& message) { return absl::StrContains(content_of(message), wanted); });
+  return std::ranges::any_of(messages, [&](const Json& message) {
+    return absl::StrContains(content_of(message), wanted);
+  });
 }
 
 // Without this, a prompt by another name would pass as an extra field if the replies start alike.
 absl::Status check_no_hidden_prompt(const Record& record, const ParsedRow& row) {
-  static const std::set<std::string> kNames = {"prompt", "prompts", "promt", "question", "query", "input"};
+  static const std::set<std::string> kNames = {"prompt",   "prompts", "promt",
+                                               "question", "query",   "input"};
   for (const std::string& key : row.unread_fields) {
     const Json& value = record.object[key];
     if (kNames.contains(absl::AsciiStrToLower(absl::StripAsciiWhitespace(key))) &&
-        !(value.is_string() &&
-          holds_text(row.chosen, value))) {
+        !(value.is_string() && holds_text(row.chosen, value))) {
       return refusal(row.place, ": the field ", excerpt(key),
                      " is not read.\n  Rename it to \"prompt\".");
     }

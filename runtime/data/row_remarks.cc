@@ -45,7 +45,8 @@ absl::Status RowRemarks::add(const ParsedRow& row) {
   has_text_ |= row.form != RowForm::kIds;
   const bool is_encoded = row.is_pair() || !row.example.ids.empty();
   if (is_encoded && !row.has_template) {
-    bare_conversations_ += row.form == RowForm::kMessages || row.messages.size() > (row.is_pair() ? 1 : 2) ? 1 : 0;
+    bare_conversations_ +=
+        row.form == RowForm::kMessages || row.messages.size() > (row.is_pair() ? 1 : 2) ? 1 : 0;
     bare_strings_ += row.form == RowForm::kStrings ? 1 : 0;
   } else if (is_encoded && !first_labels_) {
     first_labels_ = row.is_pair() ? row.pair.chosen : row.example.labels;

@@ -54,8 +54,8 @@ bool reads_field(const JinjaTemplate* jinja, const std::string& key) {
   // A template gets a message's reasoning under the first two of its three names.
   const bool is_reasoning = key == "reasoning_content" || key == "thinking" || key == "reasoning";
   const auto mentions = [&](const std::string& field) { return jinja->mentions_field(field); };
-  return jinja != nullptr &&
-         (mentions(key) || (is_reasoning && (mentions("reasoning_content") || mentions("thinking"))));
+  return jinja != nullptr && (mentions(key) || (is_reasoning && (mentions("reasoning_content") ||
+                                                                 mentions("thinking"))));
 }
 
 // What the template, or the lack of one, passes over.
@@ -109,7 +109,7 @@ absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& 
       RETURN_IF_ERROR(in_row(*row, encode_as_version_1(tools.format, *tools.tokenizer, *row)));
     } else if (row->has_template && tools.jinja) {
       add_unread_fields(tools.jinja.get(), options.text, *row);
-for_jinja.push_back(row);
+      for_jinja.push_back(row);
     } else {
       add_unread_fields(nullptr, options.text, *row);
       ASSIGN_OR_RETURN(const Passage passage, (row->has_template ? builtin : plain).render(*row));

@@ -40,7 +40,8 @@ int spawn(std::vector<std::string> words, int socket, pid_t& process) {
   posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
   // What a library prints must not mix with a command's result.
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  const int error = posix_spawnp(&process, pointers[0], &actions, nullptr, pointers.data(), environ);
+  const int error =
+      posix_spawnp(&process, pointers[0], &actions, nullptr, pointers.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   return error;
 }

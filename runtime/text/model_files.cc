@@ -9,7 +9,7 @@ namespace fs = std::filesystem;
 
 void add_template(const SortedJson& use, const SortedJson& source, JinjaSources& sources) {
   if ((use == "default" || use == "tool_use") && source.is_string() &&
- !source.get_ref<const std::string&>().empty()) {
+      !source.get_ref<const std::string&>().empty()) {
     sources.by_use[use.get<std::string>()] = source.get<std::string>();
   }
 }

@@ -96,9 +96,10 @@ absl::StatusOr<TextOptions> text_options_of(const Job& job) {
                    " is not an object.\n  Write it as {\"enable_thinking\": false}.");
   }
   if (job.mask_history && (job.train_on_prompt || !job.assistant_only_loss)) {
-    return refusal(job.settings.cite("mask_history"), " labels only the last reply, but ",
-                   job.settings.cite(job.train_on_prompt ? "train_on_prompt" : "assistant_only_loss"),
-                   " labels every token.\n  Remove one of them.");
+    return refusal(
+        job.settings.cite("mask_history"), " labels only the last reply, but ",
+        job.settings.cite(job.train_on_prompt ? "train_on_prompt" : "assistant_only_loss"),
+        " labels every token.\n  Remove one of them.");
   }
   ASSIGN_OR_RETURN(std::string date, read_date(job));
   return TextOptions{.date = std::move(date),
@@ -110,7 +111,7 @@ absl::StatusOr<TextOptions> text_options_of(const Job& job) {
                      .labels_all_messages = !job.assistant_only_loss,
                      .labels_prompts = !job.completion_only_loss,
                      .labels_last_reply = job.mask_history,
-.names_text_field = job.settings.has("dataset_text_field")};
+                     .names_text_field = job.settings.has("dataset_text_field")};
 }
 
 // A file that is not there is left so, unless it `is_needed`.
@@ -178,7 +179,8 @@ absl::Status record_text_settings(const DataOptions& options, const fs::path& fo
     RETURN_IF_ERROR(record_template(options.text.template_source, folder));
   }
   const bool is_plain = options.chat_template == "none";
-  const bool may_be_built_in = is_plain || !options.text.spare_template.empty() ||
+  const bool may_be_built_in =
+      is_plain || !options.text.spare_template.empty() ||
       parse_chat_template(options.chat_template).value_or(ChatTemplate::kNone) !=
           ChatTemplate::kNone;
   if (!may_be_built_in && options.text.eos_token.empty()) {

@@ -94,9 +94,11 @@ absl::Status check_may_replace(const Job& job, const fs::path& path, std::vector
   }
   std::error_code ignored;
   const auto is_this = [&](const fs::path& input) { return fs::equivalent(input, path, ignored); };
-  if (fs::exists(path, ignored) && (std::ranges::any_of(inputs, is_this) || !is_earlier_result(path))) {
-    return refusal("command line: -o would replace ", path.string(),
-                   ", which the job names or which `lockstep prepare` did not write.\n  Name a new file.");
+  if (fs::exists(path, ignored) &&
+      (std::ranges::any_of(inputs, is_this) || !is_earlier_result(path))) {
+    return refusal(
+        "command line: -o would replace ", path.string(),
+        ", which the job names or which `lockstep prepare` did not write.\n  Name a new file.");
   }
   return absl::OkStatus();
 }
