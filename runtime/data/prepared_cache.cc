@@ -16,7 +16,6 @@
 
 #include "common/installation.h"
 #include "runtime/data/content_hash.h"
-#include "runtime/data/row_files.h"
 #include "runtime/io/file.h"
 #include "runtime/io/hub.h"
 #include "runtime/text/model_files.h"
@@ -61,9 +60,8 @@ absl::StatusOr<std::string> name_source(const RowSource& source, const std::stri
     ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
     ContentHash hash;
     RETURN_IF_ERROR(hash.add(file, file.size()));
-    // The ending says how a file is read, and remarks on several files name them.
-    recipe.push_back({hash.digits(), format_by_name(path),
-                      source.files.size() > 1 ? path.filename().string() : ""});
+    // Remarks on several files name them.
+    recipe.push_back({hash.digits(), source.files.size() > 1 ? path.filename().string() : ""});
   }
   ContentHash hash;
   hash.add(recipe.dump(-1, ' ', false, Json::error_handler_t::replace));

@@ -98,8 +98,6 @@ absl::Status encode_with_jinja(const std::vector<ParsedRow*>& rows, const TextTo
 
 absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& tools,
                           const DataOptions& options) {
-  const BuiltinTemplate plain(ChatTemplate::kNone, *tools.tokenizer);
-  const BuiltinTemplate builtin(tools.format, *tools.tokenizer);
   std::vector<ParsedRow*> for_jinja;
   for (ParsedRow* row : rows) {
     row->has_template = (tools.jinja || tools.format != ChatTemplate::kNone) &&
@@ -112,7 +110,8 @@ absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& 
       for_jinja.push_back(row);
     } else {
       add_unread_fields(nullptr, options.text, *row);
-      ASSIGN_OR_RETURN(const Passage passage, (row->has_template ? builtin : plain).render(*row));
+      ASSIGN_OR_RETURN(const Passage passage,
+                       (row->has_template ? tools.builtin : tools.plain)->render(*row));
       RETURN_IF_ERROR(in_row(*row, encode_passage(passage, tools, *row)));
     }
   }

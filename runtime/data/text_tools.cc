@@ -72,6 +72,8 @@ absl::StatusOr<TextTools> TextTools::load(const DataOptions& options) {
   ASSIGN_OR_RETURN(tools.tokenizer, load_any_tokenizer(tools.path, options.model_type));
   RETURN_IF_ERROR(choose_end_of_sequence(options.text.eos_token, tools));
   RETURN_IF_ERROR(choose_template(options, tools));
+  tools.builtin = std::make_unique<BuiltinTemplate>(tools.format, *tools.tokenizer);
+  tools.plain = std::make_unique<BuiltinTemplate>(ChatTemplate::kNone, *tools.tokenizer);
   return tools;
 }
 

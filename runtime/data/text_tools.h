@@ -20,6 +20,8 @@ struct TextTools {
   // The Jinja template is used if there is one, and else the built-in one.
   std::unique_ptr<JinjaTemplate> jinja;
   ChatTemplate format = ChatTemplate::kNone;
+  std::unique_ptr<BuiltinTemplate> builtin;  // Of that format.
+  std::unique_ptr<BuiltinTemplate> plain;    // For rows that get no template.
 
   // `options` has a way to find the tokenizer.
   static absl::StatusOr<TextTools> load(const DataOptions& options);

@@ -12,14 +12,6 @@ namespace fs = std::filesystem;
 
 using Sources = std::vector<CorpusSource>;
 
-absl::StatusOr<fs::path> find_path(const Job& job, const char* key, const std::string& path) {
-  if (std::optional<fs::path> found = find_input(job, path)) {
-    return *std::move(found);
-  }
-  return refusal(job.settings.cite(key), " does not exist. ", describe_search(job),
-                 "\n  Correct the path, or put the file there.");
-}
-
 // A prefix names no file itself.
 absl::StatusOr<fs::path> find_corpus(const Job& job, const std::string& path) {
   if (std::optional<fs::path> index = find_input(job, path + ".idx");

@@ -49,14 +49,6 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-absl::StatusOr<fs::path> find_path(const Job& job, const char* key, const std::string& path) {
-  if (std::optional<fs::path> found = find_input(job, path)) {
-    return *std::move(found);
-  }
-  return refusal(job.settings.cite(key), " does not exist. ", describe_search(job),
-                 "\n  Correct the path, or put the file there.");
-}
-
 absl::Status allow_one_of(const Job& job, const std::vector<std::pair<const char*, bool>>& keys,
                           const char* purpose) {
   const char* first = nullptr;
@@ -281,6 +273,14 @@ absl::StatusOr<RowSource> find_all_rows(const Job& job, DataPart part) {
 }
 
 }  // namespace
+
+absl::StatusOr<fs::path> find_path(const Job& job, const char* key, const std::string& path) {
+  if (std::optional<fs::path> found = find_input(job, path)) {
+    return *std::move(found);
+  }
+  return refusal(job.settings.cite(key), " does not exist. ", describe_search(job),
+                 "\n  Correct the path, or put the file there.");
+}
 
 absl::StatusOr<RowSource> find_rows(const Job& job, DataPart part) {
   RETURN_IF_ERROR(check_keys(job));

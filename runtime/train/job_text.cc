@@ -193,8 +193,7 @@ absl::Status record_text_settings(const DataOptions& options, const fs::path& fo
   }
   const TextTools& tools = *loaded;
   if (is_plain || tools.format != ChatTemplate::kNone) {
-    RETURN_IF_ERROR(
-        record_template(BuiltinTemplate(tools.format, *tools.tokenizer).source(), folder));
+    RETURN_IF_ERROR(record_template(tools.builtin->source(), folder));
   }
   return options.text.eos_token.empty()
              ? absl::OkStatus()
