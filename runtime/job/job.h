@@ -172,6 +172,7 @@ struct Job {
   std::string run_name;
   std::string model_revision;
   bool disable_dropout = true;
+  bool skip_nonfinite_steps = false;
 
   bool is_exact() const { return numerics == "exact"; }
   // One that a program registered, which the runtime knows only by name.
