@@ -99,7 +99,8 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   const ModelFacts facts = model->facts();
   RETURN_IF_ERROR(check_loss_type(job));
   RETURN_IF_ERROR(check_row_length(job, facts));
-  ASSIGN_OR_RETURN(ParallelConfig parallel_config, parallel_config_of(job, *model));
+  ASSIGN_OR_RETURN(ParallelConfig parallel_config,
+                   options.is_plain ? ParallelConfig() : parallel_config_of(job, *model));
   ASSIGN_OR_RETURN(const Layout layout, layout_for(job, parallel_config, facts.heads));
   RETURN_IF_ERROR(set_boundaries(job, layout, std::ssize(layers_of(*model)), parallel_config));
   absl::StatusOr<std::vector<std::string>> found = parallelize(*model, parallel_config, layout);

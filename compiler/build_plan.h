@@ -12,6 +12,7 @@ struct BuildOptions {
   // A plan that is only priced can do without, and is made in much less time.
   bool verifies_each_pass = false;
   std::vector<std::string>* remarks = nullptr;
+  bool is_plain = false;  // As in CompileOptions.
 };
 
 // The step alone: without its evaluation, and not yet through the plan's verifier.

@@ -41,7 +41,10 @@ void print_remarks(const std::vector<std::string>& remarks, std::ostream& out) {
 absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& options) {
   ASSIGN_OR_RETURN(const Job job, planner::settle(given, false, options.remarks));
   std::vector<std::string> remarks;
-  ASSIGN_OR_RETURN(plan::Plan plan, build_plan(job, {options.dump_folder, true, &remarks}));
+  ASSIGN_OR_RETURN(plan::Plan plan, build_plan(job, {.dump_folder = options.dump_folder,
+                                                     .verifies_each_pass = true,
+                                                     .remarks = &remarks,
+                                                     .is_plain = options.is_plain}));
   print_remarks(remarks, options.remarks);
   std::ranges::for_each(*plan.mutable_stages(), add_evaluation);
   if (const absl::Status verdict = verify_for_job(plan, job); !verdict.ok()) {

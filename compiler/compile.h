@@ -12,6 +12,9 @@ struct CompileOptions {
   std::ostream& remarks;
   // If set, gets the IR before the first pass and after each, as numbered .mlir files.
   std::filesystem::path dump_folder;
+  // Leaves out the model's own plan and every fusion. Neither may change a bit, so a plain step on
+  // one device is what all others are held against.
+  bool is_plain = false;
 };
 
 // Reads the model's config, but no weights and no data. Both let the planner settle what the job

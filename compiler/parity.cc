@@ -5,6 +5,7 @@
 #include "compiler/pages/runs_page.h"
 #include "compiler/planner/planner.h"
 #include "models/manual/manual_program.h"
+#include "runtime/job/key_table.h"
 #include "runtime/job/model_source.h"
 #include "runtime/train/comparison.h"
 #include "runtime/train/run_folder.h"
@@ -19,7 +20,7 @@ struct Contestant {
 };
 
 absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, Json changes,
-                                   std::ostream& log) {
+                                   const CompileOptions& options) {
   changes.update({{"output_dir", (output_folder(job) / label).string()},
                   {"tensor_digests", true},
                   {"logging_steps", 1},
@@ -29,34 +30,39 @@ absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, Jso
     changes["logging_dir"] = (std::filesystem::path(job.logging_dir) / label).string();
   }
   ASSIGN_OR_RETURN(const Job changed, changed_job(job, changes));
-  ASSIGN_OR_RETURN(Program program, make_program(changed, {log, {}}));
+  ASSIGN_OR_RETURN(Program program, make_program(changed, options));
   return Contestant{label, std::move(program)};
+}
+
+// A key that the baseline kept could change its bits as well, and the fault would not show.
+Json without_layout(const Layout& layout) {
+  Json changes = {
+      {"engine", "auto"}, {"memory_limit", nullptr}, {"global_batch_size", layout.global_batch()}};
+  for (const std::string& key : layout_key_names()) {
+    changes[key] = nullptr;
+  }
+  return changes;
 }
 
 // All are prepared before any runs, so that a refusal comes before any training.
 absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& given, std::ostream& log) {
   ASSIGN_OR_RETURN(const Job job, planner::settle(given, true, log));
-  ASSIGN_OR_RETURN(const Contestant compiled, prepare(job, "compiled", {{"engine", "auto"}}, log));
+  ASSIGN_OR_RETURN(const Contestant compiled,
+                   prepare(job, "compiled", {{"engine", "auto"}}, {log}));
   std::vector<Contestant> contestants;
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   if (const std::string reason = manual::missing_support(job, config); reason.empty()) {
     // The limit is one for the compiled plan, which the manual trainer may need more than.
     ASSIGN_OR_RETURN(
         contestants.emplace_back(),
-        prepare(job, "manual", {{"engine", "manual"}, {"memory_limit", nullptr}}, log));
+        prepare(job, "manual", {{"engine", "manual"}, {"memory_limit", nullptr}}, {log}));
   } else {
     log << "The manual trainer is left out: " << reason << ". Comparing with one device alone.\n";
   }
   contestants.push_back(compiled);
-  const Json one_device = {{"engine", "auto"},
-                           {"devices", 1},
-                           {"tensor_parallel_degree", nullptr},
-                           {"data_parallel_degree", nullptr},
-                           {"pipeline_parallel_degree", nullptr},
-                           {"sharding_parallel_degree", nullptr},
-                           {"memory_limit", nullptr},
-                           {"global_batch_size", compiled.program.layout.global_batch()}};
-  ASSIGN_OR_RETURN(contestants.emplace_back(), prepare(job, "one-device", one_device, log));
+  ASSIGN_OR_RETURN(contestants.emplace_back(),
+                   prepare(job, "one-device", without_layout(compiled.program.layout),
+                           {.remarks = log, .is_plain = true}));
   return contestants;
 }
 

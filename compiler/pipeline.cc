@@ -22,7 +22,6 @@ const char* name_of(ElementType type) {
 
 // Every choice that affects a bit. Under exact numerics, none depends on how the job is split.
 void add_arithmetic(const Job& job, int64_t grains, Passes& passes) {
-  passes.push_back(createFuseSwigluPass());
   if (job.fp16) {
     passes.push_back(createScaleLossPass());
   }
@@ -44,7 +43,7 @@ void add_arithmetic(const Job& job, int64_t grains, Passes& passes) {
 }
 
 // These only move and regroup work.
-void add_layout(const Job& job, const Layout& layout, Passes& passes) {
+void add_layout(const Job& job, const Layout& layout, bool fuses, Passes& passes) {
   passes.push_back(createPropagatePass());
   if (layout.sharding_level > 0) {
     passes.push_back(
@@ -58,9 +57,11 @@ void add_layout(const Job& job, const Layout& layout, Passes& passes) {
   passes.push_back(createLocalizePass());
   const std::string schedule = lockstep::name_of(layout.schedule);
   passes.push_back(createSplitStagesPass({layout.pipeline, layout.chunks(), schedule}));
-  passes.push_back(createFuseSiblingsPass());
-  passes.push_back(createFuseResidualNormPass());
-  passes.push_back(createFuseUpdatePass());
+  if (fuses) {
+    passes.push_back(createFuseSiblingsPass());
+    passes.push_back(createFuseResidualNormPass());
+    passes.push_back(createFuseUpdatePass());
+  }
   passes.push_back(
       createSchedulePass({layout.pipeline, layout.chunks(), schedule, layout.accumulation}));
   passes.push_back(createFormBucketsPass());
@@ -127,8 +128,12 @@ absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
   if (job.chooses_shardings()) {
     passes.push_back(createChooseShardingsPass({.splits_tokens = layout.sequence_parallel}));
   }
+  if (!options.is_plain) {
+    // The one fusion that has a gradient rule, so it comes before autodiff.
+    passes.push_back(createFuseSwigluPass());
+  }
   add_arithmetic(job, layout.grains, passes);
-  add_layout(job, layout, passes);
+  add_layout(job, layout, /*fuses=*/!options.is_plain, passes);
   for (std::unique_ptr<mlir::Pass>& pass : passes) {
     const llvm::StringRef name = pass->getArgument();
     std::string heading = "After ";

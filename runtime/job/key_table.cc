@@ -82,19 +82,25 @@ std::vector<SupportedKey> layout_keys() {
      {"full", "full_attn", "core_attn", "auto"}},
     {"no_recompute_layers", &Job::no_recompute_layers, kCompile,
      "Layers, from 0, that keep their activations."},
+    {"parallelize", &Job::parallelize, kCompile,
+     "Replaces the model's own plan. With `auto`, the compiler chooses."},
+    {"per_device_train_batch_size", &Job::per_device_train_batch_size, kCompile,
+     "Rows in a micro-batch.", kRows},
+    {"gradient_accumulation_steps", &Job::gradient_accumulation_steps, kCompile,
+     "Micro-batches a step.", kRows},
+  };
+}
+
+// What layouts share out. These are part of what a job computes.
+std::vector<SupportedKey> division_keys() {
+  return {
+    {"global_batch_size", &Job::global_batch_size, kCompile,
+     "Rows a step. It wins over the accumulation.", kRows},
     {"max_tensor_parallel_degree", &Job::max_tensor_parallel_degree, kCompile,
      "The grains of a sum; by default from the model. It changes the bits.", {1, kMaxGrains}},
     {"max_context_parallel_degree", &Job::max_context_parallel_degree, kCompile,
      "The blocks of a row; by default its length / 4,096, as a power of two from 1 to 32. "
      "It changes the bits.", {1, kMostRanks}},
-    {"parallelize", &Job::parallelize, kCompile,
-     "Replaces the model's own plan. With `auto`, the compiler chooses."},
-    {"global_batch_size", &Job::global_batch_size, kCompile,
-     "Rows a step. It wins over the accumulation.", kRows},
-    {"per_device_train_batch_size", &Job::per_device_train_batch_size, kCompile,
-     "Rows in a micro-batch.", kRows},
-    {"gradient_accumulation_steps", &Job::gradient_accumulation_steps, kCompile,
-     "Micro-batches a step.", kRows},
   };
 }
 
@@ -241,13 +247,22 @@ std::vector<SupportedKey> evaluation_and_checkpoint_keys() {
 }
 // clang-format on
 
+std::vector<std::string> names_of(const std::vector<SupportedKey>& keys) {
+  std::vector<std::string> names;
+  std::ranges::transform(keys, std::back_inserter(names), &SupportedKey::name);
+  return names;
+}
+
 }  // namespace
+
+std::vector<std::string> layout_key_names() { return names_of(layout_keys()); }
+std::vector<std::string> training_key_names() { return names_of(training_keys()); }
 
 std::span<const SupportedKey> supported_keys() {
   static const std::vector<SupportedKey> keys = [] {
     std::vector<SupportedKey> all;
-    for (const auto group : {execution_keys, layout_keys, model_and_data_keys, text_keys,
-                             training_keys, evaluation_and_checkpoint_keys}) {
+    for (const auto group : {execution_keys, layout_keys, division_keys, model_and_data_keys,
+                             text_keys, training_keys, evaluation_and_checkpoint_keys}) {
       std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;

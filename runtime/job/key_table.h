@@ -62,6 +62,10 @@ inline constexpr IntervalKey kIntervalKeys[] = {{"logging_steps", &Job::logging_
                                                 {"save_steps", &Job::save_steps}};
 
 std::span<const SupportedKey> supported_keys();
+// Those that only say where and when the work is done. Under exact numerics, none changes a bit.
+std::vector<std::string> layout_key_names();
+// Those of the precision, the loss and the optimizer.
+std::vector<std::string> training_key_names();
 std::span<const LackingKey> lacking_keys();
 // Keys that cannot change our results. One that ends or starts with `*` matches any text there.
 std::span<const char* const> inert_keys();

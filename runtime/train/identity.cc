@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/job/model_source.h"
+#include "runtime/train/recipe.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -57,6 +58,7 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
     }
   }
   state.product_path = product_path(job);
+  state.recipe = recipe_of(program);
   state.identity = {{"config", text_of(config)}, {"task", job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
   state.identity["starting_weights"] = format_digest(weights);

@@ -22,6 +22,7 @@ RunState from_json(const Json& json) {
           .best_metric = json.at("best_metric"),
           .best_basis = json.at("best_basis"),
           .product_path = json.value("product_path", ""),
+          .recipe = json.value("recipe", Json::object()),
           .identity = json.at("identity"),
           .digests = json.at("digests")};
 }
@@ -48,6 +49,7 @@ std::string to_text(const RunState& state) {
                {"best_metric", state.best_metric},
                {"best_basis", state.best_basis},
                {"product_path", state.product_path},
+               {"recipe", state.recipe},
                {"identity", state.identity},
                {"digests", state.digests}};
   state.arithmetic.record_in(json);

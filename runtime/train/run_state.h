@@ -22,7 +22,9 @@ struct RunState {
   double best_metric = 0;
   std::string best_basis;    // The metric and data that it was judged by.
   std::string product_path;  // Of the run that wrote it. It may be empty.
-                             // What a run must have in common with this one to go on from it.
+  // Its settings that a resumed run may change, though they decide the bits. It may be empty.
+  std::map<std::string, std::string> recipe;
+  // What a run must have in common with this one to go on from it.
   std::map<std::string, std::string> identity;
   std::map<std::string, Digests> digests;  // By file.
 };

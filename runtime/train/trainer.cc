@@ -13,6 +13,7 @@
 #include "runtime/train/evaluation.h"
 #include "runtime/train/identity.h"
 #include "runtime/train/progress.h"
+#include "runtime/train/recipe.h"
 #include "runtime/train/saved_model.h"
 #include "runtime/train/schedule.h"
 #include "runtime/train/stepper.h"
@@ -293,18 +294,7 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
                            : "the metric or its data changed")
         << ".\n";
   }
-  if (const std::string path = std::exchange(state.product_path, fresh.product_path);
-      !path.empty() && path != fresh.product_path) {
-    log << "note: the checkpoint's matrix products ran on " << path << ", and these run on "
-        << fresh.product_path
-        << ". The steps from here on may have other bits than that run would have had.\n";
-  }
-  if (const Arithmetic earlier = std::exchange(state.arithmetic, fresh.arithmetic);
-      earlier != fresh.arithmetic) {
-    log << "note: the checkpoint was written with " << earlier.describe() << ", and this run has "
-        << fresh.arithmetic.describe()
-        << ". The steps from here on may have other bits than that run would have had.\n";
-  }
+  adopt_recipe(fresh, state, log);
   if (!program.has_gradient_scales()) {
     state.gradient_scales = {};
   }

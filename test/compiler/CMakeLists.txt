@@ -2,7 +2,8 @@ lockstep_library(job_fixture SOURCES job_fixture.cc PUBLIC lockstep_compiler loc
 add_dependencies(lockstep_job_fixture lockstep)
 
 lockstep_test(compiler
-  SOURCES arithmetic_test.cc capped_model_test.cc gradient_range_test.cc
+  SOURCES drawn_model.cc fusions_test.cc layout_draw.cc random_models_test.cc
+          arithmetic_test.cc capped_model_test.cc gradient_range_test.cc
           checkpoints_test.cc commands_test.cc curves_test.cc division_test.cc evaluation_test.cc
           field_jobs_test.cc gpt2_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc
           parity_test.cc pitfalls_test.cc plan_test.cc planner_test.cc precision_test.cc

@@ -87,6 +87,38 @@ TEST_F(CheckpointsTest, EveryLayoutWritesTheSameFilesAndReadsThem) {
   }
 }
 
+TEST_F(CheckpointsTest, ResumingNotesEachSettingThatChangesTheBits) {
+  const auto resume = [&](const std::string& key) {
+    const CommandResult result = command(
+        "lockstep", {"train", file_, "--output_dir=resumed",
+                     "--resume_from_checkpoint=out/checkpoint-2", "--zero_padding=false", key});
+    EXPECT_EQ(result.status, 0) << result.error;
+    return result.out + result.error;
+  };
+  ASSERT_EQ(command("lockstep",
+                    {"train", file_, "--output_dir=out", "--save_steps=2", "--zero_padding=false"})
+                .status,
+            0);
+  EXPECT_THAT(resume("--bf16"), has_all("bf16 was false and is true", "other bits"));
+  EXPECT_THAT(resume("--numerics=fast"), has_all(R"(numerics was "exact" and is "fast")"));
+  EXPECT_THAT(resume("--max_tensor_parallel_degree=2"),
+              has_all("max_tensor_parallel_degree was 4 and is 2"));
+  EXPECT_THAT(resume("--max_context_parallel_degree=2"),
+              has_all("max_context_parallel_degree was 1 and is 2"));
+  EXPECT_THAT(resume("--beta=0.5"), has_all("beta was 0.1 and is 0.5"));
+  for (const char* key : {"--tensor_parallel_degree=2", "--max_tensor_parallel_degree=4"}) {
+    EXPECT_THAT(resume(key), ::testing::Not(has_all("other bits"))) << key;
+  }
+}
+
+TEST_F(CheckpointsTest, UnderFastNumericsAnotherLayoutGetsANote) {
+  keys_["numerics"] = "fast";
+  ASSERT_OK(start());
+  rewind_to(4);
+  ASSERT_OK(start({{"devices", 2}}));
+  EXPECT_THAT(log_.str(), has_all("layout was tensor 1 x data 1", "and is tensor 1 x data 2"));
+}
+
 TEST_F(CheckpointsTest, ADamagedOneFallsBackToTheOneBefore) {
   ASSERT_OK(start());
   const std::vector<std::function<void()>> damages = {

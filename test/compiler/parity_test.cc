@@ -78,6 +78,21 @@ TEST_F(ParityTest, SaysSoWhenTheManualTrainerLacksTheJob) {
                                   "IDENTICAL"));
 }
 
+TEST_F(ParityTest, TheBaselineKeepsNoLayoutKey) {
+  const std::string file = small_job(Json::object());
+  const auto baseline = [&](std::vector<std::string> keys) {
+    keys.insert(keys.begin(), {"parity", file, "--output_dir=out", "--max_steps=1", "--bf16"});
+    const CommandResult result = command("lockstep", keys);
+    EXPECT_EQ(result.status, 0) << result.error;
+    const Json summary = read_json_document(folder_ / "out/one-device/summary.json")->object;
+    return Json{summary.at("layout"), summary.at("planned_peak_bytes")};
+  };
+  const Json plan = {{"mp_config", {{"parallelize_plan", {{".*mlp", "SequenceParallelBegin"}}}}}};
+  EXPECT_EQ(baseline({"--tensor_parallel_degree=2", "--recompute", "--sequence_parallel",
+                      "--per_device_train_batch_size=2", "--parallelize=" + plan.dump()}),
+            baseline({}));
+}
+
 TEST_F(ParityTest, AWeightThatIsNotFiniteStopsEveryRankAndIsNamed) {
   constexpr char kName[] = "model.layers.1.self_attn.v_proj.weight";
   const auto spoil = [&](int64_t step, Rank& rank) {
