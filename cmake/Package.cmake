@@ -15,9 +15,9 @@ set(CPACK_DEBIAN_COMPILER_PACKAGE_NAME lockstep)
 set(CPACK_DEBIAN_COMPILER_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME lockstep-dev)
 string(JOIN ", " CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
-       cmake g++ libabsl-dev libcurl4-openssl-dev libmlir-22-dev libpcre2-dev
+       cmake g++ libabsl-dev libcurl4-openssl-dev libicu-dev libmlir-22-dev libonig-dev
        libprotobuf-dev libsentencepiece-dev libutf8proc-dev libxxhash-dev libzstd-dev llvm-22-dev
-       mlir-22-tools nlohmann-json3-dev pkg-config zlib1g-dev libssl-dev libyaml-dev)
+       mlir-22-tools nlohmann-json3-dev pkg-config zlib1g-dev libssl-dev libyaml-dev libzip-dev)
 set(CPACK_SOURCE_GENERATOR "")
 
 include(CPack)

@@ -4,4 +4,4 @@ lockstep_library(io
           records.cc safetensors_header.cc temporary_file.cc text_stream.cc weight_reader.cc
           weight_writer.cc zip_archive.cc
   PUBLIC lockstep_common nlohmann_json::nlohmann_json
-  PRIVATE absl::cord CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB PkgConfig::Utf8proc)
+  PRIVATE absl::cord CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB PkgConfig::Zip lockstep_icu)

@@ -2,27 +2,64 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <sstream>
 #include <string_view>
 #include <utility>
 
-#include <utf8proc.h>
+#include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
+#include <unicode/ustring.h>
 #include <zlib.h>
 
+#include "common/check.h"
 #include "runtime/io/descriptor.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr char16_t kByteOrderMark = 0xfeff;
+constexpr const char* kUtf8 = "UTF-8";
 constexpr size_t kChunk = 1 << 16;
-constexpr size_t kLongestCharacter = 4;
 constexpr size_t kLargestUnpackedBytes = size_t{128} << 20;
+constexpr int64_t kLongestPaddingBytes = int64_t{16} << 20;
+
+// ICU grants any bytes a confidence of 10 that they are UTF-16, and 10 more for each character
+// with a zero byte. So UTF-8 never comes to 30, even with a stray zero. A mark gives 100.
+const char* encoding_of(std::string_view bytes) {
+  constexpr int32_t kLeastConfidence = 30;
+  const std::string_view start = bytes.substr(0, 28);
+  UErrorCode error = U_ZERO_ERROR;
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&error));
+  ucsdet_setText(detector.getAlias(), start.data(), static_cast<int32_t>(start.size()), &error);
+  int32_t count = 0;
+  const UCharsetMatch** matches = ucsdet_detectAll(detector.getAlias(), &count, &error);
+  for (const UCharsetMatch* match : std::span(matches, count)) {
+    const char* name = ucsdet_getName(match, &error);
+    if (std::string_view(name).starts_with("UTF-16") &&
+        ucsdet_getConfidence(match, &error) >= kLeastConfidence) {
+      return name;
+    }
+  }
+  return kUtf8;
+}
+
+std::string as_utf8(std::u16string_view units) {
+  std::string text(3 * units.size(), '\0');
+  int32_t length = 0;
+  UErrorCode error = U_ZERO_ERROR;
+  u_strToUTF8(text.data(), static_cast<int32_t>(text.size()), &length, units.data(),
+              static_cast<int32_t>(units.size()), &error);
+  LOCKSTEP_CHECK(U_SUCCESS(error));
+  text.resize(length);
+  return text;
+}
 
 }  // namespace
 
-// The bytes of a file, with gzip undone.
+// The bytes of a file, with gzip undone. This calls inflate(), as gzread() would lose rows: it
+// reports a clean end at the padding between two members, and at a member whose start is damaged.
 class TextDecoder::Unpacker {
  public:
   Unpacker(std::unique_ptr<std::istream> bytes, std::string name)
@@ -33,7 +70,7 @@ class TextDecoder::Unpacker {
 
   int64_t bytes_read() const { return bytes_read_; }
 
-  // Empty only at the end.
+  // A whole chunk, or what is left.
   absl::StatusOr<std::string> read() {
     if (!is_gzip_) {
       const bool is_first = bytes_read_ == 0;
@@ -69,7 +106,12 @@ class TextDecoder::Unpacker {
     std::string output(kChunk, '\0');
     stream_.next_out = reinterpret_cast<Bytef*>(output.data());
     stream_.avail_out = kChunk;
-    while (stream_.avail_out == kChunk) {
+    const int64_t start = bytes_read_;
+    while (stream_.avail_out > 0) {
+      if (bytes_read_ - start > kLongestPaddingBytes) {
+        return refusal(name_, ": more than ", kLongestPaddingBytes >> 20, " MiB up to byte ",
+                       bytes_read_, " unpack to next to nothing.\n  Compress the file again.");
+      }
       if (stream_.avail_in == 0) {
         RETURN_IF_ERROR(refill());
       }
@@ -105,6 +147,68 @@ class TextDecoder::Unpacker {
   bool is_between_members_ = false;
 };
 
+// Has ICU convert piece after piece, and says where it had to stop.
+class TextDecoder::Converter {
+ public:
+  Converter(const char* encoding, std::string name)
+      : name_(std::move(name)), is_utf8_(std::string_view(encoding) == kUtf8) {
+    UErrorCode error = U_ZERO_ERROR;
+    icu_.adoptInstead(ucnv_open(encoding, &error));
+    ucnv_setToUCallBack(icu_.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                        &error);
+    LOCKSTEP_CHECK(U_SUCCESS(error));
+  }
+
+  // A character that goes on in the next piece waits for it. An empty piece is the last.
+  absl::StatusOr<std::string> convert(const std::string& bytes) {
+    std::u16string buffer(bytes.size() + 2, u'\0');
+    char16_t* end = buffer.data();
+    const char* next = bytes.data();
+    UErrorCode error = U_ZERO_ERROR;
+    ucnv_toUnicode(icu_.getAlias(), &end, end + buffer.size(), &next, next + bytes.size(), nullptr,
+                   static_cast<UBool>(bytes.empty()), &error);
+    const std::u16string_view converted(buffer.data(), end);
+    std::u16string_view units = converted.substr(0, converted.find(u'\0'));
+    line_ += std::ranges::count(units, u'\n');
+    units_ += std::ssize(units);
+    if (units.size() < converted.size() || U_FAILURE(error)) {
+      return refuse(units.size() < converted.size() ? '\0' : first_invalid_byte());
+    }
+    while (!has_started_ && units.starts_with(kByteOrderMark)) {
+      units.remove_prefix(1);
+    }
+    has_started_ = has_started_ || !units.empty();
+    if (!has_started_ && units_ > static_cast<int64_t>(kChunk)) {
+      return refusal(name_, ": starts with more than ", kChunk,
+                     " byte-order marks.\n  Remove them.");
+    }
+    return as_utf8(units);
+  }
+
+ private:
+  char first_invalid_byte() const {
+    std::array<char, 32> bytes = {};
+    int8_t count = bytes.size();
+    UErrorCode error = U_ZERO_ERROR;
+    ucnv_getInvalidChars(icu_.getAlias(), bytes.data(), &count, &error);
+    return bytes.front();
+  }
+
+  absl::Status refuse(char byte) const {
+    return is_utf8_ ? refusal(name_, ":", line_, ": byte 0x", absl::Hex(byte, absl::kZeroPad2),
+                              " is not UTF-8 text.\n  Save the file as plain text in UTF-8.")
+                    : refusal(name_, ":", line_, ": damaged UTF-16 at byte ", 2 * units_,
+                              ".\n  Save the file again, as UTF-8.");
+  }
+
+  std::string name_;
+  bool is_utf8_;
+  icu::LocalUConverterPointer icu_;
+  int64_t line_ = 1;
+  int64_t units_ = 0;  // Of 16 bits, so far.
+  bool has_started_ = false;
+};
+
 TextDecoder::TextDecoder(std::unique_ptr<std::istream> bytes, std::string name)
     : name_(std::move(name)), unpacker_(std::make_unique<Unpacker>(std::move(bytes), name_)) {}
 
@@ -118,83 +222,11 @@ absl::StatusOr<std::string> TextDecoder::read() {
   while (text.empty() && !has_ended_) {
     ASSIGN_OR_RETURN(const std::string bytes, unpacker_->read());
     has_ended_ = bytes.empty();
-    pending_ += bytes;
-    if (pending_.size() < kLongestCharacter && !has_ended_) {
-      continue;
+    if (!converter_) {
+      converter_ = std::make_unique<Converter>(encoding_of(bytes), name_);
     }
-    if (encoding_ == Encoding::kUnknown) {
-      detect_encoding();
-    }
-    ASSIGN_OR_RETURN(text, encoding_ == Encoding::kUtf8 ? take_utf8() : take_utf16());
-    line_ += std::ranges::count(text, '\n');
-    while (!has_started_ && text.starts_with(kByteOrderMark)) {
-      text.erase(0, kByteOrderMark.size());
-    }
-    has_started_ = has_started_ || !text.empty();
+    ASSIGN_OR_RETURN(text, converter_->convert(bytes));
   }
-  return text;
-}
-
-void TextDecoder::detect_encoding() {
-  // Without a mark, UTF-16 shows by the zero byte in its first character, which is ASCII in JSON.
-  const bool unmarked = pending_.size() >= 2 && (pending_[0] == '\0') != (pending_[1] == '\0');
-  if (pending_.starts_with("\xff\xfe") || (unmarked && pending_[1] == '\0')) {
-    encoding_ = Encoding::kUtf16Little;
-  } else if (pending_.starts_with("\xfe\xff") || unmarked) {
-    encoding_ = Encoding::kUtf16Big;
-  } else {
-    encoding_ = Encoding::kUtf8;
-  }
-}
-
-absl::StatusOr<std::string> TextDecoder::take_utf16() {
-  const auto unit_at = [&](size_t offset) -> int32_t {
-    if (offset + 2 > pending_.size()) {
-      return 0;
-    }
-    const auto first = static_cast<uint8_t>(pending_[offset]);
-    const auto second = static_cast<uint8_t>(pending_[offset + 1]);
-    return encoding_ == Encoding::kUtf16Little ? (second << 8) | first : (first << 8) | second;
-  };
-  std::string text;
-  size_t offset = 0;
-  // A character that may go on in the next piece waits for it.
-  for (; offset + (has_ended_ ? 1 : kLongestCharacter) <= pending_.size(); offset += 2) {
-    int32_t code = unit_at(offset);
-    if (code >> 10 == 0xd800 >> 10 && unit_at(offset + 2) >> 10 == 0xdc00 >> 10) {
-      offset += 2;
-      code = 0x10000 + ((code - 0xd800) << 10) + (unit_at(offset) - 0xdc00);
-    }
-    if (code == 0 || !utf8proc_codepoint_valid(code)) {
-      return refusal(name_, ":", line_ + std::ranges::count(text, '\n'),
-                     ": damaged UTF-16 at byte ", offset_ + offset,
-                     ".\n  Save the file again, as UTF-8.");
-    }
-    std::array<uint8_t, kLongestCharacter> encoded = {};
-    text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(code, encoded.data()));
-  }
-  pending_.erase(0, offset);
-  offset_ += static_cast<int64_t>(offset);
-  return text;
-}
-
-absl::StatusOr<std::string> TextDecoder::take_utf8() {
-  const auto* bytes = reinterpret_cast<const uint8_t*>(pending_.data());
-  const int64_t size = std::ssize(pending_);
-  const int64_t last = size - static_cast<int64_t>(has_ended_ ? 1 : kLongestCharacter);
-  int64_t offset = 0;
-  while (offset <= last) {
-    int32_t code = bytes[offset];
-    const int64_t length = code < 0x80 ? 1 : utf8proc_iterate(bytes + offset, size - offset, &code);
-    if (length < 0 || code == 0) {
-      return refusal(name_, ":", line_ + std::count(bytes, bytes + offset, '\n'), ": byte 0x",
-                     absl::Hex(bytes[offset], absl::kZeroPad2),
-                     " is not UTF-8 text.\n  Save the file as plain text in UTF-8.");
-    }
-    offset += length;
-  }
-  std::string text = pending_.substr(0, offset);
-  pending_.erase(0, offset);
   return text;
 }
 

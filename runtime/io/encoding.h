@@ -11,7 +11,8 @@
 namespace lockstep {
 
 // Undoes gzip and UTF-16, and drops a byte-order mark. The result is valid UTF-8 without zero
-// bytes. Any other encoding is refused, as it could only be guessed.
+// bytes. Any other encoding is refused, as it could only be guessed. UTF-16 without a mark is known
+// by the Latin letters, digits or signs among its first characters.
 class TextDecoder {
  public:
   // Messages call the file `name`.
@@ -27,19 +28,11 @@ class TextDecoder {
 
  private:
   class Unpacker;
-  enum class Encoding { kUnknown, kUtf8, kUtf16Little, kUtf16Big };
-
-  void detect_encoding();
-  absl::StatusOr<std::string> take_utf16();
-  absl::StatusOr<std::string> take_utf8();
+  class Converter;
 
   std::string name_;
   std::unique_ptr<Unpacker> unpacker_;
-  Encoding encoding_ = Encoding::kUnknown;
-  std::string pending_;  // Unpacked, and not yet decoded.
-  int64_t offset_ = 0;   // Of `pending_` among the unpacked bytes.
-  int64_t line_ = 1;
-  bool has_started_ = false;
+  std::unique_ptr<Converter> converter_;  // Made for the first bytes.
   bool has_ended_ = false;
 };
 

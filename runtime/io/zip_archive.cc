@@ -1,75 +1,134 @@
-// A zip file ends with a record that says where its directory lies. The directory gives each
-// entry's size and the place of its local header, and the entry's bytes follow that header. A
-// 32-bit field that is all ones has its real value in a zip64 record.
+// libzip reads the directory and the entries' headers. It has no call that says where an entry
+// lies, so it is given the file through a Source, which sees where it goes to read one.
+// (minizip has that call, but Debian 12's takes no size or offset from a zip64 record.)
 #include "runtime/io/zip_archive.h"
 
 #include <algorithm>
-#include <string_view>
+#include <memory>
+#include <optional>
+
+#include <zip.h>
 
 #include "runtime/io/json.h"
-#include "runtime/io/little_endian.h"
 
 namespace lockstep {
 namespace {
 
-struct RecordKind {
-  std::string_view signature;
-  size_t size;  // Without the parts of variable length.
-
-  bool starts(std::string_view bytes) const {
-    return bytes.size() >= size && bytes.starts_with(signature);
-  }
-};
-
-constexpr RecordKind kLocalHeader = {"PK\3\4", 30};
-constexpr RecordKind kDirectoryEntry = {"PK\1\2", 46};
-constexpr RecordKind kEnd = {"PK\5\6", 22};
-constexpr RecordKind kZip64End = {"PK\6\6", 56};
-constexpr RecordKind kZip64Locator = {"PK\6\7", 20};
-
-constexpr uint64_t kLongestComment = 0xffff;
-constexpr uint64_t kSeeZip64 = 0xffffffff;
 // About a million entries.
 constexpr uint64_t kLargestDirectory = 100'000'000;
 
-uint64_t field(std::string_view record, size_t offset, size_t size) {
-  return little_endian(record.substr(offset, size));
+struct Source {
+  const InputFile* file;
+  uint64_t position = 0;
+  uint64_t bytes_read = 0;
+  std::optional<uint64_t> first_target;  // Of the seeks since this was last cleared.
+  zip_error_t error = {};
+
+  int64_t read(void* destination, uint64_t most) {
+    const auto count = static_cast<int64_t>(std::min(most, file->size() - position));
+    bytes_read += count;
+    if (bytes_read > kLargestDirectory ||
+        !file->read_at(static_cast<int64_t>(position), destination, count).ok()) {
+      zip_error_set(&error, ZIP_ER_READ, 0);
+      return -1;
+    }
+    position += count;
+    return count;
+  }
+
+  int64_t seek(void* arguments, uint64_t size) {
+    const int64_t target =
+        zip_source_seek_compute_offset(position, file->size(), arguments, size, &error);
+    if (target < 0) {
+      return -1;
+    }
+    position = target;
+    first_target = first_target.value_or(position);
+    return 0;
+  }
+
+  int64_t describe(zip_stat_t& facts) const {
+    facts.size = file->size();
+    facts.valid |= ZIP_STAT_SIZE;
+    return sizeof(facts);
+  }
+};
+
+int64_t serve(void* state, void* data, uint64_t size, zip_source_cmd_t command) {
+  Source& source = *static_cast<Source*>(state);
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+      return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    case ZIP_SOURCE_STAT:
+      return source.describe(*static_cast<zip_stat_t*>(data));
+    case ZIP_SOURCE_READ:
+      return source.read(data, size);
+    case ZIP_SOURCE_SEEK:
+      return source.seek(data, size);
+    case ZIP_SOURCE_TELL:
+      return static_cast<int64_t>(source.position);
+    case ZIP_SOURCE_ERROR:
+      return zip_error_to_data(&source.error, data, size);
+    default:
+      return 0;
+  }
 }
 
-// An entry's extra fields each have a tag and a length. Empty if none is zip64's.
-std::string_view zip64_values(std::string_view extras) {
-  while (extras.size() >= 4) {
-    const std::string_view values = extras.substr(4, field(extras, 2, 2));
-    if (field(extras, 0, 2) == 1) {
-      return values;
-    }
-    extras.remove_prefix(4 + values.size());
+using Zip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+
+// The message is the reason alone.
+absl::StatusOr<Zip> read_directory(Source& source) {
+  zip_error_t error = {};
+  zip_source_t* served = zip_source_function_create(serve, &source, &error);
+  if (zip_t* zip = zip_open_from_source(served, ZIP_RDONLY, &error)) {
+    return Zip(zip, zip_discard);
   }
-  return {};
+  zip_source_free(served);
+  const std::string reason = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  return source.bytes_read > kLargestDirectory
+             ? refusal("its directory has more than ", kLargestDirectory, " bytes")
+             : refusal("its ", source.file->size(), " bytes do not end in a zip directory (",
+                       reason, ")");
 }
 
-ZipArchive::Entry parse_entry(std::string_view record, std::string_view extras) {
-  uint64_t size = field(record, 24, 4);
-  uint64_t stored_size = field(record, 20, 4);
-  uint64_t header_offset = field(record, 42, 4);
-  std::string_view values = zip64_values(extras);
-  for (uint64_t* value : {&size, &stored_size, &header_offset}) {
-    if (*value == kSeeZip64 && values.size() >= 8) {
-      *value = field(values, 0, 8);
-      values.remove_prefix(8);
-    }
+// Reads the entry's first byte, if it has one. Then `first_target` is where its header starts.
+std::optional<uint64_t> find_start(zip_t* zip, const zip_stat_t& facts, Source& source) {
+  source.first_target.reset();
+  source.bytes_read = 0;
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(
+      zip_fopen_index(zip, facts.index, ZIP_FL_COMPRESSED), zip_fclose);
+  const int64_t count = facts.comp_size == 0 ? 0 : 1;
+  if (char byte = 0; !entry || zip_fread(entry.get(), &byte, count) != count) {
+    return std::nullopt;
   }
-  const bool is_encrypted = (field(record, 8, 2) & 1) != 0;
-  const bool is_compressed = field(record, 10, 2) != 0 || size != stored_size;
-  return {header_offset, size, !is_encrypted && !is_compressed};
+  return source.position - count;
 }
 
 }  // namespace
 
 absl::StatusOr<ZipArchive> ZipArchive::open(const InputFile& file, const std::string& name) {
   ZipArchive archive(file, name);
-  ASSIGN_OR_RETURN(const Directory directory, archive.find_directory());
-  RETURN_IF_ERROR(archive.read_directory(directory));
+  Source source = {.file = &file};
+  const absl::StatusOr<Zip> zip = read_directory(source);
+  if (!zip.ok()) {
+    return archive.damaged(std::string(zip.status().message()));
+  }
+  for (int64_t index = 0; index < zip_get_num_entries(zip->get(), 0); ++index) {
+    zip_stat_t facts = {};
+    if (zip_stat_index(zip->get(), index, ZIP_FL_ENC_RAW, &facts) != 0) {
+      return archive.damaged(zip_strerror(zip->get()));
+    }
+    if (const std::optional<uint64_t> start = find_start(zip->get(), facts, source)) {
+      archive.starts_[facts.name] = *start;
+    }
+    const bool is_plain = facts.encryption_method == ZIP_EM_NONE &&
+                          facts.comp_method == ZIP_CM_STORE && facts.size == facts.comp_size;
+    const Entry entry = {source.first_target.value_or(0), facts.size, is_plain};
+    if (!archive.entries_.emplace(facts.name, entry).second) {
+      return archive.damaged(absl::StrCat("it holds ", excerpt(facts.name), " twice"));
+    }
+  }
   return archive;
 }
 
@@ -88,52 +147,6 @@ absl::StatusOr<std::string> ZipArchive::read_range(uint64_t offset, uint64_t siz
   return bytes;
 }
 
-absl::StatusOr<ZipArchive::Directory> ZipArchive::find_directory() const {
-  const uint64_t size = file_->size();
-  const uint64_t tail_size = std::min(size, kZip64Locator.size + kEnd.size + kLongestComment);
-  ASSIGN_OR_RETURN(const std::string bytes, read_range(size - tail_size, tail_size));
-  const std::string_view tail = bytes;
-  const size_t end = tail.size() < kEnd.size ? std::string_view::npos
-                                             : tail.rfind(kEnd.signature, tail.size() - kEnd.size);
-  if (end == std::string_view::npos) {
-    return damaged(absl::StrCat("its ", size, " bytes do not end in a zip directory"));
-  }
-  if (end < kZip64Locator.size || !kZip64Locator.starts(tail.substr(end - kZip64Locator.size))) {
-    return Directory{.offset = field(tail, end + 16, 4), .size = field(tail, end + 12, 4)};
-  }
-  ASSIGN_OR_RETURN(const std::string record,
-                   read_range(field(tail, end - kZip64Locator.size + 8, 8), kZip64End.size));
-  if (!kZip64End.starts(record)) {
-    return damaged("its zip64 record is missing");
-  }
-  return Directory{.offset = field(record, 48, 8), .size = field(record, 40, 8)};
-}
-
-absl::Status ZipArchive::read_directory(const Directory& directory) {
-  if (directory.size > kLargestDirectory) {
-    return damaged(absl::StrCat("it claims a directory of ", directory.size, " bytes"));
-  }
-  ASSIGN_OR_RETURN(const std::string bytes, read_range(directory.offset, directory.size));
-  for (std::string_view rest = bytes; !rest.empty();) {
-    if (!kDirectoryEntry.starts(rest)) {
-      return damaged("its directory holds something that is no entry");
-    }
-    const size_t name_size = field(rest, 28, 2);
-    const size_t extras_size = field(rest, 30, 2);
-    const size_t size = kDirectoryEntry.size + name_size + extras_size + field(rest, 32, 2);
-    if (size > rest.size()) {
-      return damaged("its directory ends within an entry");
-    }
-    const std::string name(rest.substr(kDirectoryEntry.size, name_size));
-    const std::string_view extras = rest.substr(kDirectoryEntry.size + name_size, extras_size);
-    if (!entries_.emplace(name, parse_entry(rest, extras)).second) {
-      return damaged(absl::StrCat("it holds ", excerpt(name), " twice"));
-    }
-    rest.remove_prefix(size);
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<ByteRange> ZipArchive::locate(const std::string& entry_name) const {
   const auto found = entries_.find(entry_name);
   if (found == entries_.end()) {
@@ -145,15 +158,14 @@ absl::StatusOr<ByteRange> ZipArchive::locate(const std::string& entry_name) cons
                    "it cannot be read in place.\n  Use the file as torch.save() wrote it, or load ",
                    "it in PyTorch and save it again.");
   }
-  // The local header has extra fields of its own, with which PyTorch aligns the bytes.
-  ASSIGN_OR_RETURN(const std::string header, read_range(entry.header_offset, kLocalHeader.size));
-  const uint64_t offset =
-      entry.header_offset + kLocalHeader.size + field(header, 26, 2) + field(header, 28, 2);
-  const uint64_t end = file_->size();
-  if (!kLocalHeader.starts(header) || offset > end || entry.size > end - offset) {
+  // libzip takes any bytes for a header.
+  ASSIGN_OR_RETURN(const std::string signature, read_range(entry.header_offset, 4));
+  const auto start = starts_.find(entry_name);
+  if (signature != "PK\3\4" || start == starts_.end() ||
+      entry.size > file_->size() - start->second) {
     return damaged(absl::StrCat(excerpt(entry_name), " is not where its directory says"));
   }
-  return ByteRange{static_cast<int64_t>(offset), static_cast<int64_t>(entry.size)};
+  return ByteRange{static_cast<int64_t>(start->second), static_cast<int64_t>(entry.size)};
 }
 
 absl::StatusOr<std::string> ZipArchive::read(const std::string& entry_name,

@@ -35,21 +35,15 @@ class ZipArchive {
   absl::StatusOr<std::string> read(const std::string& entry_name, int64_t most_bytes) const;
 
  private:
-  struct Directory {
-    uint64_t offset = 0;
-    uint64_t size = 0;
-  };
-
   ZipArchive(const InputFile& file, std::string name) : file_(&file), name_(std::move(name)) {}
 
   absl::Status damaged(const std::string& problem) const;
   absl::StatusOr<std::string> read_range(uint64_t offset, uint64_t size) const;
-  absl::StatusOr<Directory> find_directory() const;
-  absl::Status read_directory(const Directory& directory);
 
   const InputFile* file_;
   std::string name_;
   std::map<std::string, Entry> entries_;
+  std::map<std::string, uint64_t> starts_;  // Of the bytes of the entries that were found.
 };
 
 }  // namespace lockstep

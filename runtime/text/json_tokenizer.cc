@@ -35,21 +35,6 @@ absl::Status parse_template(const SortedJson& part, const std::string& file,
   return absl::OkStatus();
 }
 
-absl::StatusOr<SpecialTokens> parse_post_processor(const SortedJson& part,
-                                                   const std::string& file) {
-  SpecialTokens special;
-  int templates = 0;
-  for (const SortedJson* step : steps_of(part, "processors")) {
-    const SortedJson& type = member(*step, "type");
-    if (type == "TemplateProcessing" && ++templates == 1) {
-      RETURN_IF_ERROR(parse_template(*step, file, special));
-    } else if (type != "ByteLevel") {  // That one only moves offsets.
-      return unsupported(file, "post_processor", type, "ByteLevel and one TemplateProcessing");
-    }
-  }
-  return special;
-}
-
 class JsonTokenizer final : public Tokenizer {
  public:
   // "truncation" and "padding" are not read: transformers too leaves them to its caller.
@@ -80,8 +65,9 @@ class JsonTokenizer final : public Tokenizer {
 
   absl::StatusOr<TokenIds> encode(std::string_view text) const override {
     TokenIds ids;
+    MatchBudget budget;
     const auto encode_words = [&](std::string_view stretch) {
-      return split(stretch, /*is_first=*/ids.empty(),
+      return split(stretch, /*is_first=*/ids.empty(), budget,
                    [&](std::string_view word) { model_.encode(word, ids); });
     };
     RETURN_IF_ERROR(raw_tokens_.encode(text, ids, [&](std::string_view stretch) {
@@ -127,10 +113,10 @@ class JsonTokenizer final : public Tokenizer {
            (metaspace_ && metaspace_->adds_prefix_space());
   }
 
-  absl::Status split(std::string_view stretch, bool is_first,
+  absl::Status split(std::string_view stretch, bool is_first, MatchBudget& budget,
                      const PreTokenizer::Visitor& visit) const {
     if (byte_level_) {
-      return byte_level_->split(stretch, visit);
+      return byte_level_->split(stretch, visit, budget);
     }
     if (metaspace_) {
       metaspace_->split(stretch, is_first, visit);
@@ -169,6 +155,21 @@ class JsonTokenizer final : public Tokenizer {
 };
 
 }  // namespace
+
+absl::StatusOr<SpecialTokens> parse_post_processor(const SortedJson& part,
+                                                   const std::string& file) {
+  SpecialTokens special;
+  int templates = 0;
+  for (const SortedJson* step : steps_of(part, "processors")) {
+    const SortedJson& type = member(*step, "type");
+    if (type == "TemplateProcessing" && ++templates == 1) {
+      RETURN_IF_ERROR(parse_template(*step, file, special));
+    } else if (type != "ByteLevel") {  // That one only moves offsets.
+      return unsupported(file, "post_processor", type, "ByteLevel and one TemplateProcessing");
+    }
+  }
+  return special;
+}
 
 bool is_byte_level(const SortedJson& definition) {
   return std::ranges::any_of(

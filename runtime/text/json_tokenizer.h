@@ -15,6 +15,9 @@ namespace lockstep {
 // False for a tokenizer.json that was converted from SentencePiece.
 bool is_byte_level(const SortedJson& definition);
 
+// The tokens that a "post_processor" puts around a text.
+absl::StatusOr<SpecialTokens> parse_post_processor(const SortedJson& part, const std::string& file);
+
 absl::StatusOr<std::unique_ptr<Tokenizer>> load_json_tokenizer(const SortedJson& definition,
                                                                const std::string& file,
                                                                const TokenizerSettings& settings);

@@ -1,126 +1,144 @@
 #include "runtime/text/pattern.h"
 
 #include <array>
+#include <ctime>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-#include "absl/strings/ascii.h"
+#include <oniguruma.h>
 
 #include "runtime/text/unicode.h"
 
 namespace lockstep {
 namespace {
 
-std::string error_text(int error) {
-  std::array<PCRE2_UCHAR, 256> text = {};
-  pcre2_get_error_message(error, text.data(), text.size());
-  return reinterpret_cast<const char*>(text.data());
+// Each takes some tens of bytes. A word such as \p{L}+ leaves one for each of its characters.
+constexpr unsigned kMostOpenChoices = 8 << 20;
+
+const OnigUChar* bytes_of(std::string_view text) {
+  return reinterpret_cast<const OnigUChar*>(text.data());
 }
 
-absl::Status differs(std::string_view syntax) {
-  return refusal("its `", std::string(syntax), "` means something else to PCRE2");
+std::string error_text(int error, OnigErrorInfo details = {}) {
+  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> text = {};
+  return {text.data(), text.data() + onig_error_code_to_str(text.data(), error, &details)};
 }
 
-absl::StatusOr<std::string> translate_escape(std::string_view escape) {
-  // PCRE2's own \s also takes U+180E, which Unicode no longer counts as white space.
-  if (escape == "\\s") {
-    return "\\p{White_Space}";
+// Perl's, with the \u0041 of the other two.
+OnigSyntaxType syntax_of_names() {
+  OnigSyntaxType syntax = *ONIG_SYNTAX_PERL;
+  syntax.op2 |= ONIG_SYN_OP2_ESC_U_HEX4;
+  return syntax;
+}
+
+class Search {
+ public:
+  Search(regex_t* code, std::string_view text, MatchBudget& budget)
+      : code_(code), text_(text), budget_(budget) {
+    onig_set_match_stack_limit_size_of_match_param(limits_.get(), kMostOpenChoices);
   }
-  if (escape == "\\S") {
-    return "\\P{White_Space}";
-  }
-  constexpr std::string_view kSameInBoth = "pPdDrntf";
-  if (absl::ascii_isalnum(escape.back()) && kSameInBoth.find(escape.back()) == std::string::npos) {
-    return differs(escape);
-  }
-  return std::string(escape);
-}
 
-// Whether the "}" at `end` closes a count such as {1,3}, not a property such as \p{L}.
-bool closes_count(std::string_view regex, size_t end) {
-  const size_t start = regex.substr(0, end).find_last_not_of("0123456789,");
-  return start != std::string_view::npos && regex[start] == '{';
-}
-
-absl::StatusOr<std::string> translate(std::string_view regex) {
-  std::string translated;
-  bool in_class = false;
-  for (size_t at = 0; at < regex.size(); ++at) {
-    const std::string_view rest = regex.substr(at);
-    const std::string_view two = rest.substr(0, 2);
-    if (rest.front() == '\\') {
-      ASSIGN_OR_RETURN(const std::string escape, translate_escape(two));
-      translated += escape;
-      ++at;
-      continue;
+  // The first match from `start` on. A search cannot be interrupted, so it is allowed a few steps
+  // back, and begun again with twice as many for as long as the budget lasts.
+  absl::StatusOr<std::optional<std::string_view>> from(size_t start) {
+    const OnigUChar* begin = bytes_of(text_);
+    const OnigUChar* end = begin + text_.size();
+    for (uint64_t steps = 256; !budget_.is_spent(); steps *= 2) {
+      onig_set_retry_limit_in_match_of_match_param(limits_.get(), steps);
+      onig_set_retry_limit_in_search_of_match_param(limits_.get(), steps);
+      const int outcome = onig_search_with_param(code_, begin, end, begin + start, end,
+                                                 region_.get(), ONIG_OPTION_NONE, limits_.get());
+      if (outcome >= 0) {
+        budget_.add_done(region_->end[0] - start);
+        return text_.substr(region_->beg[0], region_->end[0] - region_->beg[0]);
+      }
+      if (outcome == ONIG_MISMATCH) {
+        budget_.add_done(text_.size() - start);
+        return std::nullopt;
+      }
+      if (outcome != ONIGERR_RETRY_LIMIT_IN_MATCH_OVER &&
+          outcome != ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER) {
+        return refusal(error_text(outcome));
+      }
     }
-    if (in_class ? rest.front() == '[' || two == "&&"
-                 : two == "{," || (two == "}+" && closes_count(regex, at))) {
-      return differs(two);
-    }
-    if (!in_class && rest.starts_with("(?m")) {
-      return differs("(?m");
-    }
-    in_class = in_class ? rest.front() != ']' : rest.front() == '[';
-    translated += rest.front();
+    return refusal("it is past the limit of 1 s, and 20 microseconds a byte");
   }
-  return translated;
-}
+
+ private:
+  regex_t* code_;
+  std::string_view text_;
+  MatchBudget& budget_;
+  std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits_{onig_new_match_param(),
+                                                                     onig_free_match_param};
+  std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region_{
+      onig_region_new(), [](OnigRegion* region) { onig_region_free(region, 1); }};
+};
 
 }  // namespace
 
+// Processor time, so that a busy machine refuses nothing that an idle one takes. Asking for it is
+// a system call, which most texts are too short to need.
+bool MatchBudget::is_spent() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now - last_look_ < std::chrono::milliseconds(10)) {
+    return false;
+  }
+  last_look_ = now;
+  timespec used = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  const double seconds =
+      static_cast<double>(used.tv_sec) + (static_cast<double>(used.tv_nsec) / 1e9);
+  start_seconds_ = start_seconds_.value_or(seconds);
+  return seconds - *start_seconds_ > 1 + (20e-6 * static_cast<double>(done_bytes_));
+}
+
 absl::StatusOr<Pattern> Pattern::from_regex(const std::string& regex) {
-  ASSIGN_OR_RETURN(const std::string source, translate(regex));
-  return compile(source, PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE);
+  return compile(regex, Syntax::kTokenizers);
 }
 
 absl::StatusOr<Pattern> Pattern::from_literal(const std::string& literal) {
-  return compile(literal, PCRE2_UTF | PCRE2_LITERAL);
+  return compile(literal, Syntax::kLiteral);
 }
 
-absl::StatusOr<Pattern> Pattern::compile(const std::string& source, uint32_t options) {
-  int error = 0;
-  PCRE2_SIZE error_offset = 0;
-  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                                   options, &error, &error_offset, nullptr);
-  if (code == nullptr) {
-    return refusal(error_text(error));
+absl::StatusOr<Pattern> Pattern::for_whole_names(const std::string& regex) {
+  // Within the group, "a)(b" would be valid.
+  RETURN_IF_ERROR(compile(regex, Syntax::kNames).status());
+  return compile(absl::StrCat("\\A(?:", regex, ")\\z"), Syntax::kNames);
+}
+
+absl::StatusOr<Pattern> Pattern::compile(const std::string& source, Syntax syntax) {
+  static OnigEncoding encoding = ONIG_ENCODING_UTF8;
+  static const int kStartError = onig_initialize(&encoding, 1);
+  static OnigSyntaxType names = syntax_of_names();
+  const std::array syntaxes = {ONIG_SYNTAX_ONIGURUMA, ONIG_SYNTAX_ASIS, &names};
+  regex_t* code = nullptr;
+  OnigErrorInfo details = {};
+  const int error =
+      kStartError != ONIG_NORMAL
+          ? kStartError
+          : onig_new(&code, bytes_of(source), bytes_of(source) + source.size(), ONIG_OPTION_NONE,
+                     encoding, syntaxes[static_cast<size_t>(syntax)], &details);
+  if (error != ONIG_NORMAL) {
+    return refusal(error_text(error, details));
   }
-  // Where this fails, the interpreter runs the pattern.
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
   Pattern pattern;
-  pattern.code_.reset(code, pcre2_code_free);
+  pattern.code_.reset(code, onig_free);
   return pattern;
 }
 
-absl::StatusOr<std::vector<std::string_view>> Pattern::find_all(std::string_view text) const {
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const auto search = [&](size_t start, uint32_t options) {
-    // Checking the encoding on every call would take quadratic time.
-    return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), start,
-                       options | PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-  };
+absl::StatusOr<std::vector<std::string_view>> Pattern::find_all(std::string_view text,
+                                                                MatchBudget& budget) const {
+  Search search(code_.get(), text, budget);
   std::vector<std::string_view> matches;
-  for (size_t start = 0; start < text.size();) {
-    int outcome = search(start, 0);
-    if (outcome == PCRE2_ERROR_JIT_STACKLIMIT) {
-      outcome = search(start, PCRE2_NO_JIT);
-    }
-    if (outcome == PCRE2_ERROR_NOMATCH) {
+  for (size_t start = 0; start <= text.size();) {
+    ASSIGN_OR_RETURN(const std::optional<std::string_view> match, search.from(start));
+    if (!match) {
       break;
     }
-    if (outcome < 0) {
-      return refusal("the tokenizer's pattern cannot split this text: ", error_text(outcome),
-                     ".\n  Shorten the text.");
+    matches.push_back(*match);
+    start = match->end() - text.begin();
+    if (start == text.size()) {
+      break;
     }
-    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-    matches.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));
-    start = bounds[1] + (matches.back().empty() ? 1 : 0);
-    while (start < text.size() && is_continuation_byte(text[start])) {
-      ++start;
-    }
+    start += match->empty() ? first_character(text.substr(start)).size() : 0;
   }
   return matches;
 }

@@ -45,7 +45,7 @@ absl::StatusOr<Step> parse_split(const SortedJson& part, const std::string& file
                                         : Pattern::from_literal(literal.get<std::string>());
   if (!pattern.ok()) {
     return unsupported(file, "the pattern of Split", source,
-                       absl::StrCat("what PCRE2 reads alike: ", pattern.status().message()));
+                       absl::StrCat("what Oniguruma reads: ", pattern.status().message()));
   }
   ASSIGN_OR_RETURN(const auto inverted, read_flag(part, "invert", file));
   return Step{.pattern = *std::move(pattern),
@@ -86,8 +86,8 @@ absl::StatusOr<PreTokenizer> PreTokenizer::parse(const SortedJson& part, const s
   return result;
 }
 
-absl::Status PreTokenizer::split_from(size_t index, std::string_view text,
-                                      const Visitor& visit) const {
+absl::Status PreTokenizer::split_from(size_t index, std::string_view text, const Visitor& visit,
+                                      MatchBudget& budget) const {
   if (text.empty()) {
     return absl::OkStatus();
   }
@@ -97,17 +97,22 @@ absl::Status PreTokenizer::split_from(size_t index, std::string_view text,
   }
   const Step& step = steps_[index];
   if (step.adds_prefix_space && text.front() != ' ') {
-    return split_from(index, " " + std::string(text), visit);
+    return split_from(index, " " + std::string(text), visit, budget);
   }
   if (!step.pattern) {
-    return split_from(index + 1, text, visit);
+    return split_from(index + 1, text, visit, budget);
   }
   const auto pass_on = [&](bool kept, std::string_view piece) {
-    return kept ? split_from(index + 1, piece, visit) : absl::OkStatus();
+    return kept ? split_from(index + 1, piece, visit, budget) : absl::OkStatus();
   };
-  ASSIGN_OR_RETURN(const std::vector<std::string_view> matches, step.pattern->find_all(text));
+  const absl::StatusOr<std::vector<std::string_view>> matches =
+      step.pattern->find_all(text, budget);
+  if (!matches.ok()) {
+    return refusal("the tokenizer's pattern cannot split this text: ", matches.status().message(),
+                   ".\n  Shorten the text, or simplify the pattern in tokenizer.json.");
+  }
   std::string_view::const_iterator gap = text.begin();
-  for (const std::string_view match : matches) {
+  for (const std::string_view match : *matches) {
     RETURN_IF_ERROR(pass_on(step.keeps_gaps, {gap, match.begin()}));
     RETURN_IF_ERROR(pass_on(step.keeps_matches, match));
     gap = match.end();

@@ -31,11 +31,17 @@ class PreTokenizer {
 
   // The words are still plain bytes, not the characters that ByteLevel spells them with.
   absl::Status split(std::string_view text, const Visitor& visit) const {
-    return split_from(0, text, visit);
+    MatchBudget budget;
+    return split(text, visit, budget);
+  }
+  // The same for one stretch of a text.
+  absl::Status split(std::string_view text, const Visitor& visit, MatchBudget& budget) const {
+    return split_from(0, text, visit, budget);
   }
 
  private:
-  absl::Status split_from(size_t index, std::string_view text, const Visitor& visit) const;
+  absl::Status split_from(size_t index, std::string_view text, const Visitor& visit,
+                          MatchBudget& budget) const;
 
   std::vector<Step> steps_;
 };

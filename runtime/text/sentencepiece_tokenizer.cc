@@ -27,7 +27,8 @@ absl::Status check_class(const TokenizerSettings& settings) {
 
 class SentencePieceTokenizer final : public Tokenizer {
  public:
-  absl::Status load(const std::filesystem::path& path, const TokenizerSettings& settings) {
+  absl::Status load(const std::filesystem::path& path, const TokenizerSettings& settings,
+                    const std::optional<SpecialTokens>& around) {
     file_ = path.string();
     ASSIGN_OR_RETURN(const std::string bytes, read_file(path));
     model_ = SentencePieceModel::parse(bytes);
@@ -43,7 +44,7 @@ class SentencePieceTokenizer final : public Tokenizer {
     space_at_start_ = settings.add_prefix_space.value_or(true);
     space_after_token_ = space_at_start_ && settings.legacy.value_or(false);
     add_tokens(settings);
-    return choose_special_tokens(settings);
+    return choose_special_tokens(settings, around);
   }
 
   absl::StatusOr<TokenIds> encode(std::string_view text) const override {
@@ -118,9 +119,15 @@ class SentencePieceTokenizer final : public Tokenizer {
     }
   }
 
-  absl::Status choose_special_tokens(const TokenizerSettings& settings) {
+  absl::Status choose_special_tokens(const TokenizerSettings& settings,
+                                     const std::optional<SpecialTokens>& around) {
     const auto fallback = model_->eos_id() ? model_->eos_id() : settings.model_eos_id;
     ASSIGN_OR_RETURN(special_.end_of_sequence, find_end_of_sequence(*this, settings, fallback));
+    if (around) {
+      special_.before_prompt = around->before_prompt;
+      special_.after_prompt = around->after_prompt;
+      return absl::OkStatus();
+    }
     if (settings.add_eos_token.value_or(false)) {
       special_.after_prompt = {special_.end_of_sequence};
     }
@@ -150,9 +157,10 @@ class SentencePieceTokenizer final : public Tokenizer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> load_sentencepiece_tokenizer(
-    const std::filesystem::path& path, const TokenizerSettings& settings) {
+    const std::filesystem::path& path, const TokenizerSettings& settings,
+    const std::optional<SpecialTokens>& around) {
   auto tokenizer = std::make_unique<SentencePieceTokenizer>();
-  RETURN_IF_ERROR(tokenizer->load(path, settings));
+  RETURN_IF_ERROR(tokenizer->load(path, settings, around));
   return tokenizer;
 }
 

@@ -21,6 +21,12 @@ absl::StatusOr<TokenizerSettings> read_settings_in(const std::filesystem::path& 
   return settings;
 }
 
+// These classes of transformers have no rules of their own.
+bool reads_json_alone(const TokenizerSettings& settings) {
+  return settings.tokenizer_class == "PreTrainedTokenizerFast" ||
+         settings.tokenizer_class == "TokenizersBackend";
+}
+
 absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::path& folder,
                                                        const std::string& model_type) {
   const std::filesystem::path json_file = folder / "tokenizer.json";
@@ -30,16 +36,21 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::pa
                    "tokenizer_name_or_path to a model that has one, or give rows of token ids.");
   }
   ASSIGN_OR_RETURN(TokenizerSettings settings, read_settings_in(folder, model_type));
+  std::optional<SpecialTokens> around;
   if (is_file(json_file)) {
     ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(json_file));
-    if (is_byte_level(definition) || !is_file(model_file)) {
+    if (is_byte_level(definition) || !is_file(model_file) || reads_json_alone(settings)) {
       return load_json_tokenizer(definition, json_file.string(), settings);
     }
     // Tokens that were added to a SentencePiece model may be recorded only here.
     ASSIGN_OR_RETURN(const auto added, parse_added_tokens(definition, json_file.string()));
     settings.added_tokens.insert(settings.added_tokens.end(), added.begin(), added.end());
+    if (definition.contains("post_processor")) {
+      ASSIGN_OR_RETURN(around,
+                       parse_post_processor(definition["post_processor"], json_file.string()));
+    }
   }
-  return load_sentencepiece_tokenizer(model_file, settings);
+  return load_sentencepiece_tokenizer(model_file, settings, around);
 }
 
 }  // namespace

@@ -17,10 +17,10 @@ def libraries_of(*files):
     return {name: Path(file).resolve() for name, file in re.findall(r"(\S+) => (\S+)", listing)}
 
 
-def test_no_program_needs_llvm_protobuf_or_mpi(native):
+def test_no_program_needs_llvm_protobuf_icu_or_mpi(native):
     names = libraries_of(*(native / "bin").iterdir())
     assert "libc.so.6" in names
-    assert not [name for name in names if re.match("lib(LLVM|MLIR|protobuf|mpi)", name)]
+    assert not [name for name in names if re.match("lib(LLVM|MLIR|protobuf|icu|mpi)", name)]
 
 
 def test_the_wheel_carries_its_libraries(native):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from check.context import in_parallel
 from check.plans import SPEED_MODELS, WIDE_MODELS, all_plans
-from pack_sources import ROOT, copy, needed_libraries, output_of, pack_sources
+from pack_sources import ROOT, cached, copy, needed_libraries, output_of, pack_sources
 
 HERE = Path(__file__).resolve().parent
 MOST_BYTES = 60 << 20
@@ -100,6 +100,8 @@ def pack(build: Path, bundle: Path) -> None:
     programs = [module, *(bundle / "bin").iterdir()]
     output_of("strip", *programs)
     borrowed += pack_libraries([*programs, *pack_mpi(bundle)], bundle)
+    # ICU is linked in.
+    borrowed += filter(None, [cached(build, "LOCKSTEP_ICU_UC_ARCHIVE")])
     pack_licences(borrowed, bundle)
     pack_plans(build, bundle)
     manifest["nvidia_libraries"] = list(filter(NVIDIA.match, needed_libraries(module)))

@@ -51,6 +51,28 @@ TEST_F(FileTest, DecodesEveryWayOfSavingText) {
   }
 }
 
+TEST_F(FileTest, DecodesUnusualStarts) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", ""},
+      {"a", "a"},
+      {"\xff\xfe", ""},
+      {"\xff\xfe\xff\xfe\x60\x4f", "你"},
+      {"\xef\xbb\xbf\xef\xbb\xbf{", "{"},
+      {"\r\0\n\0\t\0{\0"s, "\r\n\t{"},
+      {"\0#\x4f\x60\x59\x7d\0\n"s, "#你好\n"},
+      {gzip("{\0"s) + gzip("") + gzip("}\0"s), "{}"}};
+  for (const auto& [bytes, expected] : cases) {
+    ASSERT_OK_AND_ASSIGN(const std::string text, decode(bytes));
+    EXPECT_EQ(text, expected);
+  }
+}
+
+TEST_F(FileTest, LosesNoMemberOfAGzipFile) {
+  EXPECT_EQ(decode(gzip("one") + std::string(512, '\0') + gzip("two")).value_or(""), "onetwo");
+  EXPECT_THAT(refusal_message(decode(gzip("one") + "x" + gzip("two").substr(1))),
+              has_all("damaged"));
+}
+
 TEST_F(FileTest, UnpacksMoreThanOneBuffer) {
   std::string text;
   for (int number = 0; number < 200'000; ++number) {
@@ -97,6 +119,8 @@ TEST_F(FileTest, RefusesOtherEncodingsWithTheLine) {
   EXPECT_THAT(refusal_message(decode("one\ncaf\xe9\n")), has_all("text:2", "0xe9", "UTF-8"));
   EXPECT_THAT(refusal_message(decode("one\0"s)), has_all("text:1", "0x00"));
   EXPECT_THAT(refusal_message(decode("\xff\xfe{\0\x3d\xd8"s)), has_all("damaged UTF-16"));
+  EXPECT_THAT(refusal_message(decode("a\0\n\0\0\xde\n\0"s)), has_all("text:2", "UTF-16 at byte 4"));
+  EXPECT_THAT(refusal_message(decode("one\n\xe4\xbd")), has_all("text:2", "0xe4"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/io/zip_archive.h"
 #include "test/runtime/io/make_zip.h"
 #include "test/support/paths.h"
 #include "test/support/scratch_folder.h"
@@ -97,6 +98,19 @@ TEST_F(PyTorchFileTest, ReadsZip64AndPlainDirectories) {
     ASSERT_OK_AND_ASSIGN(const WeightReader reader, open(zip));
     EXPECT_THAT(read_block(reader, "w", {0, 2, 0, 2}), ElementsAre(2, 3, 4, 5));
   }
+}
+
+TEST_F(PyTorchFileTest, FindsWhereEntriesLie) {
+  std::string zip = make_zip({{"a", "first"}, {"b", ""}, {"c", "last"}, {"d", "lost"}}, {true});
+  const size_t lost = zip.rfind("PK\3\4");
+  zip[lost] = 'X';
+  ASSERT_OK_AND_ASSIGN(const InputFile file, InputFile::open(folder_.write("any.zip", zip)));
+  ASSERT_OK_AND_ASSIGN(const ZipArchive archive, ZipArchive::open(file, "any.zip"));
+  EXPECT_EQ(archive.entries().at("d").header_offset, lost);
+  EXPECT_EQ(archive.locate("c").value().offset, zip.find("last"));
+  EXPECT_EQ(archive.read("a", 9).value(), "first");
+  EXPECT_EQ(archive.read("b", 9).value(), "");
+  EXPECT_THAT(refusal_message(archive.locate("d")), has_all("not where its directory says"));
 }
 
 TEST_F(PyTorchFileTest, RefusesOtherGlobalsByName) {

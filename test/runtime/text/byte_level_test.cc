@@ -68,6 +68,22 @@ TEST(PreTokenizerTest, SplitsAsLlama3) {
               ElementsAre("IT", "'S", " ", "123", "45", ".\n\n", "(ok", " \n", " x"));
 }
 
+// The expected words are those of tokenizers 0.23.3.
+TEST(PreTokenizerTest, ReadsPatternsAsTheTokenizersLibrary) {
+  const auto words = [](const std::string& regex, const std::string& text) {
+    const Json split = {
+        {"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", regex}}}};
+    return words_of(text, split.dump() + ",", kWithoutRegex);
+  };
+  EXPECT_THAT(words(R"(\p{Han}+)", "你好。再见"), ElementsAre("你好", "。", "再见"));
+  EXPECT_THAT(words(R"([\p{L}&&[^\p{Han}]]+)", "ab你c"), ElementsAre("ab", "你", "c"));
+  EXPECT_THAT(words(R"(\d{1,3}+)", "12345x"), ElementsAre("12345", "x"));
+  EXPECT_THAT(words(R"(\h)", "a z"), ElementsAre("a", " z"));
+  EXPECT_THAT(words("a*", "é你aab"), ElementsAre("é", "你", "aa", "b"));
+  EXPECT_THAT(words(R"(\d)", std::string(5000, 'x') + "1"),
+              ElementsAre(std::string(5000, 'x'), "1"));
+}
+
 TEST(PreTokenizerTest, RemovesMatchesOrGaps) {
   const std::string start =
       R"({"type": "Split", "behavior": "Removed", "pattern": {"String": "."})";
@@ -175,9 +191,6 @@ TEST_F(ByteLevelTest, RefusesWhatWouldChangeIds) {
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {before_byte_level(R"({"type": "Punctuation"})"), "Punctuation"},
       {before_byte_level(R"({"type": "Split", "behavior": "Contiguous"})"), "Contiguous"},
-      {split("[a[b]]"), "`[b`"},
-      {split("a{1,3}+"), "`}+`"},
-      {split("\\\\h"), "`\\h`"},
       {split("("), "parenthesis"},
       {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
       {R"({"post_processor": {"type": "TemplateProcessing", "single": [7]}})", "is 7"},

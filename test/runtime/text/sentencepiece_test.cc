@@ -67,6 +67,22 @@ TEST_F(SentencePieceTest, GivesWayOnlyToAByteLevelTokenizerJson) {
   EXPECT_THAT(prompt("a"), ElementsAre(kTinyBos, 'a'));
 }
 
+TEST_F(SentencePieceTest, FollowsThePostProcessorOfATokenizerJson) {
+  folder_.write("tokenizer.json", R"({"post_processor": null})");
+  EXPECT_THAT(prompt("a", R"({"add_bos_token": true})"), ElementsAre(space_, letter_));
+  folder_.write("tokenizer.json", R"({"post_processor": {"type": "TemplateProcessing",
+      "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}},
+                 {"SpecialToken": {"id": "</s>"}}],
+      "special_tokens": {"<s>": {"ids": [1]}, "</s>": {"ids": [2]}}}})");
+  EXPECT_THAT(prompt("a", R"({"add_bos_token": false})"), ElementsAre(kBos, space_, letter_, kEos));
+}
+
+TEST_F(SentencePieceTest, GivesWayForAClassThatReadsOnlyTokenizerJson) {
+  folder_.write("tokenizer.json",
+                R"({"model": {"type": "BPE", "vocab": {"</s>": 0, "a": 70}, "merges": []}})");
+  EXPECT_THAT(prompt("a", R"({"tokenizer_class": "PreTrainedTokenizerFast"})"), ElementsAre(70));
+}
+
 TEST_F(SentencePieceTest, RefusesWhatItCannotFollow) {
   EXPECT_THAT(refusal_message(load(R"({"tokenizer_class": "T5Tokenizer"})")), has_all("T5"));
   EXPECT_THAT(refusal_message(load(R"({"bos_token": "<b>"})")), has_all("<b>", "add_bos_token"));
