@@ -17,6 +17,9 @@ from lockstep_worker.serving import Refusal
 LONGEST_ROW = 64 << 20
 # A spreadsheet may save all of its 2^20 rows.
 MOST_EMPTY_ROWS = 1 << 20
+MOST_EMPTY_CHARACTERS = 32 << 20
+# As FillerLimit in runtime/io/text_stream.h.
+FILLER_FOR_CONTENT = 64
 SEPARATORS = ",\t;|"
 # Decoded text never has it.
 MARK = "\0"
@@ -77,6 +80,7 @@ class CsvTable:
         self.line = 1  # Where that starts.
         self.awaited = 0  # Characters to come before it is worth another look.
         self.empty_rows = 0
+        self.empty_characters = 0
 
     def add(self, text: str) -> Batch:
         """The rows that `text` completes. An empty text ends the file."""
@@ -106,7 +110,7 @@ class CsvTable:
                 self.dialect = Dialect(line, self.name)
                 self.line += self.dialect.is_hinted
                 return
-            self.count_empty_row()
+            self.count_empty_row(len(line))
             self.line += 1
 
     def take_rows(self, lines: list[str], is_last: bool, batch: Batch) -> None:
@@ -128,20 +132,24 @@ class CsvTable:
             ) from None
 
     def take_row(self, cells: list[str], batch: Batch) -> None:
-        if not "".join(cells).strip():
-            self.count_empty_row()
+        text = "".join(cells)
+        visible = len(text.strip())
+        if not visible:
+            self.count_empty_row(len(text) + len(cells))
             return
-        self.empty_rows = 0
+        self.empty_rows = max(0, self.empty_rows - FILLER_FOR_CONTENT)
+        self.empty_characters = max(0, self.empty_characters - FILLER_FOR_CONTENT * visible)
         if self.header is None:
             self.header = Header(self.name, self.line, cells, self.fields)
         else:
             batch["rows"].append(self.header.row_of(self.line, cells))
             batch["lines"].append(self.line)
 
-    def count_empty_row(self) -> None:
+    def count_empty_row(self, characters: int) -> None:
         self.empty_rows += 1
-        if self.empty_rows > MOST_EMPTY_ROWS:
+        self.empty_characters += characters
+        if self.empty_rows > MOST_EMPTY_ROWS or self.empty_characters > MOST_EMPTY_CHARACTERS:
             raise Refusal(
-                f"{self.name}:{self.line}: more than {MOST_EMPTY_ROWS} empty rows lead up to "
-                "here.\n  Remove them."
+                f"{self.name}:{self.line}: more than {MOST_EMPTY_ROWS} empty rows, or "
+                f"{MOST_EMPTY_CHARACTERS >> 20} MiB of them, lead up to here.\n  Remove them."
             )

@@ -1,6 +1,7 @@
 """The calls of runtime/text/library_tokenizer.cc, for tokenizers that the C++ readers lack."""
 
 import os
+import signal
 from typing import Any
 
 from lockstep_worker.serving import Refusal
@@ -10,6 +11,8 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 import tokenizers
 
+SECONDS_A_TEXT = 2
+SECONDS_A_CHARACTER = 20e-6
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 tokenizer: Any
@@ -66,10 +69,14 @@ def describe() -> dict[str, Any]:
 
 
 def encode(text: str) -> list[int]:
+    # No handler could run during the library's call, so SIGPROF ends the process.
+    signal.setitimer(signal.ITIMER_PROF, SECONDS_A_TEXT + SECONDS_A_CHARACTER * len(text))
     try:
         return list(tokenizer.encode(text, add_special_tokens=False, **encode_options).ids)
-    except Exception as error:
+    except BaseException as error:  # A pattern past Oniguruma's limit panics, which is no Exception.
         raise Refusal(f"the tokenizer fails: {error}.\n  Correct the text.") from None
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def find(token: str) -> int | None:

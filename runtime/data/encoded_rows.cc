@@ -6,6 +6,7 @@
 
 #include "runtime/data/progress.h"
 #include "runtime/data/version_1_text.h"
+#include "runtime/io/text_stream.h"
 
 namespace lockstep {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 constexpr size_t kBatchBytes = 256 << 10;
 // One thread reads the file, and cannot feed more.
 constexpr int kMostThreads = 32;
+constexpr size_t kMostEmptyRows = 100'000;
 
 // NOLINTNEXTLINE(misc-no-recursion): the readers limit the depth.
 size_t approximate_bytes(const Json& value) {
@@ -82,10 +84,20 @@ class Pipeline {
     return rows;
   }
 
+  absl::Status count_if_empty(const ParsedRow& row) {
+    const bool is_empty = row.pair.chosen.empty() && row.example.ids.empty();
+    if (empty_rows_.admits(is_empty ? 1 : 0, is_empty ? 0 : 1)) {
+      return absl::OkStatus();
+    }
+    return refusal(row.place, ": more than ", kMostEmptyRows,
+                   " empty rows, and little else, lead up to here.\n  Remove them.");
+  }
+
   absl::Status finish_batches(size_t left_running) {
     for (; running_.size() > left_running; running_.pop_front()) {
       ASSIGN_OR_RETURN(std::vector<ParsedRow> rows, running_.front().result.get());
       for (ParsedRow& row : rows) {
+        RETURN_IF_ERROR(count_if_empty(row));
         RETURN_IF_ERROR(visit_(row));
       }
       done_ += std::ssize(rows);
@@ -101,6 +113,7 @@ class Pipeline {
   Progress progress_;
   std::optional<double> share_read_;
   int64_t done_ = 0;
+  FillerLimit empty_rows_{kMostEmptyRows};
   absl::Status status_;
   std::vector<Record> waiting_;
   size_t waiting_bytes_ = 0;

@@ -160,13 +160,19 @@ bool starts_as_json(const fs::path& file) {
 
 absl::Status for_each_line_of_text(const fs::path& file, const RowVisitor& visit) {
   ASSIGN_OR_RETURN(TextStream stream, TextStream::open(file));
+  // The stream itself knows only the white space of ASCII.
+  FillerLimit blanks(kLongestBlankBytes);
   while (true) {
     const int64_t line = stream.line();
     ASSIGN_OR_RETURN(const std::optional<std::string> text, stream.take_line());
     if (!text) {
       return absl::OkStatus();
     }
-    if (const std::string_view visible = strip_back(*text); !visible.empty()) {
+    const std::string_view visible = strip_back(*text);
+    if (!blanks.admits(text->size() + 1 - visible.size(), visible.size())) {
+      return too_many_blanks(stream.name(), line);
+    }
+    if (!visible.empty()) {
       RETURN_IF_ERROR(visit({.object = {{"text", visible}},
                              .place = absl::StrCat(stream.name(), ":", line),
                              .line = line,

@@ -38,6 +38,7 @@ absl::StatusOr<JsonDocument> parse_json_document(const std::string& text, const 
 
 absl::StatusOr<JsonDocument> read_json_document(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::string text, read_text_file(path));
+  RETURN_IF_ERROR(check_json_width(text, path.string(), /*most_keys=*/10'000));
   return parse_json_document(text, path.string());
 }
 

@@ -118,6 +118,14 @@ absl::Status check_json_syntax(const TextSpan& span, const std::string& name,
                  valid ? "a zero byte" : checker.reason(), ".\n  ", advice);
 }
 
+absl::Status check_json_width(const std::string& text, const std::string& name, size_t most_keys) {
+  SyntaxChecker checker(most_keys);
+  nlohmann::json::sax_parse(text, &checker);
+  return checker.too_wide() ? refusal(name, ": has an object of more than ", most_keys,
+                                      " keys.\n  Check that it is the right file.")
+                            : absl::OkStatus();
+}
+
 std::vector<TextSpan> json_members(const TextSpan& span) {
   const std::string_view text = span.text;
   std::vector<TextSpan> members;

@@ -24,6 +24,9 @@ struct TextSpan {
 absl::Status check_json_syntax(const TextSpan& span, const std::string& name,
                                const std::string& advice, size_t most_keys = SIZE_MAX);
 
+// Refuses only such an object, as Json takes quadratic time to build one.
+absl::Status check_json_width(const std::string& text, const std::string& name, size_t most_keys);
+
 // The elements of a valid array, or the keys and values in turn of a valid object.
 std::vector<TextSpan> json_members(const TextSpan& span);
 

@@ -8,6 +8,12 @@
 
 namespace lockstep {
 
+absl::Status too_many_blanks(const std::string& name, int64_t line) {
+  return refusal(
+      name, ":", line, ": more than ", kLongestBlankBytes >> 20,
+      " MiB of blank lines or spaces, and little else, lead up to here.\n  Remove them.");
+}
+
 absl::StatusOr<TextStream> TextStream::open(const std::filesystem::path& path) {
   std::error_code error;
   if (std::filesystem::is_directory(path, error)) {
@@ -50,13 +56,9 @@ absl::StatusOr<std::string_view> TextStream::piece() {
   constexpr size_t kMostHeldBack = 1 << 16;
   while (position_ == piece_.size()) {
     ASSIGN_OR_RETURN(const std::string text, decoder_.read());
-    const bool is_blank = std::ranges::all_of(text, [](char byte) {
-      return byte == '\n' || byte == ' ' || byte == '\r' || byte == '\t';
-    });
-    blank_bytes_ = is_blank ? blank_bytes_ + text.size() : 0;
-    if (blank_bytes_ > kLongestBlankBytes) {
-      return refusal(name_, ":", line_, ": more than ", kLongestBlankBytes >> 20,
-                     " MiB of nothing but blank lines or spaces lead up to here.\n  Remove them.");
+    const size_t blanks = std::ranges::count_if(text, [](uint8_t byte) { return byte <= ' '; });
+    if (!blanks_.admits(blanks, text.size() - blanks)) {
+      return too_many_blanks(name_, line_);
     }
     piece_.clear();
     position_ = 0;

@@ -1,6 +1,7 @@
 // Reads a text file of any size from front to back, in bounded memory.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -16,8 +17,29 @@ namespace lockstep {
 inline constexpr size_t kLongestRowBytes = size_t{64} << 20;
 inline constexpr size_t kLongestBlankBytes = size_t{16} << 20;
 
+// Bounds what a reader passes over, such as blank lines, of which gzip packs gigabytes small. A
+// unit of content makes up for 64 of filler, so a row now and then does not lift the limit.
+class FillerLimit {
+ public:
+  explicit FillerLimit(size_t most) : most_(most) {}
+
+  // False once there is too much.
+  bool admits(size_t filler, size_t content) {
+    excess_ += filler;
+    excess_ -= std::min(excess_, 64 * content);
+    return excess_ <= most_;
+  }
+
+ private:
+  size_t most_;
+  size_t excess_ = 0;
+};
+
+// The refusal of more than kLongestBlankBytes of white space.
+absl::Status too_many_blanks(const std::string& name, int64_t line);
+
 // The file may be saved in any way that TextDecoder accepts. Every line end comes out as "\n".
-// More than kLongestBlankBytes of white space on end is refused: gzip packs gigabytes of it small.
+// More than kLongestBlankBytes of white space with next to nothing between is refused.
 class TextStream {
  public:
   // A missing or unreadable file, or a folder, is refused. A pipe will do.
@@ -59,7 +81,7 @@ class TextStream {
   std::string piece_;
   size_t position_ = 0;
   size_t carriage_returns_ = 0;  // Held back until it is clear whether a line feed follows.
-  size_t blank_bytes_ = 0;       // In the latest pieces that were all white space.
+  FillerLimit blanks_{kLongestBlankBytes};
   int64_t line_ = 1;
 };
 

@@ -5,6 +5,8 @@
 
 #include "common/suggest.h"
 #include "runtime/io/file.h"
+#include "runtime/io/json_syntax.h"
+#include "runtime/io/text_stream.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/translations.h"
 #include "runtime/job/values.h"
@@ -16,6 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMostFaults = 40;
+constexpr size_t kLongestJobBytes = size_t{4} << 20;
+constexpr size_t kMostKeys = 2'000;
 
 absl::Status refuse_unknown(const Setting& setting) {
   const std::optional<std::string> meant =
@@ -123,15 +127,32 @@ std::vector<Setting> settings_in(const std::vector<std::string>& arguments, Faul
   return settings;
 }
 
+absl::StatusOr<std::string> read_job_text(const fs::path& file) {
+  ASSIGN_OR_RETURN(TextStream stream, TextStream::open(file));
+  std::string text;
+  while (text.size() <= kLongestJobBytes) {
+    ASSIGN_OR_RETURN(const std::string piece, stream.take_untouched_piece());
+    if (piece.empty()) {
+      return text;
+    }
+    text += piece;
+  }
+  return refusal(file.string(), ": is past a job's limit of ", kLongestJobBytes >> 20,
+                 " MiB.\n  Check that this file is a job.");
+}
+
 // A file without a telling name, such as a pipe, is JSON if it starts like it.
 absl::StatusOr<JsonDocument> read_document(const fs::path& file) {
-  ASSIGN_OR_RETURN(const std::string text, read_text_file(file));
+  ASSIGN_OR_RETURN(const std::string text, read_job_text(file));
   const std::string ending = absl::AsciiStrToLower(file.extension().string());
   const bool is_yaml =
       ending == ".yaml" || ending == ".yml" ||
       (ending != ".json" && absl::StripLeadingAsciiWhitespace(text).substr(0, 1) != "{");
-  return is_yaml ? parse_yaml_document(text, file.string())
-                 : parse_json_document(text, file.string());
+  if (is_yaml) {
+    return parse_yaml_document(text, file.string());
+  }
+  RETURN_IF_ERROR(check_json_width(text, file.string(), kMostKeys));
+  return parse_json_document(text, file.string());
 }
 
 // The first source wins, and what any gives wins over what any implies.
