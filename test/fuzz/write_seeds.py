@@ -1,5 +1,6 @@
 """write_seeds.py TARGET FOLDER makes a fuzz target's first inputs from the tests' fixtures."""
 
+import gzip
 import sys
 import zipfile
 from collections.abc import Callable
@@ -38,6 +39,12 @@ def job_seeds() -> list[bytes]:
     return jobs + [b"\0".join([job, *arguments]) for job in jobs]
 
 
+def rows_seeds() -> list[bytes]:
+    rows = ['{"text": "é 你 😀", "score": NaN}\r\n\n{"ids": [1, 2]}', '[{"a": "]"},\n {"b": {}}]']
+    files = [text.encode(name) for text in rows for name in ("utf-8-sig", "utf-16", "utf-16-be")]
+    return files + [gzip.compress(file[:9]) + b"\0" + gzip.compress(file[9:]) for file in files]
+
+
 def plan_seeds() -> list[bytes]:
     magic = b"\0LOCKSTEP PLAN\0\0"
     header_bytes = 24
@@ -50,6 +57,7 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "job": job_seeds,
     "pickle": pickle_seeds,
     "plan": plan_seeds,
+    "rows": rows_seeds,
     "safetensors": safetensors_seeds,
     "tokenizer": tokenizer_seeds,
 }
