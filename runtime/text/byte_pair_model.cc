@@ -5,6 +5,7 @@
 #include <queue>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_format.h"
 
 #include "runtime/text/settings.h"
@@ -250,10 +251,13 @@ TokenIds BytePairModel::character_symbols(std::string_view word) const {
 void BytePairModel::merge_symbols(TokenIds& symbols) const {
   constexpr int32_t kEmptied = -1;
   const int64_t count = std::ssize(symbols);
-  std::vector<int64_t> previous(count);
-  std::vector<int64_t> next(count);
+  // Allocating would take as long as merging a usual word.
+  constexpr size_t kUsualSymbols = 32;
+  absl::InlinedVector<int64_t, kUsualSymbols> previous(count);
+  absl::InlinedVector<int64_t, kUsualSymbols> next(count);
   using Candidate = std::pair<int32_t, int64_t>;  // Rank, and left slot.
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
+  std::priority_queue<Candidate, absl::InlinedVector<Candidate, kUsualSymbols>, std::greater<>>
+      candidates;
   const auto merge_at = [&](int64_t left) -> const Merge* {
     if (left < 0 || next[left] == count) {
       return nullptr;
