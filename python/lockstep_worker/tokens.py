@@ -73,7 +73,7 @@ def encode(text: str) -> list[int]:
     signal.setitimer(signal.ITIMER_PROF, SECONDS_A_TEXT + SECONDS_A_CHARACTER * len(text))
     try:
         return list(tokenizer.encode(text, add_special_tokens=False, **encode_options).ids)
-    except BaseException as error:  # A pattern past Oniguruma's limit panics, which is no Exception.
+    except BaseException as error:  # A pattern past its limit panics, which is no Exception.
         raise Refusal(f"the tokenizer fails: {error}.\n  Correct the text.") from None
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
