@@ -3,7 +3,6 @@
 
 #include "runtime/io/file.h"
 #include "test/compiler/job_fixture.h"
-#include "test/runtime/text/tiny_tokenizer.h"
 
 namespace lockstep::testing {
 namespace {
@@ -74,7 +73,7 @@ class InputLimitsTest : public JobTest {
 
   std::string refusal_of_text(const std::string& text, const std::string& regex,
                               const std::string& behavior = "Isolated") {
-    SortedJson definition = tiny_tokenizer();
+    SortedJson definition = *read_sorted_json(source_path("examples/dpo/model/tokenizer.json"));
     const SortedJson split = {{"type", "Split"},
                               {"behavior", behavior},
                               {"invert", false},
@@ -107,7 +106,7 @@ TEST_F(InputLimitsTest, KeysOfParallelizeKeepTheirSyntax) {
 // No single match is slow enough to meet a limit of its own.
 TEST_F(InputLimitsTest, ATokenizersPatternHasOneLimitForAWholeText) {
   const std::string word(24, 'a');
-  for (const char* between : {" ", "<s>"}) {
+  for (const char* between : {" ", "<|endoftext|>"}) {
     EXPECT_THAT(refusal_of_text(repeated(word + between, 40'000), "(?:a|aa)+[bc]|."),
                 has_all("rows.jsonl:1", "limit of 1 s"));
   }
