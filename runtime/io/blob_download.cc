@@ -71,13 +71,15 @@ absl::StatusOr<std::string> sha256_of(const InputFile& file, int64_t size) {
   return absl::BytesToHexString(std::string(digest.begin(), digest.end()));
 }
 
+fs::path partial_path(const Blob& blob) { return blob.path.string() + ".incomplete"; }
+
 // It writes at offsets, so that two processes whose lock fails write the same bytes to one place.
 class Download {
  public:
   Download(HttpRequest request, const Blob& blob)
       : request_(std::move(request)),
         blob_(blob),
-        partial_(blob.path.string() + ".incomplete"),
+        partial_(partial_path(blob)),
         note_(blob.subject, blob.size) {}
 
   absl::StatusOr<HttpResponse> run() {
@@ -122,7 +124,7 @@ class Download {
   }
 
   absl::StatusOr<HttpResponse> fetch_the_rest() {
-    HttpRetries retries;
+    HttpRetries retries(/*has_reached_host=*/true);
     for (int64_t furthest = done_;;) {
       absl::StatusOr<HttpResponse> answer = ask_once();
       if (answer.ok() && request_.first_byte > 0 &&
@@ -179,7 +181,11 @@ class Download {
 }  // namespace
 
 absl::StatusOr<HttpResponse> download_blob(HttpRequest request, const Blob& blob) {
-  return Download(std::move(request), blob).run();
+  absl::StatusOr<HttpResponse> answer = Download(std::move(request), blob).run();
+  if (std::error_code ignored; fs::file_size(partial_path(blob), ignored) == 0) {
+    fs::remove(partial_path(blob), ignored);
+  }
+  return answer;
 }
 
 }  // namespace lockstep

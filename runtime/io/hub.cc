@@ -51,6 +51,7 @@ absl::Status fetch_tokenizer(HubClient& client) {
       RETURN_IF_ERROR(client.fetch(file).status());
     }
   }
+  RETURN_IF_ERROR(client.fetch("additional_chat_templates/tool_use.jinja").status());
   // Last, so that an interrupted download does not look whole.
   RETURN_IF_ERROR(client.fetch("tokenizer_config.json").status());
   return has_vocabulary() ? absl::OkStatus()

@@ -159,6 +159,8 @@ absl::Status CachedModel::set_commit(const std::string& commit) {
   const std::filesystem::path reference = root_ / "refs" / revision_;
   RETURN_IF_ERROR(make_folder_of(reference));
   commit_ = commit;
+  // huggingface_hub takes a reference without a snapshot for damage.
+  RETURN_IF_ERROR(make_folder_of(snapshot() / ""));
   return write_file(reference, commit);
 }
 
@@ -171,6 +173,7 @@ absl::Status CachedModel::mark_absent(const std::string& file) const {
 absl::Status CachedModel::add(const std::string& file, const std::string& etag,
                               const std::function<absl::Status()>& download) const {
   RETURN_IF_ERROR(make_folder_of(blob(etag)));
+  RETURN_IF_ERROR(make_folder_of(snapshot() / file));
   const AdvisoryLock lock(root_.parent_path() / ".locks" / root_.filename() / (etag + ".lock"));
   if (!is_file(blob(etag))) {
     RETURN_IF_ERROR(download());

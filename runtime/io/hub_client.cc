@@ -145,7 +145,8 @@ absl::StatusOr<HttpResponse> HubClient::ask(const std::string& file) {
   if (cache_.commit().empty() && is_plain_name(commit)) {
     RETURN_IF_ERROR(cache_.set_commit(commit));
   }
-  if (answer->code == kNotFound && !cache_.commit().empty()) {
+  // Other programs believe the mark for ever, so a bare 404 is not enough.
+  if (answer->header("x-error-code") == "EntryNotFound" && !cache_.commit().empty()) {
     // The mark only saves a request, and the cache may be read-only.
     cache_.mark_absent(file).IgnoreError();
   }

@@ -101,8 +101,10 @@ TEST_F(HubTest, UsesAPreparedCacheWithoutARequest) {
 TEST_F(HubTest, FetchesTheTokenizerFilesThatExistAndRemembersTheRest) {
   files_["tokenizer.model"] = "pieces";
   files_["chat_template.jinja"] = "template";
+  files_["tool_use.jinja"] = "tools";
   ASSERT_OK_AND_ASSIGN(const auto snapshot, fetch(ModelPart::kTokenizer));
   EXPECT_EQ(*read_file(snapshot / "chat_template.jinja"), "template");
+  EXPECT_TRUE(is_file(snapshot / "additional_chat_templates/tool_use.jinja"));
   EXPECT_TRUE(is_file(root_ / ".no_exist/c0ffee/tokenizer.json"));
   EXPECT_THAT(hub_.take_requests().back().path, HasSubstr("/resolve/c0ffee/"));
   ASSERT_OK(fetch(ModelPart::kTokenizer));
@@ -210,6 +212,28 @@ TEST_F(HubTest, TriesABusyServerAgain) {
   };
   ASSERT_OK(fetch());
   EXPECT_EQ(hub_.take_requests().size(), 4);
+}
+
+TEST_F(HubTest, WaitsAsTheHubsLimitSaysAndAsOftenAsItsOwnClient) {
+  special_ = [count = 0](const Request&) mutable {
+    const Reply busy = {.code = 429, .headers = "RateLimit: \"resolvers\";r=0;t=0\r\n"};
+    return count++ < 6 ? std::optional(busy) : std::nullopt;
+  };
+  ::testing::internal::CaptureStderr();
+  const absl::Status status = fetch().status();
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("again in 0 s"));
+  ASSERT_OK(status);
+}
+
+TEST_F(HubTest, AFailedDownloadLeavesNothingThatMisleadsOtherPrograms) {
+  forced_ = large_file("abd");
+  EXPECT_FALSE(fetch().ok());
+  EXPECT_TRUE(std::filesystem::is_directory(root_ / "snapshots/c0ffee"));
+  EXPECT_TRUE(std::filesystem::is_empty(root_ / "blobs"));
+  // As from a proxy.
+  forced_ = {.code = 404};
+  EXPECT_FALSE(fetch().ok());
+  EXPECT_FALSE(std::filesystem::exists(root_ / ".no_exist"));
 }
 
 TEST_F(HubTest, GoesOnWhereAConnectionBroke) {
