@@ -7,7 +7,10 @@
 #include "compiler/forward_only.h"
 #include "compiler/planner/planner.h"
 #include "models/manual/manual_program.h"
+#include "models/registry.h"
+#include "runtime/job/model_source.h"
 #include "runtime/plan/plan_program.h"
+#include "runtime/train/tied_head.h"
 
 namespace lockstep {
 namespace {
@@ -36,6 +39,31 @@ void print_remarks(const std::vector<std::string>& remarks, std::ostream& out) {
   }
 }
 
+absl::Status print_config_notes(const Job& job, std::ostream& out) {
+  ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
+  for (const std::string& note : model->facts().notes) {
+    out << "note: " << note << "\n";
+  }
+  return absl::OkStatus();
+}
+
+// For the model as config.json and the job describe it. It reads no weights.
+absl::StatusOr<Program> make_described_program(const Job& given, const CompileOptions& options) {
+  ASSIGN_OR_RETURN(const Job job, planner::settle(given, true, options.remarks));
+  if (job.engine != "manual") {
+    ASSIGN_OR_RETURN(plan::Plan plan, compile(job, options));
+    return load_program(std::move(plan), job);
+  }
+  if (!options.dump_folder.empty()) {
+    return refusal(job.settings.cite("engine"),
+                   " compiles nothing for --dump-dir to show.\n  Remove one of the two.");
+  }
+  ASSIGN_OR_RETURN(Program program, manual::make_program(job));
+  RETURN_IF_ERROR(print_config_notes(job, options.remarks));
+  return program;
+}
+
 }  // namespace
 
 absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& options) {
@@ -45,6 +73,7 @@ absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& optio
                                                      .verifies_each_pass = true,
                                                      .remarks = &remarks,
                                                      .is_plain = options.is_plain}));
+  RETURN_IF_ERROR(print_config_notes(job, options.remarks));
   print_remarks(remarks, options.remarks);
   std::ranges::for_each(*plan.mutable_stages(), add_evaluation);
   if (const absl::Status verdict = verify_for_job(plan, job); !verdict.ok()) {
@@ -55,16 +84,18 @@ absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& optio
 }
 
 absl::StatusOr<Program> make_program(const Job& given, const CompileOptions& options) {
-  ASSIGN_OR_RETURN(const Job job, planner::settle(given, true, options.remarks));
-  if (job.engine == "manual" && !options.dump_folder.empty()) {
-    return refusal(job.settings.cite("engine"),
-                   " compiles nothing for --dump-dir to show.\n  Remove one of the two.");
+  // This comes first, so that a job which cannot run downloads no weights.
+  ASSIGN_OR_RETURN(Program program, make_described_program(given, options));
+  ASSIGN_OR_RETURN(const bool must_untie, needs_own_head(program));
+  if (!must_untie) {
+    return program;
   }
-  if (job.engine == "manual") {
-    return manual::make_program(job);
-  }
-  ASSIGN_OR_RETURN(plan::Plan plan, compile(job, options));
-  return load_program(std::move(plan), job);
+  options.remarks << "warning: tie_word_embeddings is on, but the weights of "
+                  << given.model_name_or_path << " have another " << kHeadTensor
+                  << " than their embedding. As in transformers, the two are not tied.\n";
+  Job untied = given;
+  untied.settings.set("tie_word_embeddings", false);
+  return make_described_program(untied, options);
 }
 
 }  // namespace lockstep

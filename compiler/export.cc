@@ -1,6 +1,8 @@
 // An op becomes the instruction of its own name, so a new op needs nothing here.
 #include "compiler/export.h"
 
+#include <map>
+
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "common/check.h"
@@ -265,11 +267,18 @@ class StageExporter {
 }  // namespace
 
 void export_weights(Graph& graph, plan::Plan& plan) {
+  std::map<llvm::StringRef, llvm::SmallVector<int64_t>> padding_rows;
+  graph.ir().module->walk([&](ls::EmbeddingOp lookup) {
+    if (auto table = lookup.getTable().getDefiningOp<ls::LoadOp>(); table && lookup.getPadding()) {
+      padding_rows[table.getGlobal()].push_back(lookup.getPaddingAttr().getInt());
+    }
+  });
   for (ls::GlobalOp global : graph.ir().module->getOps<ls::GlobalOp>()) {
     if (global.getRole() == ls::Role::Parameter) {
       plan::Weight& weight = *plan.add_weights();
       weight.set_name(global.getSource()->str());
       assign(weight.mutable_shape(), global.getTensorType().getShape());
+      assign(weight.mutable_padding_rows(), padding_rows[global.getSymName()]);
     }
   }
 }

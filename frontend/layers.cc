@@ -63,10 +63,17 @@ std::optional<SplittableWeight> FusedLinear::splittable_weight() {
 
 Embedding::Embedding(Module& parent, const std::string& name, int64_t vocabulary, int64_t width,
                      double deviation)
-    : Layer(parent, name),
-      weight_(*this, "weight", {.shape = {vocabulary, width}, .deviation = deviation}) {}
+    : Embedding(parent, name, vocabulary, width, deviation, std::nullopt) {}
 
-Tensor Embedding::forward(Tensor ids) const { return embedding(ids, ids.graph().weight(weight_)); }
+Embedding::Embedding(Module& parent, const std::string& name, int64_t vocabulary, int64_t width,
+                     double deviation, std::optional<int64_t> padding)
+    : Layer(parent, name),
+      weight_(*this, "weight", {.shape = {vocabulary, width}, .deviation = deviation}),
+      padding_(padding) {}
+
+Tensor Embedding::forward(Tensor ids) const {
+  return embedding(ids, ids.graph().weight(weight_), padding_);
+}
 
 LanguageHead::LanguageHead(Module& parent, const std::string& name, Embedding& embedding,
                            bool is_tied, const LogitOptions& options)

@@ -40,6 +40,9 @@ class Embedding : public Layer<Embedding> {
  public:
   Embedding(Module& parent, const std::string& name, int64_t vocabulary, int64_t width,
             double deviation);
+  // See embedding() for `padding`.
+  Embedding(Module& parent, const std::string& name, int64_t vocabulary, int64_t width,
+            double deviation, std::optional<int64_t> padding);
 
   Tensor forward(Tensor ids) const;
   std::optional<SplittableWeight> splittable_weight() override { return {{{&weight_}, 1, 0}}; }
@@ -47,6 +50,7 @@ class Embedding : public Layer<Embedding> {
 
  private:
   Parameter weight_;
+  std::optional<int64_t> padding_;
 };
 
 // A linear layer onto the vocabulary, which gives the log-probability of each token's label.

@@ -98,8 +98,15 @@ Tensor linear(Tensor input, Tensor weight) {
   return emit<ls::LinearOp>(per_token(input, size_of(weight, 0)), {input, weight});
 }
 
-Tensor embedding(Tensor ids, Tensor table) {
-  return emit<ls::EmbeddingOp>(per_token(ids, size_of(table, 1)), {ids, table});
+Tensor embedding(Tensor ids, Tensor table) { return embedding(ids, table, std::nullopt); }
+
+Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding) {
+  mlir::NamedAttrList attributes;
+  if (padding) {
+    LOCKSTEP_CHECK(*padding >= 0 && *padding < size_of(table, 0));
+    attributes.set("padding", builder_of(ids).getI64IntegerAttr(*padding));
+  }
+  return emit<ls::EmbeddingOp>(per_token(ids, size_of(table, 1)), {ids, table}, attributes);
 }
 
 Tensor rms_norm(Tensor input, Tensor weight, double epsilon) {

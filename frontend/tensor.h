@@ -48,6 +48,9 @@ Tensor log_complement(Tensor input);
 Tensor linear(Tensor input, Tensor weight);
 Tensor add_bias(Tensor input, Tensor bias);
 Tensor embedding(Tensor ids, Tensor table);
+// `padding` is nn.Embedding's padding_idx, from 0: that row gets no gradient from being looked up,
+// and is zeros in a table that starts at random.
+Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding);
 Tensor rms_norm(Tensor input, Tensor weight, double epsilon);
 // Takes each token's mean off its features.
 Tensor center(Tensor input);

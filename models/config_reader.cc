@@ -2,11 +2,42 @@
 
 #include <cmath>
 
+#include "absl/strings/str_join.h"
+
+#include "runtime/job/model_source.h"
 #include "runtime/job/values.h"
 
 namespace lockstep {
+namespace {
+
+// What transformers keeps in a config.json that has no part in a language model's loss.
+// clang-format off
+constexpr std::string_view kHarmlessKeys[] = {
+    // Descriptions, and how it runs and what it returns there.
+    "model_type", "architectures", "name_or_path", "tokenizer_class", "transformers.js_config",
+    "attn_implementation", "chunk_size_feed_forward", "gradient_checkpointing", "use_cache",
+    "output_attentions", "output_hidden_states", "output_past", "return_dict", "torchscript",
+    "use_bfloat16", "tf_legacy_loss", "is_decoder", "tie_encoder_decoder",
+    // Other heads.
+    "id2label", "label2id", "num_labels", "problem_type", "finetuning_task", "classifier_dropout",
+    // Generation.
+    "task_specific_params", "max_length", "min_length", "do_sample", "early_stopping", "num_beams",
+    "num_beam_groups", "diversity_penalty", "temperature", "top_k", "top_p", "typical_p",
+    "repetition_penalty", "length_penalty", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size",
+    "bad_words_ids", "num_return_sequences", "output_scores", "return_dict_in_generate",
+    "remove_invalid_values", "exponential_decay_length_penalty", "suppress_tokens",
+    "begin_suppress_tokens", "prefix"};
+// clang-format on
+
+bool is_always_harmless(const std::string& key) {
+  return std::ranges::count(kHarmlessKeys, key) != 0 || is_about_saving(key) ||
+         key.ends_with("_token_id");
+}
+
+}  // namespace
 
 Json ConfigReader::find(const std::string& key) const {
+  asked_.insert(key);
   const Json::json_pointer pointer("/" + key);
   return document_.object.contains(pointer) ? document_.object[pointer] : Json();
 }
@@ -79,6 +110,54 @@ void ConfigReader::require_groups(const std::string& key, int64_t groups, int64_
     refuse(key, absl::StrCat("does not divide the ", heads, " attention heads"),
            "Choose a divisor");
   }
+}
+
+void ConfigReader::require_plain_decoder() {
+  require_absent_or("is_causal", true);
+  for (const char* key : {"is_encoder_decoder", "add_cross_attention"}) {
+    require_absent_or(key, false);
+  }
+  for (const char* key : {"per_layer_config", "pruned_heads"}) {
+    require_absent_or(key, Json::object());
+  }
+  require_absent_or("quantization_config", nullptr);
+  if (const Json file = find("transformers_weights");
+      !file.is_null() && file != "model.safetensors") {
+    refuse("transformers_weights", "names another file of weights than the one that is read",
+           "Call that file model.safetensors, and remove the key");
+  }
+}
+
+void ConfigReader::note(const std::string& key, const std::string& text) {
+  notes_.push_back(
+      absl::StrCat(document_.place(key), ": ", key, " ", excerpt(find(key)), " ", text));
+}
+
+std::vector<std::string> ConfigReader::notes(std::initializer_list<const char*> harmless) const {
+  std::vector<std::string> unread;
+  const auto look_at = [&](const std::string& key, const Json& value) {
+    if (!value.is_null() && !asked_.contains(key) && std::ranges::count(harmless, key) == 0) {
+      unread.push_back(excerpt(key));
+    }
+  };
+  for (const auto& [key, value] : document_.object.items()) {
+    if (is_always_harmless(key)) {
+      continue;
+    }
+    look_at(key, value);
+    if (value.is_object() && asked_.contains(key)) {
+      for (const auto& [inner, inner_value] : value.items()) {
+        look_at(absl::StrCat(key, "/", inner), inner_value);
+      }
+    }
+  }
+  std::vector<std::string> lines = notes_;
+  if (!unread.empty()) {
+    lines.push_back(absl::StrCat(document_.name, ": these keys are not known, and are not used: ",
+                                 absl::StrJoin(unread, ", "),
+                                 ". Check that they leave the model as it is."));
+  }
+  return lines;
 }
 
 std::vector<float> plain_rotary_frequencies(double base, int64_t features) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "runtime/io/json.h"
 
@@ -32,9 +33,19 @@ class ConfigReader {
 
   const absl::Status& status() const { return status_; }
 
+  // Refuses the settings that change any model in transformers, such as is_causal false.
+  void require_plain_decoder();
+  // For a value that is not used, where the user may expect otherwise.
+  void note(const std::string& key, const std::string& text);
+  // Those notes, and one that names the keys which nothing has asked for. It leaves out `harmless`,
+  // and the keys that are harmless in every family.
+  std::vector<std::string> notes(std::initializer_list<const char*> harmless) const;
+
  private:
   const JsonDocument& document_;
   absl::Status status_;
+  mutable std::set<std::string> asked_;
+  std::vector<std::string> notes_;
 };
 
 // Radians for each position, one for each pair of the `features` that turn.

@@ -31,6 +31,8 @@ struct ModelFacts {
   // Endings of the names of matrices that checkpoints hold as [inputs, outputs].
   std::vector<std::string> transposed_tensors;
   int64_t most_positions = std::numeric_limits<int64_t>::max();
+  // What the user should hear about config.json, a sentence or two each.
+  std::vector<std::string> notes;
 };
 
 class LanguageModel : public Module {

@@ -107,7 +107,8 @@ void AddBiasOp::differentiate(Value gradient, Backward& backward) {
 }
 
 void EmbeddingOp::differentiate(Value gradient, Backward& backward) {
-  accumulate_through<EmbeddingGradOp>(backward, getTable(), getIds(), gradient);
+  accumulate_through<EmbeddingGradOp>(backward, getTable(), getIds(), gradient,
+                                      (*this)->getAttrDictionary().getValue());
 }
 
 void DropoutOp::differentiate(Value gradient, Backward& backward) {

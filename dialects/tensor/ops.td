@@ -192,13 +192,18 @@ def Ls_BiasGradOp : Ls_WeightGradientOp<"bias_grad", (ins Ls_Activation:$gradien
 
 def Ls_EmbeddingOp : Ls_ComputeOp<"embedding", [Differentiable]> {
   let summary = "The table's entry for each id, or zeros if another shard has it";
-  let arguments = (ins Ls_Indices:$ids, Ls_Floats:$table);
+  let description = [{
+    Looking up the id `padding` gives its entry no gradient. In a table that starts at random, that
+    entry starts as zeros.
+  }];
+  let arguments = (ins Ls_Indices:$ids, Ls_Floats:$table, OptionalAttr<I64Attr>:$padding);
   let results = (outs Ls_Activation:$result);
 }
 
 def Ls_EmbeddingGradOp : Ls_WeightGradientOp<
-    "embedding_grad", (ins Ls_Indices:$ids, Ls_Activation:$gradient), "kStepTokens"> {
-  let summary = "Adds each token's gradient to its entry";
+    "embedding_grad",
+    (ins Ls_Indices:$ids, Ls_Activation:$gradient, OptionalAttr<I64Attr>:$padding), "kStepTokens"> {
+  let summary = "Adds each token's gradient to its entry, unless its id is `padding`";
 }
 
 def Ls_DropoutOp : Ls_ComputeOp<"dropout", [Differentiable]> {

@@ -17,6 +17,7 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
   for (const char* key : {"attention_dropout", "hidden_dropout", "quantization_bit"}) {
     reader.require_absent_or(key, 0);
   }
+  reader.require_plain_decoder();
   reader.require_absent_or("pre_seq_len", nullptr);
   // ChatGLM2-32k and ChatGLM3 read this in different ways, and their files do not say which.
   reader.require_absent_or("rope_ratio", 1);
@@ -35,6 +36,13 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
     reader.refuse("kv_channels", "cannot be used",
                   absl::StrCat("Make it a multiple of 4, up to ", kMaxHeadSize));
   }
+  if (reader.flag("fp32_residual_connection", false)) {
+    reader.note("fp32_residual_connection", "is not used: the residuals have the job's precision.");
+  }
+  // The scaling by layer cancels out, and the softmax is always in float32.
+  config.notes =
+      reader.notes({"auto_map", "seq_length", "vocab_size", "apply_query_key_layer_scaling",
+                    "attention_softmax_in_fp32", "bias_dropout_fusion", "prefix_projection"});
   RETURN_IF_ERROR(reader.status());
   config.rotary_frequencies = plain_rotary_frequencies(10000, config.head_size / 2);
   return config;

@@ -19,6 +19,7 @@ struct Config {
   bool has_attention_bias = false;
   // One for each pair of features in the first half of a head.
   std::vector<float> rotary_frequencies;
+  std::vector<std::string> notes;  // See ConfigReader::notes().
 
   int64_t query_width() const { return heads.query * head_size; }
   int64_t key_width() const { return heads.key_value * head_size; }

@@ -55,7 +55,10 @@ ConditionalGeneration::ConditionalGeneration(const Config& config)
       output_layer_(transformer_, "output_layer", word_embeddings_, false) {}
 
 ModelFacts ConditionalGeneration::facts() const {
-  return {config_.heads, config_.vocabulary, {"rotary_pos_emb.inv_freq"}};
+  return {.heads = config_.heads,
+          .vocabulary = config_.vocabulary,
+          .redundant_tensors = {"rotary_pos_emb.inv_freq"},
+          .notes = config_.notes};
 }
 
 Tensor ConditionalGeneration::label_log_probs(const TokenBatch& batch) const {

@@ -16,6 +16,8 @@ struct Config {
   double embedding_dropout = 0;
   double attention_dropout = 0;
   double residual_dropout = 0;
+  bool is_head_tied = true;
+  std::vector<std::string> notes;  // See ConfigReader::notes().
 
   // Of the layers that write to the residual stream, so that its variance does not grow with depth.
   double residual_deviation() const;

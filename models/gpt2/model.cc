@@ -50,14 +50,15 @@ HeadModel::HeadModel(const Config& config)
                  config.initializer_range),
       layers_(transformer_, "h", config.layers, config_),
       final_norm_(transformer_, "ln_f", config.hidden_size, config.norm_epsilon),
-      head_(*this, "lm_head", tokens_, /*is_tied=*/true) {}
+      head_(*this, "lm_head", tokens_, config.is_head_tied) {}
 
 ModelFacts HeadModel::facts() const {
   return {.heads = {config_.heads, config_.heads},
           .vocabulary = config_.vocabulary,
           .redundant_tensors = {".attn.bias", ".attn.masked_bias", "lm_head.weight"},
           .transposed_tensors = {".c_attn.weight", ".c_proj.weight", ".c_fc.weight"},
-          .most_positions = config_.positions};
+          .most_positions = config_.positions,
+          .notes = config_.notes};
 }
 
 Tensor HeadModel::label_log_probs(const TokenBatch& batch) const {

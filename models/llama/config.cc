@@ -5,9 +5,18 @@
 
 #include "common/numerics.h"
 #include "models/config_reader.h"
+#include "runtime/job/values.h"
 
 namespace lockstep::llama {
 namespace {
+
+// As in transformers, the key beside the scaling wins over the one in it.
+double read_original_length(ConfigReader& reader, const std::string& scaling) {
+  const std::string key = "original_max_position_embeddings";
+  const std::string inner = absl::StrCat(scaling, "/", key);
+  const bool has_inner = !reader.find(inner).is_null();
+  return reader.positive_number(has_inner && reader.find(key).is_null() ? inner : key);
+}
 
 // Long waves are slowed by the factor, short ones are kept, and those between are blended.
 void scale_like_llama3(ConfigReader& reader, const std::string& scaling,
@@ -15,7 +24,7 @@ void scale_like_llama3(ConfigReader& reader, const std::string& scaling,
   const double factor = reader.positive_number(scaling + "/factor");
   const double low = reader.positive_number(scaling + "/low_freq_factor");
   const double high = reader.positive_number(scaling + "/high_freq_factor");
-  const double length = reader.positive_number(scaling + "/original_max_position_embeddings");
+  const double length = read_original_length(reader, scaling);
   if (high <= low) {
     reader.refuse(scaling + "/high_freq_factor", "is not above low_freq_factor", "Raise it");
     return;
@@ -29,7 +38,7 @@ void scale_like_llama3(ConfigReader& reader, const std::string& scaling,
 
 std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
   const std::string scaling =
-      reader.find("rope_scaling").is_null() ? "rope_parameters" : "rope_scaling";
+      reader.find("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
   if (!reader.find(scaling).is_null() && !reader.find(scaling).is_object()) {
     reader.refuse(scaling, "cannot be used", "Make it a JSON object");
   }
@@ -37,8 +46,10 @@ std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
   const double theta =
       reader.positive_number(scaling + "/rope_theta", reader.positive_number("rope_theta", 10000));
   std::vector<float> frequencies = plain_rotary_frequencies(theta, head_size);
+  const bool has_old_name = !reader.find(scaling + "/type").is_null();
   const std::string type_key =
-      scaling + (reader.find(scaling + "/rope_type").is_null() ? "/type" : "/rope_type");
+      scaling +
+      (has_old_name && reader.find(scaling + "/rope_type").is_null() ? "/type" : "/rope_type");
   const Json type = reader.find(type_key);
   if (type == "linear") {
     const auto factor = static_cast<float>(reader.positive_number(scaling + "/factor"));
@@ -67,6 +78,20 @@ void read_heads(ConfigReader& reader, Config& config) {
   }
 }
 
+// A negative id counts from the end, as in nn.Embedding.
+std::optional<int64_t> read_padding_row(ConfigReader& reader, int64_t vocabulary) {
+  const Json given = reader.find("pad_token_id");
+  const std::optional<int64_t> id = as_integer(given);
+  if (id && *id >= -vocabulary && *id < vocabulary) {
+    return *id < 0 ? *id + vocabulary : *id;
+  }
+  if (!given.is_null()) {
+    reader.note("pad_token_id", absl::StrCat("is none of the model's ", vocabulary,
+                                             " tokens, and is not used. transformers refuses it."));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::string> Config::redundant_tensors() const {
@@ -88,7 +113,7 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
   reader.require_absent_or("alibi", false);
   reader.require_absent_or("rope_scaling_type", nullptr);
   reader.require_absent_or("rope_interleaved", false);
-  reader.require_absent_or("quantization_config", nullptr);
+  reader.require_plain_decoder();
   Config config = {.layers = reader.layer_count("num_hidden_layers"),
                    .hidden_size = reader.size("hidden_size"),
                    .intermediate_size = reader.size("intermediate_size"),
@@ -98,6 +123,9 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
                    .is_head_tied = reader.flag("tie_word_embeddings", false)};
   read_heads(reader, config);
   config.rotary_frequencies = read_frequencies(reader, config.head_size);
+  config.padding_row = read_padding_row(reader, config.vocabulary);
+  config.notes = reader.notes(
+      {"max_position_embeddings", "max_sequence_length", "pretraining_tp", "is_llama_config"});
   RETURN_IF_ERROR(reader.status());
   return config;
 }

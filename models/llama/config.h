@@ -1,6 +1,7 @@
 // The settings of Hugging Face's LlamaForCausalLM.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/job/layout.h"
@@ -19,6 +20,8 @@ struct Config {
   bool is_head_tied = false;
   // Radians for each position, one for each pair of a head's features, with any scaling applied.
   std::vector<float> rotary_frequencies;
+  std::optional<int64_t> padding_row;  // Of the embedding, from pad_token_id.
+  std::vector<std::string> notes;      // See ConfigReader::notes().
 
   int64_t query_width() const { return heads.query * head_size; }
   int64_t key_width() const { return heads.key_value * head_size; }

@@ -50,7 +50,7 @@ Tensor DecoderLayer::forward(Tensor x, const AttentionContext& context) const {
 Decoder::Decoder(Module& parent, const std::string& name, const Config& config)
     : Layer(parent, name),
       embed_tokens_(*this, "embed_tokens", config.vocabulary, config.hidden_size,
-                    config.initializer_range),
+                    config.initializer_range, config.padding_row),
       layers_(*this, "layers", config.layers, config),
       norm_(*this, "norm", config.hidden_size, config.norm_epsilon),
       rotary_frequencies_(config.rotary_frequencies) {}
@@ -66,7 +66,10 @@ Tensor Decoder::forward(Tensor ids, const TokenBatch& batch) const {
 }
 
 CausalLanguageModel::CausalLanguageModel(const Config& config)
-    : facts_{config.heads, config.vocabulary, config.redundant_tensors()},
+    : facts_{.heads = config.heads,
+             .vocabulary = config.vocabulary,
+             .redundant_tensors = config.redundant_tensors(),
+             .notes = config.notes},
       model_(*this, "model", config),
       lm_head_(*this, "lm_head", model_.embedding(), config.is_head_tied) {}
 

@@ -145,8 +145,12 @@ void LlamaPasses::backward(const Slot& slot) {
     attention_backward(weights, slot.stream[layer], slot.layers[layer]);
   }
   if (groups_.is_first_stage()) {
+    std::vector<KernelAttribute> attributes;
+    if (const std::optional<int64_t> padding = setup_.config.padding_row) {
+      attributes.emplace_back("padding", *padding);
+    }
     add_gradient("embedding_grad", *memory_.embedding, step_names::kStepTokens,
-                 {memory_.inputs[names::kTokenIds], gathered(stream_gradient())});
+                 {memory_.inputs[names::kTokenIds], gathered(stream_gradient())}, attributes);
   }
 }
 

@@ -52,6 +52,9 @@ absl::StatusOr<Program> make_program(const Job& job) {
   for (const WeightDescription& weight : list_weights(config)) {
     program.weights.push_back({weight.name, {weight.shape.begin(), weight.shape.end()}});
   }
+  if (config.padding_row) {
+    program.padding_rows[program.weights.front().first] = {*config.padding_row};
+  }
   for (int64_t stage = 0; stage < layout.pipeline; ++stage) {
     const Groups groups(layout, config.heads, static_cast<int>(stage * layout.ranks_per_stage()));
     program.memory.push_back(Memory(*setup, groups, nullptr).use);

@@ -191,8 +191,8 @@ std::vector<LackingGroup> lacking_layouts_and_methods() {
     {"KTO", unset, {"desirable_weight", "undesirable_weight"}},
     {"a reward model", unset,
      {"reward_model", "reward_model_adapters", "reward_model_quantization_bit", "normalizer_type",
-      "normalizer_momentum", "regularization"}},
-    {"a reward model", off, {"normalize_score_during_training"}},
+      "normalizer_momentum", "regularization", "placeholder_token", "reward_tokens"}},
+    {"a reward model", off, {"normalize_score_during_training", "process_reward"}},
     {"generation", off,
      {"eval_with_do_generation", "predict_with_generate", "generate_during_eval"}},
   };

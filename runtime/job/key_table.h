@@ -51,6 +51,15 @@ struct MemberKey {
   Json Job::* field;
 };
 
+// A flag that replaces the one of its name in the model's config.json.
+struct ConfigFlag {
+  const char* name;
+  const char* meaning;
+};
+
+inline constexpr ConfigFlag kConfigFlags[] = {
+    {"tie_word_embeddings", "Overrides the model's: whether the head is the embedding."}};
+
 // A key that counts steps, or gives a share of all steps.
 struct IntervalKey {
   const char* name;

@@ -280,6 +280,7 @@ std::optional<std::string> canonical_key(const std::string& spelling) {
   const bool is_known = find_key(supported_keys(), spelling) != nullptr ||
                         find_key(lacking_keys(), spelling) != nullptr ||
                         find_key(member_keys(), spelling) != nullptr ||
+                        find_key<ConfigFlag>(kConfigFlags, spelling) != nullptr ||
                         find_key(translations(), spelling) != nullptr ||
                         matches(inert_keys(), spelling) || !why_idle(spelling).empty();
   return is_known ? std::optional(spelling) : std::nullopt;
@@ -293,6 +294,7 @@ std::vector<std::string> all_key_names() {
   std::ranges::transform(key_aliases(), out, [](const auto& alias) { return alias.first; });
   std::ranges::transform(translations(), out, &Translation::name);
   std::ranges::transform(member_keys(), out, &MemberKey::name);
+  std::ranges::transform(kConfigFlags, out, &ConfigFlag::name);
   for (const IdleKeys& group : idle_keys()) {
     std::ranges::copy(group.patterns, out);
   }
@@ -306,6 +308,11 @@ absl::Status apply_key(const std::string& key, Job& job) {
   }
   if (const MemberKey* member = find_key(member_keys(), key)) {
     return set_member(*member, job);
+  }
+  if (find_key<ConfigFlag>(kConfigFlags, key) != nullptr) {
+    return as_boolean(job.settings.by_key.at(key).value).has_value()
+               ? absl::OkStatus()
+               : refusal(job.settings.cite(key), " cannot be used.\n  Set it to true or false.");
   }
   const SupportedKey* supported = find_key(supported_keys(), key);
   if (supported == nullptr) {
@@ -350,6 +357,9 @@ std::string describe_keys() {
                     key.binding == Binding::kCompile ? "yes" : "", " | ", key.meaning,
                     key.choices.empty() ? "" : " One of " + list_choices(key.choices) + ".",
                     " |\n");
+  }
+  for (const ConfigFlag& key : kConfigFlags) {
+    absl::StrAppend(&text, "| `", key.name, "` |  | yes | ", key.meaning, " |\n");
   }
   return text + describe_translations() + describe_lacking_keys() + describe_unused_keys();
 }

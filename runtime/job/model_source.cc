@@ -1,6 +1,8 @@
 #include "runtime/job/model_source.h"
 
+#include "runtime/job/key_table.h"
 #include "runtime/job/known_models.h"
+#include "runtime/job/values.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +46,7 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
 
   std::string overrides;
   for (const auto& [key, chatglm_name, gpt2_name, size] : shape) {
-    const char* other_name = type == "gpt2" ? gpt2_name : key;
+    const char* other_name = type == "gpt2" ? gpt2_key(config.object, gpt2_name) : key;
     const char* name = type == "chatglm" ? chatglm_name : other_name;
     if (size == 0 || config.object.value(name, Json()) == size) {
       continue;
@@ -72,6 +74,21 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
   return absl::OkStatus();
 }
 
+absl::Status override_flags(const Job& job, JsonDocument& config) {
+  for (const ConfigFlag& flag : kConfigFlags) {
+    if (!job.settings.has(flag.name)) {
+      continue;
+    }
+    if (!takes_shape_key(config, flag.name)) {
+      return refusal(job.settings.cite(flag.name), " would change nothing, as ", config.name,
+                     " has no such key.\n  Add it there, and let the model read it.");
+    }
+    config.object[flag.name] = as_boolean(job.settings.by_key.at(flag.name).value) == true;
+    config.lines.erase(flag.name);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<JsonDocument> read_given_config(const Job& job) {
   const std::string known = known_model_config(job.model_name_or_path);
   if (!known.empty() && !find_input(job, job.model_name_or_path)) {
@@ -82,6 +99,11 @@ absl::StatusOr<JsonDocument> read_given_config(const Job& job) {
 }
 
 }  // namespace
+
+std::string revision_of(const Job& job, const std::string& name) {
+  return name == job.model_name_or_path && !job.model_revision.empty() ? job.model_revision
+                                                                       : "main";
+}
 
 absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part) {
   const bool has_own = part == ModelPart::kTokenizer && !job.tokenizer_name_or_path.empty();
@@ -95,9 +117,8 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
   if (!is_hub_name(name)) {
     return refusal(missing, "\n  Set it to a Hugging Face folder, or to a hub name.");
   }
-  const bool has_revision = name == job.model_name_or_path && !job.model_revision.empty();
   absl::StatusOr<std::filesystem::path> fetched =
-      fetch_from_hub(name, part, has_revision ? job.model_revision : "main");
+      fetch_from_hub(name, part, revision_of(job, name));
   if (!fetched.ok()) {
     return absl::Status(fetched.status().code(),
                         absl::StrCat(missing, "\n  As a hub name: ", fetched.status().message()));
@@ -110,9 +131,29 @@ bool takes_shape_key(const JsonDocument& config, const std::string& key) {
   return type == "llama" || type == "chatglm" || type == "gpt2" || config.object.contains(key);
 }
 
+bool asks_for_tied_head(const Json& config) {
+  return as_boolean(member(config, "tie_word_embeddings"))
+      .value_or(member(config, "model_type") == "gpt2");
+}
+
+const char* gpt2_key(const Json& config, const char* key) {
+  constexpr std::pair<std::string_view, const char*> kCommonNames[] = {
+      {"n_layer", "num_hidden_layers"},
+      {"n_embd", "hidden_size"},
+      {"n_head", "num_attention_heads"},
+      {"n_positions", "max_position_embeddings"}};
+  for (const auto& [own, common] : kCommonNames) {
+    if (own == key && !member(config, common).is_null()) {
+      return common;
+    }
+  }
+  return key;
+}
+
 absl::StatusOr<JsonDocument> read_model_config(const Job& job) {
   ASSIGN_OR_RETURN(JsonDocument config, read_given_config(job));
   RETURN_IF_ERROR(override_shape(job, config));
+  RETURN_IF_ERROR(override_flags(job, config));
   RETURN_IF_ERROR(override_dropout(job, config.object));
   return config;
 }

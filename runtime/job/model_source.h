@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+// The branch, tag or commit that the job wants of the hub's `name`.
+std::string revision_of(const Job& job, const std::string& name);
+
 // The folder that holds `part`. A tokenizer may also be a single file.
 absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part);
 
@@ -14,6 +17,13 @@ absl::StatusOr<JsonDocument> read_model_config(const Job& job);
 
 // A user's own model takes only those of a job's shape keys that its config.json has.
 bool takes_shape_key(const JsonDocument& config, const std::string& key);
+
+// By tie_word_embeddings in config.json, or by the family's default.
+bool asks_for_tied_head(const Json& config);
+
+// The key that counts in a GPT-2's config.json. As in transformers, a name that all families share,
+// such as num_hidden_layers, wins over GPT-2's own `key`.
+const char* gpt2_key(const Json& config, const char* key);
 
 // Such a key of config.json says how the weights were saved, and may differ for one model.
 inline bool is_about_saving(const std::string& key) {

@@ -23,7 +23,19 @@ int count_corpora(const Job& job) {
   return count;
 }
 
-// PaddleNLP's jobs for KTO and for a reward model can have the very keys of DPO. Only names tell.
+// PaddleNLP's jobs for DPO name their loss. Its jobs for KTO have the same keys but for that one,
+// and those for a reward model lack beta too.
+std::string other_task_in_keys(const Settings& settings) {
+  const auto has_any = [&](std::initializer_list<const char*> keys) {
+    return std::ranges::any_of(keys, [&](const char* key) { return settings.has(key); });
+  };
+  if (!has_any({"flash_mask", "unified_checkpoint", "autotuner_benchmark"}) ||
+      has_any({"label_smoothing", "pref_loss_ratio", "sft_loss_ratio", "reference_free"})) {
+    return "";
+  }
+  return settings.has("beta") ? "KTO" : "a reward model";
+}
+
 std::string other_task_in_names(const Job& job) {
   const std::string names = absl::AsciiStrToLower(absl::StrCat(
       job.settings.job_file.stem().string(), " ", fs::path(job.output_dir).filename().string()));
@@ -125,10 +137,12 @@ class Remarks {
     add(job_.warmup_steps == 0 && job_.warmup_ratio > 0, "warmup_ratio",
         " is rounded up to whole steps, and an epoch's last partial step counts. PaddleNLP rounds "
         "down, and drops that step.");
-    const std::string other_task = other_task_in_names(job_);
-    add_default(job_.task == "dpo" && !settings_.has("loss_type") && !other_task.empty(), "task",
-                absl::StrCat(", so this is DPO. The job's names suggest ", other_task,
-                             ", which this version lacks."));
+    const std::string named = other_task_in_names(job_);
+    const std::string other_task = named.empty() ? other_task_in_keys(settings_) : named;
+    add_default(
+        job_.task == "dpo" && !settings_.has("loss_type") && !other_task.empty(), "task",
+        absl::StrCat(", so this is DPO. The job's ", named.empty() ? "keys" : "names", " suggest ",
+                     other_task, ", which this version lacks. If DPO is meant, set loss_type."));
     if (job_.task != "pretrain") {
       return;
     }

@@ -120,6 +120,9 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   program.arithmetic_version = std::max<int64_t>(plan.arithmetic_version(), 1);
   for (const plan::Weight& weight : plan.weights()) {
     program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
+    for (const int64_t row : weight.padding_rows()) {
+      program.padding_rows[weight.name()].push_back(row);
+    }
   }
   program.memory = memory_on_device(program.job, plan);
   adapt_to_device(program.job, plan);

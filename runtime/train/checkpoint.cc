@@ -59,8 +59,10 @@ absl::Status write_files(const Program& program, Cluster& cluster, RunState& sta
     ASSIGN_OR_RETURN(state.digests[file.name], digest_tensors(cluster, file.role));
   }
   return Processes::current().on_first([&]() -> absl::Status {
-    RETURN_IF_ERROR(write_file(folder / run_files::kConfig,
-                               model_config_text(program.model_config, ElementType::kFloat32)));
+    const Json config = completed_config(program.job, program.model_config);
+    RETURN_IF_ERROR(
+        write_file(folder / run_files::kConfig, model_config_text(config, ElementType::kFloat32)));
+    RETURN_IF_ERROR(carried_files_in(final_name.parent_path(), config).copy_to(folder));
     RETURN_IF_ERROR(write_file(folder / kStateFile, to_text(state)));
     std::error_code error;
     fs::rename(folder, final_name, error);

@@ -46,6 +46,18 @@ absl::Status cut_log(const fs::path& file, Resumption resumed) {
   return write_file(file, kept);
 }
 
+std::vector<fs::path> find_carried_code(const fs::path& folder) {
+  const absl::StatusOr<JsonDocument> config = read_json_document(folder / run_files::kConfig);
+  std::vector<fs::path> found;
+  for (const auto& [name, file] :
+       carried_files_in(folder, config.ok() ? config->object : Json()).by_name) {
+    if (name.ends_with(".py")) {
+      found.push_back(file);
+    }
+  }
+  return found;
+}
+
 std::vector<fs::path> find_replaced(const Job& job, const fs::path& folder, int64_t resumed_step) {
   // An unfinished run has nothing but what the resumed one writes again.
   const bool is_finished = fs::exists(folder / run_files::kSummary);
@@ -56,6 +68,9 @@ std::vector<fs::path> find_replaced(const Job& job, const fs::path& folder, int6
     if (fs::exists(file) && is_written && (resumed_step == 0 || is_finished)) {
       found.push_back(file);
     }
+  }
+  if (job.do_train && (resumed_step == 0 || is_finished)) {
+    std::ranges::copy(find_carried_code(folder), std::back_inserter(found));
   }
   for (const int64_t step : list_checkpoints(folder)) {
     if (job.do_train && step > resumed_step) {
@@ -73,6 +88,8 @@ std::vector<const char*> output_names() {
       run_files::kSummary, run_files::kMetrics, run_files::kDigests,           run_files::kTrace,
       run_files::kConfig,  run_files::kWeights, "model.safetensors.index.json"};
   names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  std::ranges::copy(kOldVocabularyFiles, std::back_inserter(names));
+  names.push_back(kMoreTemplatesFolder);
   return names;
 }
 

@@ -97,6 +97,8 @@ struct Program {
   std::vector<MemoryUse> memory;  // Of a rank of each stage.
   std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
   int64_t arithmetic_version = kArithmeticVersion;  // Lower if an earlier release compiled it.
+  // By the name of a weight, the rows that are zeros when it starts at random.
+  std::map<std::string, std::vector<int64_t>> padding_rows;
 
   bool has_gradient_scales() const { return job.is_exact() && arithmetic_version >= 2; }
 };

@@ -9,6 +9,7 @@
 #include "runtime/data/text_tools.h"
 #include "runtime/io/file.h"
 #include "runtime/job/model_source.h"
+#include "runtime/text/model_files.h"
 
 namespace lockstep {
 namespace {
@@ -129,6 +130,9 @@ absl::Status edit_json(const fs::path& file, bool is_needed, absl::FunctionRef<v
 
 absl::Status record_template(const std::string& source, const fs::path& folder) {
   RETURN_IF_ERROR(write_file(folder / "chat_template.jinja", source));
+  // transformers would prefer it for conversations with tools.
+  std::error_code ignored;
+  fs::remove(folder / kToolTemplateFile, ignored);
   return edit_json(folder / "tokenizer_config.json", false, [&](Json& config) {
     if (config.contains("chat_template")) {
       config["chat_template"] = source;

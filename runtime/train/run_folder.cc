@@ -1,7 +1,6 @@
 #include "runtime/train/run_folder.h"
 
 #include "runtime/io/file.h"
-#include "runtime/io/hub.h"
 #include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/earlier_run.h"
 #include "runtime/train/job_text.h"
@@ -18,23 +17,6 @@ std::string to_text(const Json& json, int indent) {
 
 absl::Status on_first_process(absl::FunctionRef<absl::Status()> work) {
   return Processes::current().on_first(work);
-}
-
-absl::Status copy_tokenizer_files(const fs::path& source, const fs::path& folder) {
-  const auto copy = [&](const fs::path& file, const char* name) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string contents, read_file(file));
-    return write_file(folder / name, contents);
-  };
-  std::error_code ignored;
-  if (!fs::is_directory(source, ignored)) {
-    return copy(source, source.extension() == ".json" ? "tokenizer.json" : "tokenizer.model");
-  }
-  for (const char* name : kTokenizerFiles) {
-    if (fs::exists(source / name, ignored)) {
-      RETURN_IF_ERROR(copy(source / name, name));
-    }
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -156,10 +138,10 @@ absl::Status RunFolder::keep_checkpoints(int64_t limit, int64_t kept_step) const
   });
 }
 
-absl::Status RunFolder::copy_tokenizer(const fs::path& source, const DataOptions& options) const {
+absl::Status RunFolder::carry(const CarriedFiles& files, const DataOptions& options) const {
   return on_first_process([&] {
-    RETURN_IF_ERROR(copy_tokenizer_files(source, path_));
-    return record_text_settings(options, path_);
+    RETURN_IF_ERROR(files.copy_to(path_));
+    return files.tokenizer.empty() ? absl::OkStatus() : record_text_settings(options, path_);
   });
 }
 

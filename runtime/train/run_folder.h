@@ -6,6 +6,7 @@
 
 #include "runtime/data/dataset.h"
 #include "runtime/io/folder_lock.h"
+#include "runtime/train/carried_files.h"
 #include "runtime/train/earlier_run.h"
 #include "runtime/train/engine.h"
 #include "runtime/train/event_file.h"
@@ -54,10 +55,8 @@ class RunFolder {
   absl::Status write(const char* file, const Json& object) const;
 
   absl::Status write_model_config(const Json& config, ElementType precision) const;
-  // Copies the tokenizer's files from a folder, or the one file that it is, and gives them the
-  // template and EOS of `options`.
-  absl::Status copy_tokenizer(const std::filesystem::path& source,
-                              const DataOptions& options) const;
+  // Copies the files, and gives the tokenizer the template and EOS of `options`.
+  absl::Status carry(const CarriedFiles& files, const DataOptions& options) const;
   // See delete_old_checkpoints().
   absl::Status keep_checkpoints(int64_t limit, int64_t kept_step) const;
 

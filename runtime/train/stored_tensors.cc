@@ -36,6 +36,23 @@ StoredTensors::StoredTensors(const Program& program) {
   }
 }
 
+void StoredTensors::rename(const std::string& tensor, const std::string& name) {
+  auto entry = shapes_.extract(tensor);
+  if (entry.empty()) {
+    return;
+  }
+  entry.key() = name;
+  shapes_.insert(std::move(entry));
+  for (auto& [parameter, place] : places_) {
+    place.tensor = place.tensor == tensor ? name : place.tensor;
+  }
+}
+
+void StoredTensors::leave_out(const std::string& tensor) {
+  shapes_.erase(tensor);
+  std::erase_if(places_, [&](const auto& entry) { return entry.second.tensor == tensor; });
+}
+
 Block StoredTensors::Place::of(Block block) const {
   block.first_row += first_row;
   block.first_column += first_column;

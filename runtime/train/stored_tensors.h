@@ -11,6 +11,11 @@ class StoredTensors {
 
   const WeightWriter::Shapes& shapes() const { return shapes_; }
 
+  // For files that have `tensor` under another name, or lack it. It is a key of shapes().
+  void rename(const std::string& tensor, const std::string& name);
+  void leave_out(const std::string& tensor);
+  bool has(const std::string& parameter) const { return places_.contains(parameter); }
+
   // `parameter` is a name in Program::weights.
   absl::Status read(const WeightReader& reader, const std::string& parameter,
                     const ShardPiece& piece) const;

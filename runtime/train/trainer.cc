@@ -108,7 +108,8 @@ class Run {
   absl::Status save_model(Json& summary, Progress& progress) {
     const fs::path file = folder_.path() / run_files::kWeights;
     RETURN_IF_ERROR(save_weights(program_, cluster_, file));
-    RETURN_IF_ERROR(folder_.write_model_config(program_.model_config, job_.precision()));
+    RETURN_IF_ERROR(folder_.write_model_config(completed_config(job_, program_.model_config),
+                                               job_.precision()));
     if (!job_.load_best_model_at_end || state_.best_step == 0) {
       return absl::OkStatus();
     }
@@ -247,26 +248,13 @@ class Run {
   std::optional<StopSignal> stop_;
 };
 
-// Rows of token ids need no tokenizer, so it may be missing, unless the job gives a path to one.
-absl::StatusOr<fs::path> find_tokenizer_to_copy(const Job& job, std::ostream& log) {
-  const std::string& name = job.tokenizer_name_or_path;
-  absl::StatusOr<fs::path> found = find_model(job, ModelPart::kTokenizer);
-  if (found.ok() || (!name.empty() && !is_hub_name(name))) {
-    return found;
-  }
-  if (!name.empty()) {
-    log << "note: " << job.settings.cite("tokenizer_name_or_path")
-        << " was not found. The data needs none, and the model is saved without it.\n";
-  }
-  return fs::path();
-}
-
 // The ranks hold the starting weights before, and the state to go on from afterwards.
 absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const JobData& data,
                                                  Cluster& cluster,
                                                  const std::vector<fs::path>& checkpoints,
                                                  int64_t steps, std::ostream& log) {
   ASSIGN_OR_RETURN(const RunState fresh, starting_state(program, data, cluster));
+  RETURN_IF_ERROR(clear_padding_rows(program, cluster));
   if (checkpoints.empty()) {
     if (!program.job.do_train) {
       log << "Evaluating " << (program.job.continue_training ? "" : "random weights for ")
@@ -318,19 +306,17 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
   }
   RETURN_IF_ERROR(check_processes_agree(program, data, checkpoints));
   ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
-  RETURN_IF_ERROR(initialize_weights(program, cluster));
-  ASSIGN_OR_RETURN(const fs::path tokenizer, find_tokenizer_to_copy(job, options.log));
+  RETURN_IF_ERROR(initialize_weights(program, cluster, options.log));
+  ASSIGN_OR_RETURN(const CarriedFiles carried, find_carried_files(job, options.log));
   ASSIGN_OR_RETURN(LoadedCheckpoint start, start_or_resume(program, data, cluster, checkpoints,
                                                            schedule.steps(), options.log));
   const RunFolder::Inputs inputs = {
-      {find_input(job, job.model_name_or_path).value_or(""), tokenizer},
+      {find_input(job, job.model_name_or_path).value_or(""), carried.tokenizer},
       data.files,
       start.path,
       {start.state.step, start.state.step == schedule.steps()}};
   ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, inputs, options.log));
-  RETURN_IF_ERROR(job.do_train && !tokenizer.empty()
-                      ? folder.copy_tokenizer(tokenizer, data.options)
-                      : absl::OkStatus());
+  RETURN_IF_ERROR(folder.carry(carried, data.options));
 
   options.log << data.report << program.layout.describe() << ", on "
               << cluster.first().device->description()

@@ -12,6 +12,7 @@
 #include "runtime/job/model_source.h"
 #include "runtime/train/random.h"
 #include "runtime/train/shard.h"
+#include "runtime/train/tied_head.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -65,6 +66,23 @@ absl::Status draw_all_weights(const Job& job, Cluster& cluster) {
     }
     return fill_tensors(rank, is_weight, std::bind_front(draw_weights, job.seed, std::ref(*pool)));
   });
+}
+
+// `rows` count in the whole tensor.
+absl::Status clear_rows(Device& device, const StateTensor& tensor,
+                        const std::vector<int64_t>& rows) {
+  const TensorView& view = tensor.view;
+  if (view.shape.size() != 2) {
+    return absl::OkStatus();
+  }
+  const std::vector<std::byte> zeros(view.shape[1] * element_bytes(view.type));
+  for (const int64_t row : rows) {
+    if (row >= tensor.origin[0] && row < tensor.origin[0] + view.shape[0]) {
+      RETURN_IF_ERROR(device.upload(Stream::kCompute, zeros,
+                                    view.element((row - tensor.origin[0]) * view.shape[1])));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> is_finite(const Rank& rank, const StateTensor& tensor) {
@@ -130,21 +148,44 @@ absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink)
   return absl::OkStatus();
 }
 
-absl::Status initialize_weights(const Program& program, Cluster& cluster) {
+absl::Status initialize_weights(const Program& program, Cluster& cluster, std::ostream& log) {
   if (!program.job.continue_training) {
     return draw_all_weights(program.job, cluster);
   }
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    find_model(program.job, ModelPart::kWeights));
-  ASSIGN_OR_RETURN(WeightReader reader, WeightReader::open(folder));
-  const StoredTensors tensors(program);
-  reader.restore_prefix_of(tensors.shapes().begin()->first);
+  ASSIGN_OR_RETURN(const WeightReader reader, open_starting_weights(program, folder));
+  StoredTensors tensors(program);
+  const bool wants_head = tensors.has(kHeadTensor);
+  RETURN_IF_ERROR(match_head(program, reader, tensors));
   RETURN_IF_ERROR(check_tensors(tensors, folder, reader, program.redundant_tensors));
   RETURN_IF_ERROR(check_processes_agree(tensors, reader));
+  if (wants_head && !tensors.has(kHeadTensor)) {
+    log << "warning: " << folder.string() << ": the weights lack " << kHeadTensor
+        << ", so the head starts at random, as in transformers.\n"
+           "  If the head is meant to be the embedding, set tie_word_embeddings to true.\n";
+  }
   return cluster.on_every_rank([&](Rank& rank) {
+    cpu::ThreadPool pool(1, false);
     return fill_tensors(rank, is_weight, [&](const StateTensor& tensor, const ShardPiece& piece) {
-      return tensors.read(reader, tensor.name, piece);
+      return tensors.has(tensor.name) ? tensors.read(reader, tensor.name, piece)
+                                      : draw_weights(program.job.seed, pool, tensor, piece);
     });
+  });
+}
+
+absl::Status clear_padding_rows(const Program& program, Cluster& cluster) {
+  if (program.job.continue_training || program.padding_rows.empty()) {
+    return absl::OkStatus();
+  }
+  return cluster.on_every_rank([&](Rank& rank) {
+    for (const StateTensor& tensor : rank.engine->state()) {
+      const auto rows = program.padding_rows.find(tensor.name);
+      if (is_weight(tensor.role) && rows != program.padding_rows.end()) {
+        RETURN_IF_ERROR(clear_rows(*rank.device, tensor, rows->second));
+      }
+    }
+    return absl::OkStatus();
   });
 }
 

@@ -22,8 +22,13 @@ using PieceSink = absl::FunctionRef<absl::Status(const std::string& name, const 
 // Over all ranks, this visits each element once.
 absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink);
 
-// From the job's checkpoint, which must fit the model exactly, or at random.
-absl::Status initialize_weights(const Program& program, Cluster& cluster);
+// From the job's checkpoint, which must fit the model but for what tied_head.h allows, or at
+// random.
+absl::Status initialize_weights(const Program& program, Cluster& cluster, std::ostream& log);
+
+// Completes a random start. A run is known by the hash of its weights before this, so that
+// checkpoints from releases that did not clear these rows still belong to their jobs.
+absl::Status clear_padding_rows(const Program& program, Cluster& cluster);
 
 // The name of a weight that holds a NaN or an infinity, or an empty text.
 absl::StatusOr<std::string> find_non_finite_weight(const Program& program, Cluster& cluster);

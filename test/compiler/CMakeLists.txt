@@ -9,6 +9,7 @@ lockstep_test(compiler
           parity_test.cc pitfalls_test.cc plan_test.cc planner_test.cc precision_test.cc
           random_layouts_test.cc refusals_test.cc registry_test.cc reporting_test.cc
           sharding_choice_test.cc text_jobs_test.cc verifier_test.cc wandb_test.cc
+          same_model_test.cc saved_folder_test.cc ../runtime/io/mock_hub.cc
   LIBRARIES lockstep_job_fixture lockstep_cpu lockstep_passes
             lockstep_llama_config lockstep_text_test_support)
 target_compile_definitions(compiler_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")

@@ -47,6 +47,17 @@ TEST(LlamaConfigTest, Llama3KeepsShortWavesSlowsLongOnesAndBlendsBetween) {
               ElementsAre(1, FloatEq(0.1 * kept + 0.1 / 8 * (1 - kept)), FloatEq(0.01F / 8)));
 }
 
+TEST(LlamaConfigTest, PrefersAmongRotaryKeysAsTransformersDoes) {
+  EXPECT_THAT(
+      read(R"({"rope_scaling": {}, "rope_parameters": {"rope_theta": 1000}})")->rotary_frequencies,
+      ElementsAre(1, FloatEq(0.1F), FloatEq(0.01F)));
+  const std::string scaling = R"("rope_scaling": {"rope_type": "llama3", "factor": 8,
+      "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": )";
+  EXPECT_EQ(read("{" + scaling + R"(9000}, "original_max_position_embeddings": 128})")
+                ->rotary_frequencies,
+            read("{" + scaling + "128}}")->rotary_frequencies);
+}
+
 TEST(LlamaConfigTest, RefusesWhatWouldChangeTheResult) {
   EXPECT_THAT(refusal_message(read(R"({"attention_bias": true})")),
               has_all("config.json:7", "attention_bias true"));

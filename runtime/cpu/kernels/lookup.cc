@@ -33,13 +33,16 @@ void embedding(Workers& workers, const KernelCall& call) {
 void embedding_grad(Workers& workers, const KernelCall& call) {
   const TensorView& gradient = call.inputs[1];
   const GradientSum sum(call);
+  const int64_t entries = call.outputs[0].shape[0];
+  const int64_t padding =
+      call.has("padding") ? call.integer("padding") - call.shard_index * entries : -1;
   // Tokens repeat, so each entry belongs to one task.
   const int64_t tasks = workers.threads();
   workers.for_each_task(tasks, [&](int64_t task, Scratch& scratch) {
     for (int64_t row = 0; row < gradient.rows(); ++row) {
       for (int64_t token = 0; token < gradient.live_tokens(row); ++token) {
-        const int64_t entry = local_entry(call, call.outputs[0].shape[0], row, token);
-        if (entry >= 0 && entry % tasks == task) {
+        const int64_t entry = local_entry(call, entries, row, token);
+        if (entry >= 0 && entry != padding && entry % tasks == task) {
           Floats floats(workers.primitives(), scratch.staged);
           workers.primitives().add_contribution(floats.read_token(gradient, row, token),
                                                 gradient.width(), sum.from(entry), 0);

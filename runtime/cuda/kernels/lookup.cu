@@ -38,7 +38,7 @@ struct EmbeddingGradient {
   __device__ __forceinline__ void operator()(int64_t item) const {
     const int64_t token = item % tokens;
     const int32_t id = ids[token];
-    bool is_skipped = id < first_id || id >= first_id + entries;
+    bool is_skipped = id == padding || id < first_id || id >= first_id + entries;
     for (int64_t first = 0; first < token && !is_skipped; first += kWarpSize) {
       is_skipped = find(id, first, token) != 0;
     }
@@ -65,6 +65,7 @@ struct EmbeddingGradient {
   int64_t width;
   int64_t first_id;
   int64_t entries;
+  int64_t padding;  // -1 for none.
 };
 
 void embedding_grad(Queue& queue, const KernelCall& call) {
@@ -76,7 +77,8 @@ void embedding_grad(Queue& queue, const KernelCall& call) {
         queue, run.count * divide_up(width, EmbeddingGradient::kColumns),
         EmbeddingGradient{call.inputs[0].as<int32_t>() + run.offset,
                           Array(gradient, run.offset * width), Array(sum), GradientRule::of(call),
-                          run.count, width, call.shard_index * sum.shape[0], sum.shape[0]});
+                          run.count, width, call.shard_index * sum.shape[0], sum.shape[0],
+                          call.has("padding") ? call.integer("padding") : -1});
   }
 }
 

@@ -202,6 +202,16 @@ TEST_F(OtherToolsTest, AKeyThatMeansSomethingElseThereGetsALine) {
               ::testing::ElementsAre(HasSubstr("suggest KTO")));
 }
 
+TEST_F(OtherToolsTest, PaddleNlpsKeysShowItsOtherTasksOnPairs) {
+  const std::string common = "train_dataset_path: d\nflash_mask: true\nunified_checkpoint: true\n";
+  EXPECT_THAT(remarks(common), HasSubstr("keys suggest a reward model"));
+  EXPECT_THAT(remarks(common + "beta: 0.1"), HasSubstr("keys suggest KTO"));
+  for (const char* line : {"loss_type: sigmoid", "task: dpo", "sft_loss_ratio: 1"}) {
+    EXPECT_THAT(remarks(common + line), Not(HasSubstr("suggest")));
+  }
+  EXPECT_THAT(refusal_message(read("process_reward: true")), HasSubstr("asks for a reward model"));
+}
+
 // test/outside/make_schedules_case.py writes the case.
 TEST_F(OtherToolsTest, SchedulesHaveTheRatesOfTransformers) {
   for (const Json& line : read_case("schedules.expected.jsonl")) {
