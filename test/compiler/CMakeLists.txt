@@ -1,8 +1,10 @@
 lockstep_library(job_fixture SOURCES job_fixture.cc PUBLIC lockstep_compiler lockstep_test_support)
 add_dependencies(lockstep_job_fixture lockstep)
+lockstep_library(draws SOURCES drawn_model.cc layout_draw.cc model_draw.cc
+                 PUBLIC lockstep_job_fixture)
 
 lockstep_test(compiler
-  SOURCES drawn_model.cc fusions_test.cc layout_draw.cc random_models_test.cc
+  SOURCES fusions_test.cc random_models_test.cc
           arithmetic_test.cc capped_model_test.cc gradient_range_test.cc
           checkpoints_test.cc commands_test.cc curves_test.cc division_test.cc evaluation_test.cc
           field_jobs_test.cc gpt2_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc
@@ -10,7 +12,7 @@ lockstep_test(compiler
           random_layouts_test.cc refusals_test.cc registry_test.cc reporting_test.cc
           sharding_choice_test.cc text_jobs_test.cc verifier_test.cc wandb_test.cc
           same_model_test.cc saved_folder_test.cc ../runtime/io/mock_hub.cc
-  LIBRARIES lockstep_job_fixture lockstep_cpu lockstep_passes
+  LIBRARIES lockstep_draws lockstep_cpu lockstep_passes
             lockstep_llama_config lockstep_text_test_support)
 target_compile_definitions(compiler_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_dependencies(compiler_test lockstep-opt)

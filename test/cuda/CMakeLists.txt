@@ -72,8 +72,8 @@ else()
 endif()
 
 if(LOCKSTEP_BUILD_COMPILER)
-  lockstep_test(cuda_training SOURCES gpu_plan_test.cc nccl_test.cc training_test.cc
-                LIBRARIES lockstep_job_fixture)
+  lockstep_test(cuda_training SOURCES gpu_plan_test.cc nccl_test.cc random_models_test.cc
+                training_test.cc LIBRARIES lockstep_draws)
   target_compile_definitions(cuda_training_test PRIVATE
                              LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>"
                              LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
