@@ -69,7 +69,7 @@ void store_program(const Program& program, plan::Plan& plan) {
 }
 
 absl::Status verify_for_job(const plan::Plan& plan, const Job& job) {
-  return verify_plan(plan, *kernels_for(job));
+  return verify_plan(plan, *kernels_for(job), job);
 }
 
 absl::Status check_suits_device(const plan::Plan& plan, const Job& job) {

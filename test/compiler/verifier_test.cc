@@ -77,7 +77,7 @@ TEST_F(VerifierTest, ADroppedReceive) {
 }
 
 TEST_F(VerifierTest, ATransferOfAnotherSize) {
-  find(0, "receive.backward.0", "receive")->mutable_outputs(0)->set_shape(1, 48);
+  find(0, "receive.backward.0", "receive")->mutable_outputs(0)->set_shape(2, 64);
   EXPECT_THAT(verdict(), has_all("ranks 2-3", "49152 bytes", "ranks 0-1", "24576 bytes"));
 }
 
@@ -97,7 +97,8 @@ TEST_F(VerifierTest, TwoSwappedCollectivesBetweenStages) {
 TEST_F(VerifierTest, ACollectiveThatSomeRanksSkipOrOfTheWrongSize) {
   plan::Instruction& gather = *find(1, "forward.1", "all_gather");
   gather.mutable_outputs(0)->set_shape(2, 12);
-  EXPECT_THAT(verdict(), has_all("ranks 2-3", "all_gather", "size does not follow"));
+  EXPECT_THAT(verdict(),
+              has_all("ranks 2-3", "all_gather", "float32[1, 96, 12]", "needs 24 in dimension 2"));
   *gather.mutable_first_of() = gather.group();
   EXPECT_THAT(verdict(), has_all("ranks 2-3", "all_gather", "only some of the ranks"));
 }

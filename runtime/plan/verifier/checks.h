@@ -2,12 +2,15 @@
 #pragma once
 
 #include "runtime/device/device.h"
-#include "runtime/plan/verifier/site.h"
+#include "runtime/plan/verifier/signatures.h"
+#include "runtime/train/batch.h"
 
 namespace lockstep::verifier {
 
 absl::Status check_layout(const plan::Plan& plan);
-absl::Status check_structure(const plan::Plan& plan, const KernelSet& device);
+absl::Status check_fields(const plan::Plan& plan);
+absl::Status check_structure(const plan::Plan& plan, const KernelSet& device, Target target);
+absl::Status check_inputs(const plan::Plan& plan, int stage, const BatchShape& batch);
 absl::Status check_partners(const plan::Plan& plan);
 
 // `count` runs of a function, back to back.

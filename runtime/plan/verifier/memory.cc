@@ -15,13 +15,17 @@ struct Access {
   int64_t storage = 0;
   bool reads = false;
   bool writes = false;
+  const plan::Buffer* buffer = nullptr;  // Null for a workspace.
 };
 
 struct Occupant {
   int64_t end = 0;
   int64_t storage = 0;
+  const plan::Buffer* buffer = nullptr;
   const plan::Global* global = nullptr;
   Site writer;  // Unless it is a global.
+  // What a reduce-scatter in place has left at its front.
+  const plan::Buffer* shard = nullptr;
 
   std::string describe() const {
     return global != nullptr ? "the global " + global->source()
@@ -33,6 +37,15 @@ struct InFlight {
   Site site;
   std::vector<Access> accesses;
 };
+
+// Besides the whole tensor, an instruction may take its shard, or one word of a list.
+bool is_view_of(const plan::Buffer& view, const Occupant& occupant) {
+  const plan::Buffer& whole = *occupant.buffer;
+  return have_same_form(view, whole) ||
+         (occupant.shard != nullptr && have_same_form(view, *occupant.shard)) ||
+         (view.type() == whole.type() && whole.shape_size() == 1 && view.shape_size() == 1 &&
+          view.shape(0) == 1);
+}
 
 class MemoryCheck {
  public:
@@ -61,7 +74,7 @@ class MemoryCheck {
         return refusal(describe_ranks(plan_, stage_), ": the global ", global.source(),
                        " overlaps ", other->second.describe());
       }
-      occupants_[begin] = {end, global.buffer().storage(), &global};
+      occupants_[begin] = {end, global.buffer().storage(), &global.buffer(), &global};
     }
     return absl::OkStatus();
   }
@@ -113,7 +126,7 @@ class MemoryCheck {
           buffer.offset() +
           (buffer.region() > 0 ? site.task->region_offsets(buffer.region() - 1) : 0);
       accesses_.push_back({begin, begin + bytes_of(buffer), buffer.storage(),
-                           !is_output || buffer.is_updated(), is_output});
+                           !is_output || buffer.is_updated(), is_output, &buffer});
     };
     for (const plan::Buffer& buffer : instruction.inputs()) {
       add(buffer, false);
@@ -159,7 +172,13 @@ class MemoryCheck {
   absl::Status check_holds(const Site& site, const Access& access) {
     const auto place = first_after(access.begin);
     if (holds(place, site, access)) {
-      return absl::OkStatus();
+      const plan::Buffer* held = place->second.buffer;
+      return access.buffer == nullptr || held == nullptr ||
+                     is_view_of(*access.buffer, place->second)
+                 ? absl::OkStatus()
+                 : refusal(site.describe(), " has ", describe(*access.buffer), " at byte ",
+                           access.begin, ", but needs ", describe(*held), ", as that is ",
+                           place->second.describe());
     }
     const bool is_taken = place != occupants_.end() && place->first < access.end;
     return refusal(site.describe(), " needs a tensor at byte ", access.begin,
@@ -170,6 +189,9 @@ class MemoryCheck {
   absl::Status write(const Site& site, const Access& access) {
     auto place = first_after(access.begin);
     if (holds(place, site, access)) {
+      if (site.instruction().op() == plan_ops::kReduceScatter) {
+        place->second.shard = access.buffer;
+      }
       return absl::OkStatus();
     }
     while (place != occupants_.end() && place->first < access.end) {
@@ -178,7 +200,8 @@ class MemoryCheck {
       }
       place = occupants_.erase(place);
     }
-    occupants_.insert(place, {access.begin, {access.end, access.storage, nullptr, site}});
+    occupants_.insert(place,
+                      {access.begin, {access.end, access.storage, access.buffer, nullptr, site}});
     return absl::OkStatus();
   }
 

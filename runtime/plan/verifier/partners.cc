@@ -34,13 +34,7 @@ bool have_same_tensors(const plan::Instruction& one, const plan::Instruction& ot
   const auto tensors_of = [](const plan::Instruction& instruction) -> const auto& {
     return instruction.op() == plan_ops::kReceive ? instruction.outputs() : instruction.inputs();
   };
-  return std::ranges::equal(
-      tensors_of(one), tensors_of(other), [](const plan::Buffer& left, const plan::Buffer& right) {
-        return left.type() == right.type() && std::ranges::equal(left.shape(), right.shape()) &&
-               left.live() == right.live() &&
-               left.live_rows().SerializeAsString() == right.live_rows().SerializeAsString() &&
-               left.live_tokens().SerializeAsString() == right.live_tokens().SerializeAsString();
-      });
+  return std::ranges::equal(tensors_of(one), tensors_of(other), have_same_form);
 }
 
 bool are_partners(const Site& first, const Site& second) {
@@ -51,7 +45,7 @@ bool are_partners(const Site& first, const Site& second) {
          (is_transfer(one) ||
           (one.op() == other.op() && std::ranges::equal(one.stages(), other.stages()) &&
            one.workspace_bytes() == other.workspace_bytes() &&
-           one.group().SerializeAsString() == other.group().SerializeAsString()));
+           are_equal(one.group(), other.group())));
 }
 
 std::string describe_with_size(const Site& site) {

@@ -9,8 +9,8 @@ namespace {
 
 class StageCheck {
  public:
-  StageCheck(const plan::Plan& plan, int stage, const KernelSet& device)
-      : plan_(plan), index_(stage), stage_(plan.stages(stage)), device_(device) {
+  StageCheck(const plan::Plan& plan, int stage, const KernelSet& device, Target target)
+      : plan_(plan), index_(stage), stage_(plan.stages(stage)), device_(device), target_(target) {
     for (const plan::Global& global : stage_.globals()) {
       const plan::Buffer& buffer = global.buffer();
       if (global.role() == plan::Global::INPUT && buffer.type() == plan::Buffer::INT32 &&
@@ -22,10 +22,20 @@ class StageCheck {
 
   absl::Status run() const {
     const std::string ranks = describe_ranks(plan_, index_);
+    // No machine has more, and sizes that follow from the shapes within it cannot overflow.
+    constexpr int64_t kMostBytes = int64_t{1} << 52;
+    if (stage_.arena_bytes() > kMostBytes) {
+      return refusal(ranks, ": the arena has ", stage_.arena_bytes(), " bytes, but the limit is ",
+                     kMostBytes);
+    }
     for (const plan::Global& global : stage_.globals()) {
       if (!is_sound(global)) {
         return refusal(ranks, ": the global ", global.source(),
                        " lies outside the arena or the mesh");
+      }
+      if (const std::string fault = fault_of(global); !fault.empty()) {
+        return refusal(ranks, ": the global ", global.source(), " is ", describe(global.buffer()),
+                       ", but needs ", fault);
       }
     }
     if (update_of(stage_) == nullptr || !update_of(stage_)->regions().empty()) {
@@ -92,9 +102,9 @@ class StageCheck {
     for (const int64_t length : buffer.shape()) {
       bytes *= length > 0 ? static_cast<double>(length) : NAN;
     }
-    return plan::Buffer::Type_IsValid(buffer.type()) && fits(buffer.offset(), bytes) &&
-           buffer.offset() % size == 0 && (buffer.live().empty() || buffer.shape_size() >= 2) &&
-           fits(buffer.live_rows()) && fits(buffer.live_tokens());
+    return fits(buffer.offset(), bytes) && buffer.offset() % size == 0 &&
+           (buffer.live().empty() || buffer.shape_size() >= 2) && fits(buffer.live_rows()) &&
+           fits(buffer.live_tokens());
   }
 
   bool fits(const plan::Group& group) const {
@@ -112,6 +122,33 @@ class StageCheck {
            global.splits_size() == rank && global.real_shape_size() == rank &&
            global.padded_shape_size() == rank &&
            std::ranges::all_of(global.splits(), [&](const auto& group) { return fits(group); });
+  }
+
+  // What the trainer needs of a global that it loads, saves or digests. Empty if it has that.
+  static std::string fault_of(const plan::Global& global) {
+    const plan::Buffer& buffer = global.buffer();
+    const plan::Global::Role role = global.role();
+    if (role == plan::Global::INPUT || role == plan::Global::OUTPUT || role == plan::Global::SUM) {
+      return "";
+    }
+    if (buffer.shape_size() < 1 || buffer.shape_size() > 2 || !buffer.live().empty()) {
+      return "one or two dimensions, and no counts";
+    }
+    for (int dimension = 0; dimension < buffer.shape_size(); ++dimension) {
+      const int64_t real = global.real_shape(dimension);
+      const int64_t padded = global.padded_shape(dimension);
+      const int64_t ranks = size_of(global.splits(dimension));
+      if (real < 1 || real > padded || (padded - 1) / ranks + 1 != buffer.shape(dimension)) {
+        return absl::StrCat("in dimension ", dimension, " a rank's share of ", real, ", padded to ",
+                            padded, ", on ", ranks, " rank(s)");
+      }
+    }
+    const bool is_16_bit = element_bytes(element_type_of(buffer)) == 2;
+    const bool is_copy = role == plan::Global::FROZEN || role == plan::Global::ROUNDED;
+    if (role == plan::Global::GRADIENT) {
+      return buffer.type() != plan::Buffer::INT32 ? "" : "a float or int64";
+    }
+    return buffer.type() == plan::Buffer::FLOAT32 || (is_copy && is_16_bit) ? "" : "float32";
   }
 
   bool is_sound(const plan::Task& task) const {
@@ -134,29 +171,34 @@ class StageCheck {
     const auto is_placed = [&](const plan::Buffer& buffer) {
       return fits(buffer) && buffer.region() >= 0 && buffer.region() <= function.regions_size();
     };
-    if ((is_kernel && instruction.outputs().empty()) ||
-        !std::ranges::all_of(instruction.inputs(), is_placed) ||
+    if (!std::ranges::all_of(instruction.inputs(), is_placed) ||
         !std::ranges::all_of(instruction.outputs(), is_placed) ||
         !fits(instruction.workspace_offset(), instruction.workspace_bytes())) {
       return "has a buffer outside the arena";
+    }
+    if (instruction.workspace_offset() % kBufferAlignment != 0) {
+      return absl::StrCat("has its workspace at byte ", instruction.workspace_offset(),
+                          ", but needs a multiple of ", kBufferAlignment);
     }
     const auto is_counted = [&](const plan::Buffer& buffer) { return has_its_counts(buffer); };
     if (!std::ranges::all_of(instruction.inputs(), is_counted) ||
         !std::ranges::all_of(instruction.outputs(), is_counted)) {
       return "has a buffer whose rows no input counts";
     }
-    if (const std::string fault = fault_of_attributes(instruction); !fault.empty()) {
-      return fault;
-    }
     if (!fits(instruction.group()) || !fits(instruction.first_of())) {
       return "has a group of ranks outside the mesh";
     }
-    if (!plan::Instruction::Stream_IsValid(instruction.stream()) ||
-        is_kernel != (instruction.stream() == plan::Instruction::COMPUTE)) {
+    if (is_kernel != (instruction.stream() == plan::Instruction::COMPUTE)) {
       return "is on a stream that cannot run it";
     }
     if (!is_kernel && size_of(instruction.first_of()) > 1) {
       return "runs on only some of the ranks that must take part";
+    }
+    if (!starts_work(instruction) && !instruction.stages().empty()) {
+      return "names other stages, which only a collective or a transfer may";
+    }
+    if (std::string fault = fault_of_call(instruction, target_); !fault.empty()) {
+      return fault;
     }
     if (is_transfer(instruction)) {
       return fault_of_transfer(instruction);
@@ -164,26 +206,12 @@ class StageCheck {
     return is_collective(instruction) ? fault_of_collective(instruction) : "";
   }
 
-  static std::string fault_of_attributes(const plan::Instruction& instruction) {
-    for (const plan::Attribute& attribute : instruction.attributes()) {
-      const std::string& name = attribute.name();
-      if ((name == "block" || name == "window") && attribute_of(instruction, name.c_str()) < 1) {
-        return absl::StrCat("has a ", name, " without tokens");
-      }
-      if (name == "gradient_index" &&
-          (instruction.inputs().empty() ||
-           instruction.inputs().rbegin()->type() != plan::Buffer::INT32)) {
-        return "lacks its gradient's scale";
-      }
-    }
-    return "";
-  }
-
   std::string fault_of_transfer(const plan::Instruction& instruction) const {
     const int count = plan_.stages_size();
     const int64_t peer = instruction.stages_size() == 1 ? instruction.stages(0) : index_;
     const bool is_next = peer == (index_ + 1) % count;
-    if (peer == index_ || (!is_next && peer != (index_ + count - 1) % count)) {
+    if (peer == index_ || (!is_next && peer != (index_ + count - 1) % count) ||
+        !instruction.group().axes().empty()) {
       return "has no neighbouring stage as its peer";
     }
     // Two streams to one peer could overtake each other.
@@ -203,13 +231,6 @@ class StageCheck {
     if (instruction.stream() > plan::Instruction::STATE) {
       return "is on a stream that cannot run it";
     }
-    const auto fit_together = [&](const plan::Buffer& input, const plan::Buffer& output) {
-      return is_result_of(instruction, input, output);
-    };
-    if (instruction.inputs().empty() ||
-        !std::ranges::equal(instruction.inputs(), instruction.outputs(), fit_together)) {
-      return "has results whose size does not follow from its operands and its ranks";
-    }
     const auto is_within_tensor_axis = [&](const plan::Axis& axis) {
       return axis.stride() * axis.size() <= plan_.layout().tensor();
     };
@@ -219,15 +240,21 @@ class StageCheck {
           std::ranges::all_of(instruction.group().axes(), is_within_tensor_axis))) {
       return "joins ranks that have other rows, and so other sizes";
     }
+    if (instruction.inputs_size() > 1 && (attribute_of(instruction, "dimension") > 0 ||
+                                          !std::ranges::all_of(instruction.inputs(), is_whole))) {
+      return absl::StrCat("has ", instruction.inputs_size(),
+                          " tensors, but needs one unless they are state that is cut by rows");
+    }
     return instruction.workspace_bytes() < least_workspace(instruction)
-               ? "has too small a workspace"
+               ? absl::StrCat("has too small a workspace: ", instruction.workspace_bytes(),
+                              " bytes, but needs ", least_workspace(instruction))
                : "";
   }
 
   static int64_t least_workspace(const plan::Instruction& instruction) {
     const plan::Buffer& input = instruction.inputs(0);
     const plan::Buffer& output = instruction.outputs(0);
-    const int64_t ranks = size_of(instruction.group()) * std::max(instruction.stages_size(), 1);
+    const int64_t ranks = member_count(instruction);
     const int64_t size = element_bytes(element_type_of(input));
     if (instruction.op() == plan_ops::kAllToAll) {
       const auto split = static_cast<int>(attribute_of(instruction, "split"));
@@ -242,29 +269,11 @@ class StageCheck {
     return ranks * size * ((is_packed ? shard_elements : 0) + (gathers ? 0 : 1));
   }
 
-  static bool is_result_of(const plan::Instruction& instruction, const plan::Buffer& input,
-                           const plan::Buffer& output) {
-    const std::string& op = instruction.op();
-    const int64_t ranks = size_of(instruction.group()) * std::max(instruction.stages_size(), 1);
-    const int64_t dimension = attribute_of(instruction, "dimension");
-    const int64_t joined = op == plan_ops::kAllGather || op == plan_ops::kAllToAll ? dimension : -1;
-    const int64_t split =
-        op == plan_ops::kReduceScatter ? dimension : attribute_of(instruction, "split");
-    bool fits =
-        input.shape_size() == output.shape_size() && split < input.shape_size() &&
-        (op == plan_ops::kAllReduce || (dimension >= 0 && dimension < input.shape_size())) &&
-        (op != plan_ops::kAllToAll || split >= 0) && (joined < 0 || input.type() == output.type());
-    for (int index = 0; fits && index < input.shape_size(); ++index) {
-      fits = divide_up(input.shape(index), index == split ? ranks : 1) ==
-             divide_up(output.shape(index), index == joined ? ranks : 1);
-    }
-    return fits;
-  }
-
   const plan::Plan& plan_;
   const int index_;
   const plan::Stage& stage_;
   const KernelSet& device_;
+  const Target target_;
   std::map<std::string, int64_t> counts_;  // The inputs that can count rows, with their lengths.
 };
 
@@ -284,9 +293,9 @@ absl::Status check_layout(const plan::Plan& plan) {
   return absl::OkStatus();
 }
 
-absl::Status check_structure(const plan::Plan& plan, const KernelSet& device) {
+absl::Status check_structure(const plan::Plan& plan, const KernelSet& device, Target target) {
   for (int stage = 0; stage < plan.stages_size(); ++stage) {
-    RETURN_IF_ERROR(StageCheck(plan, stage, device).run());
+    RETURN_IF_ERROR(StageCheck(plan, stage, device, target).run());
   }
   return absl::OkStatus();
 }

@@ -4,13 +4,12 @@
 
 #include "common/step_names.h"
 #include "runtime/plan/verifier/checks.h"
+#include "runtime/train/devices.h"
 
 namespace lockstep {
 namespace {
 
-absl::Status find_fault(const plan::Plan& plan, const KernelSet& device) {
-  RETURN_IF_ERROR(verifier::check_layout(plan));
-  RETURN_IF_ERROR(verifier::check_structure(plan, device));
+absl::Status check_step(const plan::Plan& plan) {
   RETURN_IF_ERROR(verifier::check_partners(plan));
   RETURN_IF_ERROR(
       verifier::simulate(plan, [](const plan::Function& /*function*/) { return 0.0; }).status());
@@ -39,13 +38,27 @@ plan::Plan evaluation_of(plan::Plan plan) {
   return plan;
 }
 
+absl::Status find_fault(const plan::Plan& plan, const KernelSet& device, const Job& job) {
+  RETURN_IF_ERROR(verifier::check_layout(plan));
+  RETURN_IF_ERROR(verifier::check_fields(plan));
+  const verifier::Target target = {std::max<int64_t>(plan.arithmetic_version(), 1), uses_gpu(job)};
+  RETURN_IF_ERROR(verifier::check_structure(plan, device, target));
+  for (int stage = 0; stage < plan.stages_size(); ++stage) {
+    RETURN_IF_ERROR(verifier::check_inputs(plan, stage, batch_shape(job, layout_of(plan))));
+  }
+  RETURN_IF_ERROR(check_step(plan));
+  if (std::ranges::none_of(plan.stages(), &plan::Stage::evaluation_size)) {
+    return absl::OkStatus();
+  }
+  const plan::Plan evaluation = evaluation_of(plan);
+  RETURN_IF_ERROR(verifier::check_structure(evaluation, device, target));
+  return check_step(evaluation);
+}
+
 }  // namespace
 
-absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device) {
-  absl::Status fault = find_fault(plan, device);
-  if (fault.ok() && std::ranges::any_of(plan.stages(), &plan::Stage::evaluation_size)) {
-    fault = find_fault(evaluation_of(plan), device);
-  }
+absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device, const Job& job) {
+  const absl::Status fault = find_fault(plan, device, job);
   return fault.ok() ? fault
                     : refusal("the plan is unsound: ", fault.message(),
                               ".\n  Compile the job again with this version of Lockstep.");
