@@ -28,11 +28,11 @@ install(DIRECTORY docs examples DESTINATION share/lockstep USE_SOURCE_PERMISSION
 get_property(libraries GLOBAL PROPERTY LOCKSTEP_LIBRARIES)
 install(TARGETS lockstep_headers ${libraries} EXPORT Lockstep DESTINATION lib/lockstep
         COMPONENT development)
-install(DIRECTORY common frontend models DESTINATION include/lockstep COMPONENT development
-        FILES_MATCHING PATTERN *.h PATTERN graph_ir.h EXCLUDE PATTERN manual EXCLUDE)
-install(DIRECTORY runtime/io runtime/job DESTINATION include/lockstep/runtime COMPONENT development
-        FILES_MATCHING PATTERN *.h)
-install(FILES compiler/commands.h DESTINATION include/lockstep/compiler COMPONENT development)
+include(${CMAKE_CURRENT_LIST_DIR}/PublicHeaders.cmake)
+foreach(header IN LISTS public_headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION include/lockstep/${folder} COMPONENT development)
+endforeach()
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(LockstepConfigVersion.cmake COMPATIBILITY SameMajorVersion)

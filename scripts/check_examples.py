@@ -3,6 +3,7 @@
 
 The README's run in the checkout, under a new home folder, into which they install Lockstep. The
 examples' then run in that installation. A block after `<!-- not run: REASON -->` is left out.
+Each installed header must also compile alone.
 """
 
 import os
@@ -58,6 +59,22 @@ def check_runtime_package() -> None:
         sys.exit(f"{package.name} must need the C library and no LLVM, but needs: {needs}")
 
 
+def check_headers(prefix: Path, environment: dict[str, str]) -> None:
+    build = prefix.parent / "headers"
+    start = time.monotonic()
+    source = ROOT / "test/installed"
+    for arguments in (
+        ["-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}"],
+        ["--build", build, "--parallel", str(len(os.sched_getaffinity(0)))],
+    ):
+        result = subprocess.run(
+            ["cmake", *arguments], env=environment, capture_output=True, text=True, check=False
+        )
+        if result.returncode != 0:
+            sys.exit(f"The installed headers do not compile:\n{result.stdout}{result.stderr}")
+    print(f"Each installed header compiles alone: passed in {time.monotonic() - start:.0f} s")
+
+
 def compiler_cache(home: str) -> dict[str, str]:
     """Settings with which the examples' builds use the real user's ccache, if there is one."""
     if not shutil.which("ccache"):
@@ -79,6 +96,7 @@ def main() -> None:
         environment |= compiler_cache(home)
         run_blocks(ROOT / "README.md", ROOT, environment)
         check_runtime_package()
+        check_headers(prefix, environment)
         shared = prefix / "share/lockstep"
         for example in sorted(path for path in (shared / "examples").iterdir() if path.is_dir()):
             run_blocks(example / "README.md", shared, environment)

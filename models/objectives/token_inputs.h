@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/language_model.h"
-#include "runtime/train/batch.h"
+#include "runtime/abi/batch_inputs.h"
 
 namespace lockstep {
 

@@ -147,7 +147,10 @@ TEST_F(SignaturesTest, NoChangeToAnInstructionsFormPasses) {
         {"sequence_parallel", true},
         {"devices", 4},
         {"sharding", "stage2"}}},
-      {absl::StrCat(kCases, "gpt2_sft.json"), {{"numerics", "fast"}, {"resid_pdrop", 0.1}}}};
+      {small_gpt2_job(Json::object()),
+       {{"numerics", "fast"},
+        {"task", "sft"},
+        {"train_dataset_path", absl::StrCat(kCases, "sft.jsonl")}}}};
   std::set<std::string> seen;
   for (const auto& [file, keys] : jobs) {
     start_from(file, keys);

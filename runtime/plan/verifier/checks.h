@@ -1,9 +1,9 @@
 // The verifier's proofs. Each relies on those before it, and refuses with the fault alone.
 #pragma once
 
+#include "runtime/abi/batch_inputs.h"
 #include "runtime/device/device.h"
 #include "runtime/plan/verifier/signatures.h"
-#include "runtime/train/batch.h"
 
 namespace lockstep::verifier {
 

@@ -4,6 +4,7 @@
 
 #include "common/step_names.h"
 #include "runtime/plan/verifier/checks.h"
+#include "runtime/train/batch.h"
 #include "runtime/train/devices.h"
 
 namespace lockstep {
