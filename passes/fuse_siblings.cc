@@ -16,13 +16,20 @@ bool can_join(ls::LinearOp first, ls::LinearOp other) {
          other.getWeight().getDefiningOp<ls::LoadOp>();
 }
 
+// After any move, isBeforeInBlock() would number all of the block's ops again.
+bool lies_between(mlir::Operation* op, mlir::Operation* first, mlir::Operation* last) {
+  return llvm::is_contained(
+      llvm::make_pointer_range(llvm::make_range(first->getIterator(), last->getIterator())), op);
+}
+
 void fuse(llvm::ArrayRef<ls::LinearOp> siblings) {
   ls::LinearOp first = siblings.front();
   llvm::SmallVector<mlir::Value> operands = {first.getInput()};
   llvm::SmallVector<mlir::Type> types;
   for (ls::LinearOp sibling : siblings) {
     // No pass writes a weight, so its load may move.
-    if (mlir::Operation* load = sibling.getWeight().getDefiningOp(); first->isBeforeInBlock(load)) {
+    if (mlir::Operation* load = sibling.getWeight().getDefiningOp();
+        lies_between(load, first, sibling)) {
       load->moveBefore(first);
     }
     operands.push_back(sibling.getWeight());
