@@ -1,7 +1,8 @@
 lockstep_tablegen(generated passes.td passes.h.inc -gen-pass-decls -name Lockstep)
 
 lockstep_library(passes
-  SOURCES ${generated} add_optimizer.cc assign_buffers.cc autodiff.cc choose_shardings.cc
+  SOURCES ${generated} add_optimizer.cc arena_space.cc assign_buffers.cc autodiff.cc
+          choose_shardings.cc
           cut_blocks.cc cut_grains.cc discrete_minimum.cc factor_sharding.cc footprint.cc
           form_buckets.cc
           fuse_residual_norm.cc fuse_siblings.cc fuse_swiglu.cc fuse_update.cc insert_copies.cc

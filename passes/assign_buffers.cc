@@ -1,6 +1,7 @@
 #include <deque>
 #include <map>
 
+#include "passes/arena_space.h"
 #include "passes/passes.h"
 
 namespace lockstep {
@@ -24,26 +25,17 @@ struct Buffer {
 };
 
 // Largest first, each at the lowest offset that is free for its whole life. Returns the end.
-int64_t place(std::vector<Buffer>& buffers, int64_t start) {
+int64_t place(std::vector<Buffer>& buffers, int64_t times, int64_t start) {
   auto waiting = llvm::filter_to_vector(llvm::make_pointer_range(buffers),
                                         [](const Buffer* buffer) { return !buffer->is_global; });
   // Ties go by position, so that the plan is the same from every build.
   std::ranges::sort(waiting, {},
                     [](const Buffer* buffer) { return std::pair(-buffer->bytes, buffer); });
-  std::vector<const Buffer*> by_offset;
+  ArenaSpace space(times, start);
   int64_t end = start;
   for (Buffer* buffer : waiting) {
-    buffer->offset = start;
-    for (const Buffer* other : by_offset) {
-      if (other->offset >= buffer->end()) {
-        break;
-      }
-      if (other->first_time <= buffer->last_time && buffer->first_time <= other->last_time) {
-        buffer->offset = std::max(buffer->offset, other->end());
-      }
-    }
-    by_offset.insert(std::ranges::upper_bound(by_offset, buffer->offset, {}, &Buffer::offset),
-                     buffer);
+    buffer->offset = space.take(round_up(buffer->bytes, kBufferAlignment),
+                                {buffer->first_time, buffer->last_time});
     end = std::max(end, buffer->end());
   }
   return end;
@@ -82,7 +74,7 @@ class FunctionMemory {
 
   // Returns the end of the function's memory.
   int64_t assign() {
-    const int64_t end = place(buffers_, globals_.end);
+    const int64_t end = place(buffers_, time_, globals_.end);
     mlir::Builder builder(function_);
     for (mlir::Operation& op : function_.getOps()) {
       const auto list = [&](int64_t Buffer::* field) {

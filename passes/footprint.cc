@@ -1,55 +1,81 @@
 #include "passes/footprint.h"
 
 namespace lockstep {
-namespace {
 
-const void* memory_of(mlir::Value value, const mlir::SymbolTable& symbols) {
-  value = dist::first_version(value);
-  const ls::GlobalOp global = ls::accessed_global(value.getDefiningOp(), symbols);
-  return global ? global.getAsOpaquePointer() : value.getAsOpaquePointer();
+Footprints::Footprints(mlir::Block& block, const mlir::SymbolTable& symbols) : symbols_(symbols) {
+  for (mlir::Operation& op : block) {
+    const ls::GlobalOp global = ls::accessed_global(&op, symbols);
+    for (const mlir::Value result : op.getResults()) {
+      memories_[result] = global ? global.getAsOpaquePointer() : result.getAsOpaquePointer();
+    }
+    for (mlir::OpOperand& operand : dist::in_place_operands(&op)) {
+      memories_[dist::in_place_result(operand)] = memories_.lookup(operand.get());
+    }
+  }
 }
 
-}  // namespace
-
-Footprint::Footprint(mlir::Operation* op, const mlir::SymbolTable& symbols) {
+Footprint Footprints::of(mlir::Operation* op) const {
+  Footprint footprint;
+  auto& [reads, writes] = footprint;
   for (mlir::OpOperand& operand : op->getOpOperands()) {
-    reads_.insert(operand.get().getAsOpaquePointer());
-    (dist::in_place_result(operand) ? writes_ : reads_).insert(memory_of(operand.get(), symbols));
+    reads.insert(operand.get().getAsOpaquePointer());
+    (dist::in_place_result(operand) ? writes : reads).insert(memories_.lookup(operand.get()));
   }
   for (const mlir::Value result : op->getResults()) {
-    writes_.insert(result.getAsOpaquePointer());
+    writes.insert(result.getAsOpaquePointer());
   }
-  if (const ls::GlobalOp global = ls::accessed_global(op, symbols)) {
-    (mlir::isa<ls::LoadOp>(op) ? reads_ : writes_).insert(global.getAsOpaquePointer());
+  if (const ls::GlobalOp global = ls::accessed_global(op, symbols_)) {
+    (mlir::isa<ls::LoadOp>(op) ? reads : writes).insert(global.getAsOpaquePointer());
   }
   // Writers only ever set their words, so they may pass each other, as readers do.
   if (auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(op);
       writer && writer.getFaultsAttr()) {
-    reads_.insert(symbols.lookup(writer.getFaultsAttr().getAttr()));
+    reads.insert(symbols_.lookup(writer.getFaultsAttr().getAttr()));
   }
   // Other stages expect these in their order.
   if (op->hasAttr("stages")) {
-    writes_.insert(op->getBlock());
+    writes.insert(op->getBlock());
   }
+  return footprint;
 }
 
 void Footprint::add(const Footprint& other) {
-  reads_.insert(other.reads_.begin(), other.reads_.end());
-  writes_.insert(other.writes_.begin(), other.writes_.end());
+  reads.insert(other.reads.begin(), other.reads.end());
+  writes.insert(other.writes.begin(), other.writes.end());
 }
 
 bool Footprint::conflicts_with(const Footprint& other) const {
-  const auto is_written = [&](const void* key) { return writes_.contains(key); };
-  const auto is_used = [&](const void* key) { return is_written(key) || reads_.contains(key); };
-  return llvm::any_of(other.reads_, is_written) || llvm::any_of(other.writes_, is_used);
+  const auto is_written = [&](const void* key) { return writes.contains(key); };
+  const auto is_used = [&](const void* key) { return is_written(key) || reads.contains(key); };
+  return llvm::any_of(other.reads, is_written) || llvm::any_of(other.writes, is_used);
 }
 
-bool try_to_hoist(mlir::Operation* op, mlir::Operation* earlier, const mlir::SymbolTable& symbols) {
-  Footprint moving(op, symbols);
+void FootprintHistory::add(const Footprint& footprint, int64_t number) {
+  for (const void* key : footprint.reads) {
+    last_use_[key] = number;
+  }
+  for (const void* key : footprint.writes) {
+    last_use_[key] = last_write_[key] = number;
+  }
+}
+
+int64_t FootprintHistory::last_conflict_with(const Footprint& footprint) const {
+  int64_t last = 0;
+  for (const void* key : footprint.reads) {
+    last = std::max(last, last_write_.lookup(key));
+  }
+  for (const void* key : footprint.writes) {
+    last = std::max(last, last_use_.lookup(key));
+  }
+  return last;
+}
+
+bool try_to_hoist(mlir::Operation* op, mlir::Operation* earlier, const Footprints& footprints) {
+  Footprint moving = footprints.of(op);
   llvm::SmallVector<mlir::Operation*> ops = {op};
   for (mlir::Operation* other = op; other != earlier;) {
     other = other->getPrevNode();
-    if (const Footprint footprint(other, symbols); moving.conflicts_with(footprint)) {
+    if (const Footprint footprint = footprints.of(other); moving.conflicts_with(footprint)) {
       if (other == earlier || !mlir::isa<ls::LoadOp>(other)) {
         return false;
       }
@@ -63,13 +89,14 @@ bool try_to_hoist(mlir::Operation* op, mlir::Operation* earlier, const mlir::Sym
   return true;
 }
 
-std::optional<llvm::SmallVector<mlir::Operation*>> dependents_before(
-    mlir::Operation* op, mlir::Operation* later, const mlir::SymbolTable& symbols) {
-  Footprint moving(op, symbols);
+std::optional<llvm::SmallVector<mlir::Operation*>> dependents_before(mlir::Operation* op,
+                                                                     mlir::Operation* later,
+                                                                     const Footprints& footprints) {
+  Footprint moving = footprints.of(op);
   llvm::SmallVector<mlir::Operation*> ops;
   for (mlir::Operation* other = op; other != later;) {
     other = other->getNextNode();
-    if (const Footprint footprint(other, symbols); moving.conflicts_with(footprint)) {
+    if (const Footprint footprint = footprints.of(other); moving.conflicts_with(footprint)) {
       if (other == later) {
         return std::nullopt;
       }

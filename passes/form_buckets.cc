@@ -1,3 +1,6 @@
+#include <deque>
+#include <map>
+
 #include "mlir/IR/TypeUtilities.h"
 
 #include "passes/footprint.h"
@@ -27,37 +30,104 @@ int64_t bytes_of(mlir::Operation* op) {
   return bytes;
 }
 
-// Makes the two neighbours. A tensor that is ready goes early; otherwise the bucket waits for it.
-bool try_to_bring_together(mlir::Operation* bucket, mlir::Operation* op,
-                           const mlir::SymbolTable& symbols) {
-  if (!bucket->isBeforeInBlock(op)) {
-    return false;
+// Grows as it is shown the ops that follow its first collective, in order. A collective whose
+// tensor is ready goes early, to the bucket's place. Otherwise the bucket waits for it, and so do
+// the ops that depend on the bucket.
+class Bucket {
+ public:
+  Bucket(mlir::Operation* first, Footprint footprint)
+      : members_({first}), place_(first), bytes_(bytes_of(first)), waiting_(std::move(footprint)) {}
+
+  int64_t bytes() const { return bytes_; }
+
+  // An op that is not to join.
+  void pass(mlir::Operation* op, const Footprint& footprint) {
+    if (waiting_.conflicts_with(footprint)) {
+      waiting_.add(footprint);
+      dependents_.push_back(op);
+    } else if (mlir::isa<ls::LoadOp>(op)) {
+      passed_.load_numbers[op] = ++passed_.loads;
+      passed_.loads_by_global[*footprint.reads.begin()].push_back(op);
+    } else {
+      passed_.work.add(footprint);
+    }
   }
-  if (try_to_hoist(op, bucket, symbols)) {
+
+  // False if the collective depends on the bucket.
+  bool try_to_add(mlir::Operation* op, const Footprint& footprint) {
+    if (waiting_.conflicts_with(footprint)) {
+      return false;
+    }
+    if (passed_.work.conflicts_with(footprint)) {
+      place_ = op;
+      overtaken_ = dependents_.size();
+      passed_ = Passed();
+    } else {
+      hoist_loads(op, footprint);
+    }
+    members_.push_back(op);
+    bytes_ += bytes_of(op);
+    waiting_.add(footprint);
     return true;
   }
-  auto dependents = dependents_before(bucket, op, symbols);
-  if (dependents) {
-    dependents->insert(dependents->begin(), bucket);
-    move_after(*dependents, op);
-  }
-  return dependents.has_value();
-}
 
-mlir::Operation* join(mlir::Operation* bucket, mlir::Operation* op) {
-  mlir::OperationState state(bucket->getLoc(), bucket->getName());
-  state.addAttributes(bucket->getAttrDictionary().getValue());
-  for (mlir::Operation* part : {bucket, op}) {
-    state.addOperands(part->getOperands());
-    state.addTypes(part->getResultTypes());
+  // Replaces the members by one collective.
+  void join() const {
+    if (members_.size() == 1) {
+      return;
+    }
+    move_after(llvm::ArrayRef(dependents_).take_front(overtaken_), place_);
+    mlir::OperationState state(members_.front()->getLoc(), place_->getName());
+    state.addAttributes(place_->getAttrDictionary().getValue());
+    for (mlir::Operation* member : members_) {
+      state.addOperands(member->getOperands());
+      state.addTypes(member->getResultTypes());
+    }
+    mlir::ResultRange results = mlir::OpBuilder(place_).create(state)->getResults();
+    for (mlir::Operation* member : members_) {
+      member->replaceAllUsesWith(results.take_front(member->getNumResults()));
+      results = results.drop_front(member->getNumResults());
+      member->erase();
+    }
   }
-  mlir::Operation* joined = mlir::OpBuilder(bucket).create(state);
-  bucket->replaceAllUsesWith(joined->getResults().take_front(bucket->getNumResults()));
-  op->replaceAllUsesWith(joined->getResults().take_back(op->getNumResults()));
-  bucket->erase();
-  op->erase();
-  return joined;
-}
+
+ private:
+  // The ops after the bucket's place that do not depend on it.
+  struct Passed {
+    Footprint work;  // All but the loads, which can go early too.
+    llvm::DenseMap<mlir::Operation*, int64_t> load_numbers;
+    llvm::DenseMap<const void*, llvm::SmallVector<mlir::Operation*, 1>> loads_by_global;
+    int64_t loads = 0;
+  };
+
+  // The loads of its operands, and those of the globals that it overwrites, stay before it.
+  void hoist_loads(mlir::Operation* op, const Footprint& footprint) {
+    std::map<int64_t, mlir::Operation*> loads;
+    const auto take = [&](mlir::Operation* load) {
+      if (const int64_t number = passed_.load_numbers.lookup(load); number > 0) {
+        passed_.load_numbers.erase(load);
+        loads[number] = load;
+      }
+    };
+    for (const mlir::Value operand : op->getOperands()) {
+      take(operand.getDefiningOp());
+    }
+    for (const void* memory : footprint.writes) {
+      llvm::for_each(passed_.loads_by_global.lookup(memory), take);
+    }
+    for (const auto [number, load] : loads) {
+      load->moveBefore(place_);
+    }
+  }
+
+  llvm::SmallVector<mlir::Operation*> members_;
+  mlir::Operation* place_;
+  int64_t bytes_;
+  llvm::SmallVector<mlir::Operation*> dependents_;
+  size_t overtaken_ = 0;  // The dependents that lie before the place.
+  Footprint waiting_;     // Of the members and the dependents.
+  Passed passed_;
+};
 
 struct FormBuckets : impl::FormBucketsPassBase<FormBuckets> {
   using FormBucketsPassBase::FormBucketsPassBase;
@@ -85,11 +155,21 @@ struct FormBuckets : impl::FormBucketsPassBase<FormBuckets> {
     constexpr int64_t kBuckets = 16;
     const int64_t share = llvm::sum_of(llvm::map_range(ops, bytes_of), int64_t{0}) / kBuckets;
     const int64_t full = std::max<int64_t>(least_bytes, std::min<int64_t>(share, most_bytes));
-    mlir::Operation* bucket = ops.front();
-    for (mlir::Operation* op : ops.drop_front()) {
-      const bool joins = bytes_of(bucket) < full && try_to_bring_together(bucket, op, symbols);
-      bucket = joins ? join(bucket, op) : op;
+    mlir::Block& block = *ops.front()->getBlock();
+    const Footprints footprints(block, symbols);
+    llvm::DenseSet<mlir::Operation*> left(ops.begin(), ops.end());
+    std::deque<Bucket> buckets;
+    for (mlir::Operation* op = &block.front(); !left.empty(); op = op->getNextNode()) {
+      const bool has_room = !buckets.empty() && buckets.back().bytes() < full;
+      if (left.erase(op)) {
+        if (!has_room || !buckets.back().try_to_add(op, footprints.of(op))) {
+          buckets.emplace_back(op, footprints.of(op));
+        }
+      } else if (has_room) {
+        buckets.back().pass(op, footprints.of(op));
+      }
     }
+    llvm::for_each(buckets, std::mem_fn(&Bucket::join));
   }
 };
 

@@ -1,4 +1,3 @@
-#include <deque>
 #include <map>
 
 #include "passes/footprint.h"
@@ -18,10 +17,27 @@ llvm::SmallVector<mlir::Operation*> ops_of(mlir::Block& block) {
   return llvm::to_vector(llvm::make_pointer_range(block));
 }
 
+// After any move, isBeforeInBlock() would number all of the block's ops again.
+bool comes_before(mlir::Operation* op, mlir::Operation* near) {
+  for (mlir::Operation* later = op; later != near; later = later->getNextNode()) {
+    if (later == nullptr) {
+      return false;
+    }
+  }
+  return op != near;
+}
+
+// A stream finishes its work in the order in which that was started.
+struct StreamWork {
+  llvm::SmallVector<mlir::Operation*> started;
+  FootprintHistory footprints;  // Numbered from 1.
+  int64_t finished = 0;
+};
+
 class Overlapper {
  public:
   Overlapper(mlir::Block& block, const mlir::SymbolTable& symbols)
-      : block_(block), symbols_(symbols) {}
+      : block_(block), footprints_(block, symbols) {}
 
   void run() {
     start_buckets_ahead();
@@ -30,11 +46,12 @@ class Overlapper {
   }
 
  private:
-  // The first op that must wait for `collective`, or the terminator.
-  mlir::Operation* first_user(mlir::Operation* collective) const {
-    const Footprint footprint(collective, symbols_);
+  // The first op that must wait for `collective`, or else `limit` or the terminator.
+  mlir::Operation* first_user(mlir::Operation* collective, mlir::Operation* limit = nullptr) const {
+    const Footprint footprint = footprints_.of(collective);
     mlir::Operation* op = collective->getNextNode();
-    while (op != block_.getTerminator() && !footprint.conflicts_with(Footprint(op, symbols_))) {
+    while (op != limit && op != block_.getTerminator() &&
+           !footprint.conflicts_with(footprints_.of(op))) {
       op = op->getNextNode();
     }
     return op;
@@ -48,11 +65,11 @@ class Overlapper {
         continue;
       }
       mlir::Operation* bucket = std::exchange(last_of_kind[next->getName()], next);
-      mlir::Operation* user = bucket != nullptr ? first_user(bucket) : nullptr;
-      if (user == nullptr || !user->isBeforeInBlock(next) || try_to_hoist(next, user, symbols_)) {
+      mlir::Operation* user = bucket != nullptr ? first_user(bucket, next) : nullptr;
+      if (user == nullptr || !comes_before(user, next) || try_to_hoist(next, user, footprints_)) {
         continue;
       }
-      if (const auto dependents = dependents_before(bucket, next, symbols_)) {
+      if (const auto dependents = dependents_before(bucket, next, footprints_)) {
         move_after(*dependents, next);
       }
     }
@@ -78,7 +95,7 @@ class Overlapper {
   }
 
   void move_behind(mlir::Operation* gradient, mlir::Operation* collective) {
-    auto dependents = dependents_before(gradient, collective, symbols_);
+    auto dependents = dependents_before(gradient, collective, footprints_);
     if (dependents && llvm::all_of(*dependents, llvm::IsaPred<ls::StoreOp>)) {
       dependents->insert(dependents->begin(), gradient);
       move_after(*dependents, collective);
@@ -86,29 +103,31 @@ class Overlapper {
   }
 
   void add_finishes() {
-    std::map<llvm::StringRef, std::deque<std::pair<mlir::Operation*, Footprint>>> in_flight;
+    std::map<llvm::StringRef, StreamWork> streams;
     for (mlir::Operation* op : ops_of(block_)) {
-      const Footprint footprint(op, symbols_);
-      const auto is_needed = [&](const auto& started) {
-        return op == block_.getTerminator() || started.second.conflicts_with(footprint);
-      };
+      const Footprint footprint = footprints_.of(op);
       mlir::OpBuilder builder(op);
-      for (auto& [stream, started] : in_flight) {
-        for (; llvm::any_of(started, is_needed); started.pop_front()) {
-          dist::FinishOp::create(builder, started.front().first->getLoc())
+      for (auto& [stream, work] : streams) {
+        const int64_t needed = op == block_.getTerminator()
+                                   ? std::ssize(work.started)
+                                   : work.footprints.last_conflict_with(footprint);
+        for (; work.finished < needed; ++work.finished) {
+          dist::FinishOp::create(builder, work.started[work.finished]->getLoc())
               ->setAttr(dist::kStreamName, builder.getStringAttr(stream));
         }
       }
       if (dist::is_collective(op)) {
         const llvm::StringRef stream = moves_state(op) ? "state" : "communication";
         op->setAttr(dist::kStreamName, builder.getStringAttr(stream));
-        in_flight[stream].emplace_back(op, footprint);
+        StreamWork& work = streams[stream];
+        work.started.push_back(op);
+        work.footprints.add(footprint, std::ssize(work.started));
       }
     }
   }
 
   mlir::Block& block_;
-  const mlir::SymbolTable& symbols_;
+  const Footprints footprints_;
 };
 
 struct Overlap : impl::OverlapPassBase<Overlap> {

@@ -139,10 +139,15 @@ class Propagator {
   // For each accumulator, the axes along which its ranks add different terms.
   llvm::DenseMap<mlir::Operation*, dist::AxisList> find_summed_axes() {
     llvm::DenseMap<mlir::Operation*, dist::AxisList> summed;
+    // The sum of squares has a version for each weight, which is too far to walk back each time.
+    llvm::DenseMap<mlir::Value, ls::GlobalOp> roots;
     for (const RuledOp& ruled : ops_) {
       for (mlir::OpOperand& operand : dist::in_place_operands(ruled.op)) {
-        llvm::append_range(summed[ls::root_global(operand.get(), symbols_)],
-                           split_of(ruled).summed_axes(operand.getOperandNumber()));
+        const ls::GlobalOp root = roots.contains(operand.get())
+                                      ? roots.at(operand.get())
+                                      : ls::root_global(operand.get(), symbols_);
+        roots[dist::in_place_result(operand)] = root;
+        llvm::append_range(summed[root], split_of(ruled).summed_axes(operand.getOperandNumber()));
       }
       auto writer = mlir::dyn_cast<ls::WeightGradientOpInterface>(ruled.op);
       if (writer && writer.getFaultsAttr()) {

@@ -5,7 +5,7 @@ lockstep_library(draws SOURCES drawn_model.cc layout_draw.cc model_draw.cc
 
 lockstep_test(compiler
   SOURCES fusions_test.cc random_models_test.cc
-          arithmetic_test.cc capped_model_test.cc gradient_range_test.cc
+          arena_space_test.cc arithmetic_test.cc capped_model_test.cc gradient_range_test.cc
           checkpoints_test.cc commands_test.cc curves_test.cc division_test.cc evaluation_test.cc
           field_jobs_test.cc gpt2_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc
           parity_test.cc pitfalls_test.cc plan_test.cc planner_test.cc precision_test.cc

@@ -1,6 +1,7 @@
 // Follows a stage through a step, and keeps track of which tensor each byte of the arena holds. A
 // tensor is a storage number and a micro-batch. A global holds its place for good.
 #include <deque>
+#include <ranges>
 
 #include "runtime/plan/verifier/checks.h"
 
@@ -26,6 +27,9 @@ struct Occupant {
   Site writer;  // Unless it is a global.
   // What a reduce-scatter in place has left at its front.
   const plan::Buffer* shard = nullptr;
+  // By work that is started and not finished. Such an occupant cannot be displaced.
+  int reads_in_flight = 0;
+  int writes_in_flight = 0;
 
   std::string describe() const {
     return global != nullptr ? "the global " + global->source()
@@ -94,6 +98,7 @@ class MemoryCheck {
       if (stream.empty()) {
         return refusal(site.describe(), " has nothing to finish");
       }
+      count_in_flight(stream.front().accesses, -1);
       stream.pop_front();
       return absl::OkStatus();
     }
@@ -114,6 +119,7 @@ class MemoryCheck {
     }
     if (starts_work(site.instruction())) {
       stream.push_back({site, accesses_});
+      count_in_flight(accesses_, 1);
     }
     return absl::OkStatus();
   }
@@ -139,20 +145,37 @@ class MemoryCheck {
     }
   }
 
-  absl::Status check_not_in_flight(const Site& site, const Access& access) const {
-    for (const std::deque<InFlight>& stream : in_flight_) {
-      for (const InFlight& work : stream) {
-        for (const Access& other : work.accesses) {
-          if (access.begin < other.end && other.begin < access.end &&
-              (access.writes || other.writes)) {
-            return refusal(site.describe(), access.writes ? " writes" : " reads",
-                           " the bytes from ", access.begin, " while they are in flight for ",
-                           work.site.describe());
-          }
-        }
+  void count_in_flight(const std::vector<Access>& accesses, int change) {
+    for (const Access& access : accesses) {
+      Occupant& occupant = first_after(access.begin)->second;
+      (access.writes ? occupant.writes_in_flight : occupant.reads_in_flight) += change;
+    }
+  }
+
+  absl::Status check_not_in_flight(const Site& site, const Access& access) {
+    for (auto place = first_after(access.begin);
+         place != occupants_.end() && place->first < access.end; ++place) {
+      const Occupant& occupant = place->second;
+      if (occupant.writes_in_flight > 0 || (access.writes && occupant.reads_in_flight > 0)) {
+        return refusal(site.describe(), access.writes ? " writes" : " reads", " the bytes from ",
+                       access.begin, " while they are in flight for ",
+                       describe_work_on(place, access.writes));
       }
     }
     return absl::OkStatus();
+  }
+
+  std::string describe_work_on(Occupants::iterator place, bool includes_readers) const {
+    const auto is_on_it = [&](const Access& access) {
+      return access.begin >= place->first && access.begin < place->second.end &&
+             (access.writes || includes_readers);
+    };
+    for (const InFlight& work : std::views::join(in_flight_)) {
+      if (std::ranges::any_of(work.accesses, is_on_it)) {
+        return work.site.describe();
+      }
+    }
+    return "";
   }
 
   // The first occupant that ends after `offset`.
@@ -188,7 +211,8 @@ class MemoryCheck {
 
   absl::Status write(const Site& site, const Access& access) {
     auto place = first_after(access.begin);
-    if (holds(place, site, access)) {
+    // Workspaces share one storage number, but each is a tensor of its own.
+    if (access.storage != kWorkspace && holds(place, site, access)) {
       if (site.instruction().op() == plan_ops::kReduceScatter) {
         place->second.shard = access.buffer;
       }
