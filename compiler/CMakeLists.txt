@@ -10,7 +10,7 @@ lockstep_library(compiler SOURCES compile.cc forward_only.cc parity.cc
 # What other projects link.
 lockstep_library(commands SOURCES commands.cc
                  PUBLIC lockstep_models lockstep_llama_config
-                 PRIVATE lockstep_compiler lockstep_console lockstep_pages)
+                 PRIVATE lockstep_compiler lockstep_console lockstep_mlir lockstep_pages)
 add_library(Lockstep::lockstep ALIAS lockstep_commands)
 set_target_properties(lockstep_commands PROPERTIES EXPORT_NAME lockstep)
 # The folder is a default argument, which only callers use.

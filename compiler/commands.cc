@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "llvm/Support/ErrorHandling.h"
 
 #include "common/installation.h"
 #include "common/suggest.h"
@@ -25,6 +26,7 @@
 #include "runtime/train/comparison.h"
 #include "runtime/train/job_task.h"
 #include "runtime/train/preparation.h"
+#include "runtime/transport/exceptions.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -276,6 +278,10 @@ absl::Status dispatch(const Arguments& arguments) {
 
 int run_commands(int count, char** values, const char* tools) noexcept {
   set_fallback_tools_folder(tools);
+  // LLVM's containers take memory by malloc, and would abort without a word of advice.
+  llvm::install_bad_alloc_error_handler([](void* /*data*/, const char* /*reason*/, bool /*dump*/) {
+    Processes::abort(failure_of(std::bad_alloc()));
+  });
   return run_main(count, values, dispatch);
 }
 

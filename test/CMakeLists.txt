@@ -9,6 +9,7 @@ add_subdirectory(fuzz)
 
 if(LOCKSTEP_BUILD_COMPILER)
   add_subdirectory(compiler)
+  add_subdirectory(faults)
   add_subdirectory(lit)
 endif()
 add_subdirectory(cuda)

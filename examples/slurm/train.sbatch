@@ -7,5 +7,5 @@ set -euo pipefail
 
 plan=$1
 output=$2
-read -ra launcher <<< "${LAUNCHER:-srun --mpi=pmix}"
+read -ra launcher <<< "${LAUNCHER:-srun --mpi=pmix --kill-on-bad-exit}"
 "${launcher[@]}" "$plan" --output_dir "$output" --save_steps 10

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from lockstep import _programs
 from lockstep._errors import Failure, Refusal
 
 REFUSED = 2
+# `timeout` signals twice, and the commands too count a quick repeat as the same signal.
+SECONDS_OF_ONE_SIGNAL = 1
 
 Argument = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -106,10 +109,16 @@ def run_to_end(program: str, words: list[str], notes: Path, output: IO[bytes] | 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
     """Lets a run finish its step and save a checkpoint, unless Ctrl-C comes again."""
+    first = time.monotonic()
     try:
         # A terminal has sent it SIGINT too, and a second of those would end it at once.
         process.terminate()
-        process.wait()
+        while process.returncode is None:
+            try:
+                process.wait()
+            except KeyboardInterrupt:
+                if time.monotonic() - first > SECONDS_OF_ONE_SIGNAL:
+                    raise
     finally:
         process.kill()
         process.wait()

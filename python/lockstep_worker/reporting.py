@@ -17,6 +17,8 @@ from lockstep_worker.serving import Refusal
 
 SECONDS_TO_FINISH = 120
 STEP = "train/global_step"
+# Those of runtime/train/stop_signal.cc. Terminals and schedulers send them to the whole group.
+STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 
 _work: queue.SimpleQueue[Callable[[Any], object] | None] = queue.SimpleQueue()
 _faults: list[str] = []
@@ -58,8 +60,8 @@ def start(folder: str, name: str, config: dict[str, Any]) -> None:
     if importlib.util.find_spec("wandb") is None:
         raise Refusal(f"{sys.executable} lacks the package wandb. Install it there with pip.")
     # A run that is told to stop first saves, and then finishes here.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    for stop in STOP_SIGNALS:
+        signal.signal(signal.Signals[stop], signal.SIG_IGN)
     threading.Thread(target=_report, args=(folder, name, config), daemon=True).start()
 
 

@@ -8,9 +8,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
 endif()
 
 lockstep_library(cpu
-  SOURCES ${vector_sources} simd/primitives.cc cpu_device.cc machine.cc matrix_product.cc
-          operands.cc
-          thread_pool.cc workers.cc
+  SOURCES ${vector_sources} simd/primitives.cc control_groups.cc cpu_device.cc machine.cc
+          matrix_product.cc operands.cc thread_pool.cc workers.cc
           kernels/attention.cc kernels/elementwise.cc kernels/head.cc kernels/linear.cc
           kernels/lookup.cc kernels/movement.cc kernels/norm.cc kernels/optimizer.cc
           kernels/rotary.cc

@@ -13,6 +13,13 @@
 namespace lockstep::cpu {
 namespace {
 
+absl::Status no_room_for(int64_t bytes) {
+  return failure("could not allocate the ", bytes,
+                 " bytes that a rank needs.\n  Raise the limit on ",
+                 "memory (`ulimit -v`, or the scheduler's), lower per_device_train_batch_size, ",
+                 "max_seq_len or the data ranks, or set recompute.");
+}
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const DeviceOptions& options)
@@ -29,7 +36,7 @@ class CpuDevice final : public Device {
     const size_t size = std::max<int64_t>(bytes, 1);
     void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
-      return failure("could not allocate the ", bytes, " bytes that this rank needs.");
+      return no_room_for(bytes);
     }
     // Matrix products walk down columns, which touches a new small page at every step.
     madvise(memory, size, MADV_HUGEPAGE);
@@ -37,7 +44,7 @@ class CpuDevice final : public Device {
     // A machine that lacks the pages should say so now, not at the step that first touches them.
     // Kernels before 5.14 do not know the request.
     if (madvise(memory, size, MADV_POPULATE_WRITE) != 0 && errno != EINVAL) {
-      return failure("the machine does not have the ", bytes, " bytes that this rank needs.");
+      return no_room_for(bytes);
     }
     return arena_.data();
   }

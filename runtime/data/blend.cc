@@ -35,26 +35,14 @@ class Blend final : public Dataset {
 
   int64_t size() const override { return bounds_.back(); }
 
-  // The rows are dealt evenly between the two halves of the parts, then within each half, and so
-  // on. That takes no table of the rows.
   absl::StatusOr<Row> row(int64_t index) const override {
-    LOCKSTEP_CHECK(index >= 0 && index < size());
-    size_t first = 0;
-    for (size_t end = parts_.size(); end - first > 1;) {
-      const size_t middle = (first + end) / 2;
-      const int64_t share = bounds_[middle] - bounds_[first];
-      const int64_t total = bounds_[end] - bounds_[first];
-      const int64_t taken = rows_taken(index, share, total);
-      if (rows_taken(index + 1, share, total) > taken) {
-        index = taken;
-        end = middle;
-      } else {
-        index -= taken;
-        first = middle;
-      }
-    }
-    const Dataset& rows = *parts_[first].rows;
-    return rows.row(index % rows.size());
+    const auto [part, index_in_part] = locate(index);
+    return part->row(index_in_part);
+  }
+
+  absl::StatusOr<std::string> place(int64_t index) const override {
+    const auto [part, index_in_part] = locate(index);
+    return part->place(index_in_part);
   }
 
   uint64_t fingerprint() const override {
@@ -83,6 +71,28 @@ class Blend final : public Dataset {
   }
 
  private:
+  // The rows are dealt evenly between the two halves of the parts, then within each half, and so
+  // on. That takes no table of the rows.
+  std::pair<const Dataset*, int64_t> locate(int64_t index) const {
+    LOCKSTEP_CHECK(index >= 0 && index < size());
+    size_t first = 0;
+    for (size_t end = parts_.size(); end - first > 1;) {
+      const size_t middle = (first + end) / 2;
+      const int64_t share = bounds_[middle] - bounds_[first];
+      const int64_t total = bounds_[end] - bounds_[first];
+      const int64_t taken = rows_taken(index, share, total);
+      if (rows_taken(index + 1, share, total) > taken) {
+        index = taken;
+        end = middle;
+      } else {
+        index -= taken;
+        first = middle;
+      }
+    }
+    const Dataset* rows = parts_[first].rows.get();
+    return {rows, index % rows->size()};
+  }
+
   std::vector<BlendPart> parts_;
   std::vector<int64_t> bounds_ = {0};  // The rows that the parts before each give, and then all.
 };

@@ -17,12 +17,14 @@ constexpr size_t kSplits = 3;
 // Windows of `row_length` + 1 tokens at stride `row_length`, over tokens `first` to `end`.
 class Windows final : public Dataset {
  public:
-  Windows(PreparedData corpus, int64_t first, int64_t end, int64_t row_length, std::string source)
+  Windows(PreparedData corpus, int64_t first, int64_t end, int64_t row_length, std::string name,
+          std::string share)
       : corpus_(std::move(corpus)),
         first_(first),
         tokens_(end - first),
         row_length_(row_length),
-        source_(std::move(source)) {}
+        name_(std::move(name)),
+        share_(std::move(share)) {}
 
   int64_t size() const override { return std::max<int64_t>(0, tokens_ - 1) / row_length_; }
 
@@ -36,6 +38,18 @@ class Windows final : public Dataset {
     return row;
   }
 
+  absl::StatusOr<std::string> place(int64_t index) const override {
+    const int64_t first = first_ + index * row_length_;
+    int64_t sequence = 0;
+    for (int64_t end = corpus_.sequences->size(); end - sequence > 1;) {
+      const int64_t middle = (sequence + end) / 2;
+      ASSIGN_OR_RETURN(const int64_t start, corpus_.sequences->start(middle));
+      (start <= first ? sequence : end) = middle;
+    }
+    return absl::StrCat(name_, " (tokens ", first, " to ", first + row_length_,
+                        ", which start in sequence ", sequence, ")");
+  }
+
   uint64_t fingerprint() const override {
     Fingerprint fingerprint;
     fingerprint.add(corpus_.fingerprint);
@@ -47,9 +61,9 @@ class Windows final : public Dataset {
 
   std::string report() const override {
     const int64_t unused = size() == 0 ? tokens_ : tokens_ - 1 - size() * row_length_;
-    std::string text =
-        absl::StrCat(source_, " with ", counted(tokens_, "token"), " in ", counted(size(), "row"),
-                     " of ", row_length_, " positions; ", counted(unused, "token"), " left over");
+    std::string text = absl::StrCat(name_, ": ", share_, " with ", counted(tokens_, "token"),
+                                    " in ", counted(size(), "row"), " of ", row_length_,
+                                    " positions; ", counted(unused, "token"), " left over");
     return text + corpus_.summary + ".";
   }
 
@@ -60,7 +74,8 @@ class Windows final : public Dataset {
   int64_t first_;
   int64_t tokens_;
   int64_t row_length_;
-  std::string source_;
+  std::string name_;
+  std::string share_;  // Of the corpus's sequences.
 };
 
 // As in Megatron-LM: each share is rounded, half to even, and the first absorbs the difference.
@@ -109,10 +124,10 @@ absl::StatusOr<CorpusSplits> load_corpus(const std::vector<CorpusSource>& source
     for (size_t part = 0; part < kSplits; ++part) {
       ASSIGN_OR_RETURN(const int64_t first, sequences.start(bounds[part]));
       ASSIGN_OR_RETURN(const int64_t end, sequences.start(bounds[part + 1]));
-      const std::string source = absl::StrCat(path.string(), ": ", bounds[part + 1] - bounds[part],
-                                              " of ", counted(sequences.size(), "sequence"));
+      const std::string share = absl::StrCat(bounds[part + 1] - bounds[part], " of ",
+                                             counted(sequences.size(), "sequence"));
       parts[part].push_back(
-          {std::make_unique<Windows>(corpus, first, end, options.row_length, source), weight});
+          {std::make_unique<Windows>(corpus, first, end, options.row_length, path, share), weight});
     }
   }
   return CorpusSplits{.train = combine(std::move(parts[0])),

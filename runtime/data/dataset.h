@@ -57,6 +57,8 @@ class Dataset {
 
   virtual int64_t size() const = 0;
   virtual absl::StatusOr<Row> row(int64_t index) const = 0;
+  // Where the user finds what that row holds, such as "pairs.jsonl:7, pairs.jsonl:8".
+  virtual absl::StatusOr<std::string> place(int64_t index) const = 0;
 
   // Of the rows and their order, whatever the files are called and however they were saved.
   virtual uint64_t fingerprint() const = 0;

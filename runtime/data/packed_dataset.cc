@@ -53,8 +53,8 @@ class Packer {
       first_example_ = show_briefly(item, row.form == RowForm::kIds ? nullptr : encoder_.tools());
     }
     RETURN_IF_ERROR(options_.observe ? options_.observe(item) : absl::OkStatus());
-    return item.pairs.empty() ? writer_.add(item.examples.front())
-                              : writer_.add(item.pairs.front());
+    return item.pairs.empty() ? writer_.add(item.examples.front(), row.place)
+                              : writer_.add(item.pairs.front(), row.place);
   }
 
   absl::StatusOr<PreparedData> finish(const Kind& kind) {
@@ -96,7 +96,8 @@ class Packer {
 absl::StatusOr<PreparedData> prepare(const Kind& kind, const RowSource& source,
                                      const DataOptions& options) {
   TextEncoder encoder(options);
-  ASSIGN_OR_RETURN(RowWriter writer, RowWriter::create(options.row_length, options.packing));
+  ASSIGN_OR_RETURN(RowWriter writer,
+                   RowWriter::create(source, options.row_length, options.packing));
   Packer packer(source, options, encoder, std::move(writer));
   const auto walk = [&](const RowVisitor& visit) {
     return for_each_row(source, visit, options.most_records);
@@ -111,7 +112,7 @@ absl::StatusOr<std::unique_ptr<Dataset>> load(const Kind& kind, const RowSource&
                                               const DataOptions& options) {
   ASSIGN_OR_RETURN(PreparedData data, prepare_once(source, kind.noun, options,
                                                    [&] { return prepare(kind, source, options); }));
-  return read_written_rows(source.name, std::move(data));
+  return read_written_rows(source, std::move(data));
 }
 
 }  // namespace

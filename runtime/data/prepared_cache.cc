@@ -16,6 +16,7 @@
 
 #include "common/installation.h"
 #include "runtime/data/content_hash.h"
+#include "runtime/data/row_writer.h"
 #include "runtime/io/file.h"
 #include "runtime/io/hub.h"
 #include "runtime/text/model_files.h"
@@ -39,7 +40,7 @@ void tell(const DataOptions& options, const std::string& line) {
 std::string describe_build() {
   std::error_code ignored;
   const auto time = fs::last_write_time(tools_folder() / "lockstep-run", ignored);
-  return absl::StrCat(version(), " ", time.time_since_epoch().count());
+  return absl::StrCat(version(), " ", kRowFormatVersion, " ", time.time_since_epoch().count());
 }
 
 // All but the date, which few templates use.

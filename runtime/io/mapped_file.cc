@@ -1,6 +1,7 @@
 #include "runtime/io/mapped_file.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 
 #include <fcntl.h>
@@ -48,6 +49,13 @@ absl::Status MappedFile::read_at(int64_t offset, void* destination, int64_t coun
   }
   if (count == 0) {
     return absl::OkStatus();
+  }
+  // To touch a page that the file has lost, or that its disk cannot give, would end the process by
+  // SIGBUS. This asks for the pages first. Kernels before 5.14 do not know the request.
+  const int64_t page = offset - offset % sysconf(_SC_PAGESIZE);
+  if (madvise(bytes_ + page, offset + count - page, MADV_POPULATE_READ) != 0 && errno == EFAULT) {
+    return failure(name_, ": cannot be read at byte ", offset,
+                   ".\n  It was cut short while it was being read, or its disk has failed.");
   }
   std::memcpy(destination, bytes_ + offset, count);
   // A fault also maps the pages around it, as far as a huge page reaches.

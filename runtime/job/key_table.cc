@@ -186,6 +186,8 @@ std::vector<SupportedKey> training_keys() {
     {"bf16", &Job::bf16, kCompile, "Trains in bfloat16, with float32 master weights."},
     {"fp16", &Job::fp16, kCompile, "The same in float16, with loss scaling."},
     {"scale_loss", &Job::scale_loss, kRun, "The first loss scale of `fp16`.", {0x1p-24, 0x1p100}},
+    {"skip_nonfinite_steps", &Job::skip_nonfinite_steps, kRun,
+     "Skips a step whose gradient is not finite, which otherwise stops the run."},
     {"amp_master_grad", &Job::amp_master_grad, kCompile,
      "False sums gradients in 16 bits, under fast numerics only."},
     {"loss_type", &Job::loss_type, kCompile,

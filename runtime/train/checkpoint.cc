@@ -25,6 +25,11 @@ constexpr TensorFile kFiles[] = {{"model.safetensors", StateRole::kParameter},
                                  {"first_moment/model.safetensors", StateRole::kFirstMoment},
                                  {"second_moment/model.safetensors", StateRole::kSecondMoment}};
 
+// Whether tensors of the role `held` are filled from the file of `stored`.
+bool is_stored_as(StateRole stored, StateRole held) {
+  return held == stored || (held == StateRole::kRounded && stored == StateRole::kParameter);
+}
+
 absl::Status write_tensors(const StoredTensors& tensors, Cluster& cluster, StateRole role,
                            const fs::path& file) {
   Processes& processes = Processes::current();
@@ -74,12 +79,31 @@ absl::Status write_files(const Program& program, Cluster& cluster, RunState& sta
 
 // What one process finds wrong, all must act on. An empty text means nothing.
 absl::StatusOr<std::string> first_problem(const absl::Status& own) {
-  const std::string message(own.message());
+  const std::string message(Processes::attribute(own, Processes::current().index()).message());
   ASSIGN_OR_RETURN(const std::vector<std::string> all,
                    Processes::current().share(message.substr(0, message.find(".\n"))));
   const auto found =
       std::ranges::find_if(all, [](const std::string& text) { return !text.empty(); });
   return found == all.end() ? "" : *found;
+}
+
+// Returns the problem, if there is one.
+absl::StatusOr<std::string> check_loaded(Cluster& cluster, StateRole role, const fs::path& path,
+                                         const Digests& expected) {
+  ASSIGN_OR_RETURN(const Digests found, digest_tensors(cluster, role));
+  absl::Status problem;
+  for (const auto& [name, digest] : found) {
+    if (const auto stored = expected.find(name);
+        stored == expected.end() || stored->second != digest) {
+      problem.Update(failure(path.string(), ": ", name, " does not match its checksum"));
+    }
+  }
+  for (const StateRole held : {role, StateRole::kRounded}) {
+    ASSIGN_OR_RETURN(const std::string unequal,
+                     is_stored_as(role, held) ? find_unequal_copy(cluster, held) : "");
+    problem.Update(unequal.empty() ? absl::OkStatus() : failure(path.string(), ": ", unequal));
+  }
+  return first_problem(problem);
 }
 
 // Returns the problem, if there is one.
@@ -93,10 +117,7 @@ absl::StatusOr<std::string> load_tensors(const StoredTensors& tensors, Cluster& 
   absl::Status problem = opened;
   std::mutex problem_mutex;
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
-    const auto has_role = [&](StateRole role) {
-      return role == file.role ||
-             (role == StateRole::kRounded && file.role == StateRole::kParameter);
-    };
+    const auto has_role = [&](StateRole role) { return is_stored_as(file.role, role); };
     const absl::Status own =
         opened.ok() ? fill_tensors(rank, has_role,
                                    [&](const StateTensor& tensor, const ShardPiece& piece) {
@@ -107,14 +128,12 @@ absl::StatusOr<std::string> load_tensors(const StoredTensors& tensors, Cluster& 
     problem.Update(own);
     return absl::OkStatus();
   }));
-  ASSIGN_OR_RETURN(const Digests found, digest_tensors(cluster, file.role));
-  for (const auto& [name, digest] : found) {
-    if (const auto stored = expected.find(name);
-        stored == expected.end() || stored->second != digest) {
-      problem.Update(failure(path.string(), ": ", name, " does not match its checksum"));
-    }
+  // Before the checksums, which what a rank failed to read would not match on any process.
+  if (absl::StatusOr<std::string> unread = first_problem(problem);
+      !unread.ok() || !unread->empty()) {
+    return unread;
   }
-  return first_problem(problem);
+  return check_loaded(cluster, file.role, path, expected);
 }
 
 // Returns the problem, if there is one.

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 
+#include "runtime/transport/exceptions.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -81,13 +82,7 @@ absl::Status Cluster::run(Work work, bool aborts_on_error) {
   // Starting a thread or growing a vector may throw, and the other ranks must not be left waiting.
   const auto attempt = [&](Rank& rank, absl::FunctionRef<absl::Status()> action) {
     absl::Status& status = statuses[&rank - ranks_.data()];
-    try {
-      status = action();
-    } catch (const std::exception& error) {
-      status =
-          failure("rank ", rank.index, ": ", error.what(),
-                  ".\n  If the process is short of memory or threads, lower devices or threads.");
-    }
+    status = catching(action);
     if (!status.ok() && aborts_on_error) {
       rank.transport->abort(status);
     }

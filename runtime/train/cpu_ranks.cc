@@ -2,6 +2,7 @@
 #include "runtime/cpu/machine.h"
 #include "runtime/job/values.h"
 #include "runtime/train/devices.h"
+#include "runtime/transport/launch.h"
 #include "runtime/transport/processes.h"
 #include "runtime/transport/thread_transport.h"
 
@@ -14,12 +15,12 @@ absl::Status check_fits_this_host(const Program& program, const std::vector<int>
     bytes += static_cast<double>(program.memory[program.layout.stage_of(rank)].total);
   }
   if (bytes > static_cast<double>(cpu::available_memory_bytes())) {
-    return refusal(program.job.settings.job_name, ": this job needs up to ",
-                   format_bytes(peak_bytes(program.memory)), " for each of its ", ranks.size(),
-                   " rank(s) here, but the machine has ",
-                   format_bytes(cpu::available_memory_bytes()),
-                   " in all.\n  Lower per_device_train_batch_size, max_seq_len or the data ranks, "
-                   "or set recompute.");
+    return refusal(
+        program.job.settings.job_name, ": this job needs up to ",
+        format_bytes(peak_bytes(program.memory)), " for each of its ", ranks.size(),
+        " rank(s) here, but the machine has ", format_bytes(cpu::available_memory_bytes()),
+        " for this job.\n  Lower per_device_train_batch_size, max_seq_len or the data ranks, or "
+        "set recompute. Under a scheduler or in a container, ask for more memory.");
   }
   return absl::OkStatus();
 }
@@ -45,6 +46,20 @@ int cores_of_this_process() {
 }
 
 }  // namespace
+
+std::string note_on_binding(const Job& job) {
+  const int bound = cpu::available_cores();
+  const int host = cpu::host_cores();
+  const auto sharers = static_cast<int>(Processes::current().on_this_host().size());
+  // One core may show as two. A GPU's rank needs only a few, for NCCL's threads.
+  const bool is_narrow = bound <= 2 || (!uses_gpu(job) && bound * sharers < host);
+  if (find_launch().count == 0 || bound >= host || !is_narrow) {
+    return "";
+  }
+  return absl::StrCat("note: the launcher has bound this process to ", bound, " of the host's ",
+                      host,
+                      " cores. For more, use mpirun --bind-to none, or srun --cpus-per-task.\n");
+}
 
 absl::StatusOr<std::vector<Rank>> make_cpu_ranks(const Program& program,
                                                  const std::vector<int>& neighbours) {

@@ -33,6 +33,9 @@ absl::StatusOr<std::vector<Rank>> make_cpu_ranks(const Program& program,
 absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
                                                  const std::vector<int>& neighbours);
 
+// A line for the log if a launcher keeps this process from cores that it could use, or nothing.
+std::string note_on_binding(const Job& job);
+
 // A rank for each pair.
 std::vector<Rank> join_ranks(std::vector<std::unique_ptr<Device>> devices,
                              std::vector<std::unique_ptr<Transport>> transports);

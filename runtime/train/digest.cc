@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 
 #include "runtime/train/random.h"
 #include "runtime/train/shard.h"
@@ -63,6 +64,37 @@ absl::StatusOr<uint64_t> digest_of_all(Cluster& cluster, StateRole role) {
     total += digest;
   }
   return total;
+}
+
+absl::StatusOr<std::string> find_unequal_copy(Cluster& cluster, StateRole role) {
+  if (Processes::current().count() == 1) {
+    return "";
+  }
+  const Rank& rank = cluster.first();
+  Digests own;  // By the name, a tab, and the shard's place.
+  for (const StateTensor& tensor : rank.engine->state()) {
+    if (tensor.role == role) {
+      uint64_t& digest = own[absl::StrCat(tensor.name, "\t", absl::StrJoin(tensor.origin, " "), ":",
+                                          absl::StrJoin(tensor.end, " "))] = 0;
+      RETURN_IF_ERROR(read_shard(*rank.device, tensor, [&](const ShardPiece& piece) {
+        digest += digest_piece(tensor, piece);
+        return absl::OkStatus();
+      }));
+    }
+  }
+  ASSIGN_OR_RETURN(const auto shared, Processes::current().share(Json(own).dump()));
+  std::map<std::string, std::pair<size_t, uint64_t>> first_holders;
+  for (size_t process = 0; process < shared.size(); ++process) {
+    for (const auto& [shard, digest] : Json::parse(shared[process]).get<Digests>()) {
+      const auto [holder, expected] =
+          first_holders.try_emplace(shard, process, digest).first->second;
+      if (digest != expected) {
+        return absl::StrCat("processes ", holder, " and ", process, " read different values of ",
+                            shard.substr(0, shard.find('\t')));
+      }
+    }
+  }
+  return "";
 }
 
 absl::StatusOr<std::string> digest_state(Cluster& cluster) {

@@ -15,6 +15,10 @@ absl::StatusOr<Digests> digest_tensors(Cluster& cluster, StateRole role);
 // Their sum.
 absl::StatusOr<uint64_t> digest_of_all(Cluster& cluster, StateRole role);
 
+// Those digests cover only each shard's owner. This names a weight of which two processes hold
+// unequal copies, as a clause. It is empty if there is none.
+absl::StatusOr<std::string> find_unequal_copy(Cluster& cluster, StateRole role);
+
 // Of all parameters and optimizer state.
 absl::StatusOr<std::string> digest_state(Cluster& cluster);
 

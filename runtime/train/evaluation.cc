@@ -6,6 +6,7 @@
 
 #include "common/step_names.h"
 #include "runtime/train/batch.h"
+#include "runtime/train/host_copies.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -15,7 +16,7 @@ absl::StatusOr<std::vector<Row>> read_batch(const Dataset& dataset, int64_t firs
                                             int64_t size) {
   std::vector<int64_t> indices(size, -1);
   std::iota(indices.begin(), indices.begin() + std::min(size, end - first), first);
-  return read_rows(dataset, indices);
+  return read_same_rows(dataset, indices);
 }
 
 absl::Status add_other_processes(std::vector<MetricSum>& sums) {
@@ -45,9 +46,10 @@ absl::StatusOr<Json> evaluate(const Program& program, Cluster& cluster, const Da
                           : dataset.size();
   // A loss may be weighted by these, so all batches get those of the whole.
   StepCounts counts;
-  for (int64_t index = 0; index < end; ++index) {
-    ASSIGN_OR_RETURN(const Row row, dataset.row(index));
-    counts.add(row);
+  for (int64_t first = 0; first < end; first += size) {
+    ASSIGN_OR_RETURN(const std::vector<Row> rows,
+                     read_batch(dataset, first, end, std::min(size, end - first)));
+    std::ranges::for_each(rows, [&](const Row& row) { counts.add(row); });
   }
   std::vector<MetricSum> sums;
   std::mutex sums_mutex;

@@ -4,46 +4,104 @@
 #include <ranges>
 
 #include "common/step_names.h"
-#include "runtime/train/weights.h"
+#include "runtime/train/host_copies.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
+namespace {
 
-absl::StatusOr<Json> Stepper::take_step(const Dataset& data, const RowSchedule& schedule,
-                                        double rate, RunState& state) {
+// So many skipped steps in a row come from a model that has diverged, not from a few bad rows.
+constexpr int64_t kMostFaultsInARow = 20;
+
+}  // namespace
+
+absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data,
+                                                    const RowSchedule& schedule, double rate,
+                                                    RunState& state) {
   const std::vector<int64_t> indices = schedule.rows_of(state.step);
-  ASSIGN_OR_RETURN(const std::vector<Row> rows, read_rows(data, indices));
+  const absl::StatusOr<std::vector<Row>> read = read_same_rows(data, indices);
+  if (!read.ok()) {
+    return Outcome{.halt = read.status()};
+  }
+  const std::vector<Row>& rows = *read;
   const std::vector<RowReference> references =
       references_.look_up(indices, rows, !schedule.is_in_last_epoch(state.step));
-  const int64_t step = ++state.step;
   const std::vector<int64_t> order =
       deal_rows(rows, program_.layout.data, program_.layout.micro_batch);
   const StepCounts counts = count_step(rows, job_.block_tokens());
   double seconds = 0;
-  ScaleSearch scales(program_, state.gradient_scales);
+  GradientScales scales = state.gradient_scales;
+  ScaleSearch search(program_, scales);
+  std::vector<int32_t> bits;
+  TrainingStep inputs;
   Attempt last;
   do {
-    const std::vector<int32_t> bits = scales.fraction_bits();
-    const TrainingStep training = {step, state.loss_scale.value(), references, order,
-                                   bits, scales.least_norm()};
-    ASSIGN_OR_RETURN(last, attempt(rows, counts, training, rate, state.updates + 1, seconds));
-  } while (scales.must_repeat(last.result));
-  repetition_ = scales.describe();
+    bits = search.fraction_bits();
+    inputs = {state.step + 1, state.loss_scale.value(), references, order,
+              bits,           search.least_norm()};
+    ASSIGN_OR_RETURN(last, attempt(rows, counts, inputs, rate, state.updates + 1, seconds));
+  } while (search.must_repeat(last.result));
   const auto& [result, gradients] = last;
-  references_.keep(indices, rows, references, result.recorded);
   const bool is_skipped = !std::isfinite(result.gradient_norm);
-  state.updates += is_skipped ? 0 : 1;
-  ASSIGN_OR_RETURN(const Json weights, digest_line(step, "weight", StateRole::kParameter));
-  // Which contributions were dropped after an overflow depends on the layout.
-  for (const Json& digests : {is_skipped ? Json() : gradients, weights}) {
-    RETURN_IF_ERROR(digests.is_null() ? absl::OkStatus()
-                                      : folder_.append(run_files::kDigests, digests));
+
+  Outcome outcome = {line_of(inputs.number, counts, result, rate, seconds, state)};
+  const double loss = outcome.line[step_names::kLoss];
+  const bool may_lower_scale = job_.fp16 && state.loss_scale.value() > LossScale::kLowest;
+  if (may_lower_scale || (!is_skipped && std::isfinite(loss))) {
+    faults_in_a_row_ = 0;
+  } else {
+    ASSIGN_OR_RETURN(outcome, judge({data, indices, rows, counts, inputs, result, loss},
+                                    std::move(outcome.line)));
   }
+  if (outcome.line.is_null()) {
+    return outcome;
+  }
+
+  state.step = inputs.number;
+  state.updates += is_skipped ? 0 : 1;
+  state.gradient_scales = scales;
+  state.loss_scale.finish_step(is_skipped && job_.fp16);
+  if (is_skipped && may_lower_scale) {
+    outcome.remark =
+        absl::StrCat("step ", state.step, " overflowed and was skipped. The loss scale is now ",
+                     state.loss_scale.value(), ".");
+  }
+  repetition_ = search.describe();
+  references_.keep(indices, rows, references, result.recorded);
   seconds_ += seconds;
   totals_.tokens += counts.tokens;
   totals_.pairs += counts.pairs;
   totals_.examples += counts.examples;
+  // Which contributions were dropped after an overflow depends on the layout.
+  RETURN_IF_ERROR(log_digests(state.step, is_skipped ? Json() : gradients));
+  return outcome;
+}
 
+absl::StatusOr<Stepper::Outcome> Stepper::judge(const FaultyStep& step, Json line) {
+  ASSIGN_OR_RETURN(const StepFault fault, find_fault(program_, cluster_, step));
+  const int64_t number = step.inputs.number;
+  // If only the loss is not finite, the update has been made.
+  const bool is_skipped = !std::isfinite(step.result.gradient_norm);
+  const std::string account = absl::StrCat(fault.cause, ".\n  ", fault.rows);
+  if (!job_.skip_nonfinite_steps) {
+    return Outcome{.line = is_skipped ? Json() : std::move(line),
+                   .halt = failure("step ", number, ": ", account,
+                                   "\n  Set skip_nonfinite_steps to go on past such steps. If the "
+                                   "model has diverged, lower learning_rate or beta.")};
+  }
+  Outcome outcome = {std::move(line),
+                     absl::StrCat("step ", number, is_skipped ? " was skipped: " : ": ", account)};
+  if (++faults_in_a_row_ == kMostFaultsInARow) {
+    outcome.halt = failure("step ", number, ": ", kMostFaultsInARow, " steps in a row were not ",
+                           "finite, which is the limit of skip_nonfinite_steps.\n  The model has ",
+                           "probably diverged. Lower learning_rate or beta, and set ",
+                           "resume_from_checkpoint to an earlier checkpoint or to false.");
+  }
+  return outcome;
+}
+
+Json Stepper::line_of(int64_t step, const StepCounts& counts, const UpdateResult& result,
+                      double rate, double seconds, const RunState& state) const {
   Json line = {
       {"step", step},          {step_names::kLoss, nullptr}, {"grad_norm", result.gradient_norm},
       {"learning_rate", rate}, {"tokens", counts.tokens},    {"step_seconds", seconds}};
@@ -53,12 +111,16 @@ absl::StatusOr<Json> Stepper::take_step(const Dataset& data, const RowSchedule& 
   if (job_.fp16) {
     line["loss_scale"] = state.loss_scale.value();
   }
-  // No scale can mend a run that overflows at the lowest.
-  if (!job_.fp16 || state.loss_scale.value() == LossScale::kLowest) {
-    RETURN_IF_ERROR(check_finite(step, line[step_names::kLoss], result));
-  }
-  state.loss_scale.finish_step(is_skipped);
   return line;
+}
+
+absl::Status Stepper::log_digests(int64_t step, const Json& gradients) {
+  ASSIGN_OR_RETURN(const Json weights, digest_line(step, "weight", StateRole::kParameter));
+  for (const Json& digests : {gradients, weights}) {
+    RETURN_IF_ERROR(digests.is_null() ? absl::OkStatus()
+                                      : folder_.append(run_files::kDigests, digests));
+  }
+  return absl::OkStatus();
 }
 
 // It leaves every sum cleared, so that another may follow.
@@ -113,34 +175,6 @@ absl::StatusOr<Json> Stepper::digest_line(int64_t step, const char* kind, StateR
     by_name[name] = format_digest(digests.at(name));
   }
   return Json{{"step", step}, {"kind", kind}, {"tensors", by_name}};
-}
-
-absl::Status Stepper::check_finite(int64_t step, double loss, const UpdateResult& result) {
-  if (std::isfinite(loss) && std::isfinite(result.gradient_norm)) {
-    return absl::OkStatus();
-  }
-  ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(program_, cluster_));
-  const auto fault = std::find_if(result.faults.rbegin(), result.faults.rend(),
-                                  [](int64_t word) { return word % kOutOfRange != 0; });
-  const auto large = std::ranges::find_if(result.faults, [](int64_t word) { return word != 0; });
-  if (weight.empty() && fault == result.faults.rend() && large != result.faults.end()) {
-    return failure("step ", step, ": the gradient of ",
-                   program_.weights.at(large - result.faults.begin()).first,
-                   " is too large for a plan of arithmetic_version ", program_.arithmetic_version,
-                   ".\n  The run has stopped. Compile the job again.");
-  }
-  std::string cause =
-      std::isfinite(loss) ? "the gradient norm is not finite" : "the loss is not finite";
-  if (!weight.empty()) {
-    cause = absl::StrCat("the weight ", weight, " is not finite");
-  } else if (fault != result.faults.rend()) {
-    cause =
-        absl::StrCat(std::isfinite(loss) ? "" : cause + ", and ", "the gradient of ",
-                     program_.weights.at(result.faults.rend() - fault - 1).first, " is not finite");
-  }
-  return failure(
-      "step ", step, ": ", cause,
-      ".\n  The run has stopped. Check the starting weights, or lower learning_rate or beta.");
 }
 
 absl::Status Stepper::report_profile() const {

@@ -6,6 +6,7 @@
 #include "runtime/train/run_folder.h"
 #include "runtime/train/run_state.h"
 #include "runtime/train/schedule.h"
+#include "runtime/train/step_fault.h"
 #include "runtime/train/trainer.h"
 
 namespace lockstep {
@@ -20,9 +21,15 @@ class Stepper {
         cluster_(cluster),
         folder_(folder) {}
 
-  // Advances `state`, and returns the step's line of metrics.
-  absl::StatusOr<Json> take_step(const Dataset& data, const RowSchedule& schedule, double rate,
-                                 RunState& state);
+  struct Outcome {
+    Json line;           // Of metrics. Null if the step was not taken, and `state` is as it was.
+    std::string remark;  // For the log, if the step was skipped.
+    absl::Status halt;   // Why the run cannot go on, although its state is worth saving.
+  };
+
+  // Advances `state`. After an error it must not be saved.
+  absl::StatusOr<Outcome> take_step(const Dataset& data, const RowSchedule& schedule, double rate,
+                                    RunState& state);
 
   // Why the last step was taken more than once, as a clause. Empty if it was not.
   const std::string& repetition() const { return repetition_; }
@@ -46,7 +53,11 @@ class Stepper {
   absl::Status timed(double& seconds, absl::FunctionRef<absl::Status(Rank&)> work);
   // Null unless the job asks for digests.
   absl::StatusOr<Json> digest_line(int64_t step, const char* kind, StateRole role);
-  absl::Status check_finite(int64_t step, double loss, const UpdateResult& result);
+  // For a step that is not finite, and that no lower loss scale can mend.
+  absl::StatusOr<Outcome> judge(const FaultyStep& step, Json line);
+  Json line_of(int64_t step, const StepCounts& counts, const UpdateResult& result, double rate,
+               double seconds, const RunState& state) const;
+  absl::Status log_digests(int64_t step, const Json& gradients);
 
   const Program& program_;
   const Job& job_;
@@ -57,6 +68,7 @@ class Stepper {
   StepCounts totals_;
   ReferenceCache references_;
   std::string repetition_;
+  int64_t faults_in_a_row_ = 0;
 };
 
 }  // namespace lockstep

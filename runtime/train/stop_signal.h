@@ -1,15 +1,15 @@
+// Signals that would end a run before it has saved.
 #pragma once
 
-#include <array>
 #include <csignal>
+#include <map>
 
 #include "common/status.h"
 
 namespace lockstep {
 
-// While it lives, a first SIGTERM, SIGINT or SIGUSR1 only asks for a stop. A second one of the same
-// kind ends the process as usual. SIGPIPE is ignored, as Ctrl-C also ends the `tee` that takes the
-// log.
+// While it lives, the signals of terminals and schedulers only ask for a stop, and the first says
+// so on standard error. SIGTERM or SIGINT, if it comes again after a second, ends the process.
 class StopSignal {
  public:
   explicit StopSignal(bool is_enabled);
@@ -21,11 +21,19 @@ class StopSignal {
   absl::StatusOr<bool> is_raised() const;
 
  private:
-  static constexpr std::array kSignals = {SIGTERM, SIGINT, SIGUSR1};
+  std::map<int, struct sigaction> earlier_;  // Of the signals that it handles.
+};
 
-  const bool is_enabled_;
-  std::array<struct sigaction, kSignals.size()> earlier_{};
-  sighandler_t earlier_for_pipes_;
+// While it lives, a log that has lost its reader costs no work. Ctrl-C also ends a `tee`.
+class BrokenPipeGuard {
+ public:
+  BrokenPipeGuard() = default;
+  BrokenPipeGuard(const BrokenPipeGuard&) = delete;
+  BrokenPipeGuard& operator=(const BrokenPipeGuard&) = delete;
+  ~BrokenPipeGuard() { std::signal(SIGPIPE, earlier_); }
+
+ private:
+  const sighandler_t earlier_ = std::signal(SIGPIPE, SIG_IGN);
 };
 
 }  // namespace lockstep

@@ -20,6 +20,8 @@
 #include "runtime/train/stop_signal.h"
 #include "runtime/train/wandb_run.h"
 #include "runtime/train/weights.h"
+#include "runtime/transport/exceptions.h"
+#include "runtime/transport/launch.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {
@@ -56,24 +58,25 @@ class Run {
       };
       const bool is_last = state_.step == schedule.steps();
       if (is_last || is_due(job_.evaluation_strategy, job_.eval_steps)) {
-        RETURN_IF_ERROR(evaluate_now(progress));
+        RETURN_IF_ERROR(save_if_halted(evaluate_now(progress), progress));
       }
       ASSIGN_OR_RETURN(const bool must_stop, stop_->is_raised());
       if (is_due(job_.save_strategy, job_.save_steps) || must_stop ||
           (job_.load_best_model_at_end && state_.best_step == state_.step)) {
         RETURN_IF_ERROR(save_now(progress));
+        RETURN_IF_ERROR(job_.save_total_limit > 0
+                            ? folder_.keep_checkpoints(job_.save_total_limit, state_.best_step)
+                            : absl::OkStatus());
       }
       if (must_stop && !is_last) {
         return failure("Stopped by a signal after step ", state_.step, " of ", schedule.steps(),
-                       ".\n  Start the job again",
-                       resumes_by_itself() ? "" : " with --resume_from_checkpoint true",
-                       " to go on, on this layout or any other.");
+                       ".\n  ", how_to_resume(), ", on this layout or any other.");
       }
     }
     if (state_.updates == 0) {
-      progress.say(
-          "warning: every step overflowed, so the model is unchanged. Start anew with a lower "
-          "scale_loss, or use bf16.");
+      progress.say(job_.fp16 ? "warning: every step overflowed, so the model is unchanged. Start "
+                               "anew with a lower scale_loss, or use bf16."
+                             : "warning: every step was skipped, so the model is unchanged.");
     }
     return job_.profile && state_.step > first_step_ ? stepper_.report_profile() : absl::OkStatus();
   }
@@ -98,10 +101,28 @@ class Run {
   }
 
  private:
-  bool resumes_by_itself() const {
+  std::string how_to_resume() const {
     const FlagOrPath& wish = job_.resume_from_checkpoint;
-    return wish.flag && wish.path.empty() &&
-           (!job_.overwrite_output_dir || job_.settings.has("resume_from_checkpoint"));
+    const bool resumes_by_itself =
+        wish.flag && wish.path.empty() &&
+        (!job_.overwrite_output_dir || job_.settings.has("resume_from_checkpoint"));
+    return absl::StrCat("Start the job again",
+                        resumes_by_itself ? "" : " with --resume_from_checkpoint true",
+                        " to go on");
+  }
+
+  // For an error that every process has, and that leaves the state as a whole step made it. Older
+  // checkpoints all stay, as the model may have gone wrong before this one.
+  absl::Status save_if_halted(const absl::Status& halt, Progress& progress) {
+    if (halt.ok() || state_.step == first_step_) {
+      return halt;
+    }
+    const absl::Status saved = state_.step == saved_step_ ? absl::OkStatus() : save_now(progress);
+    return {halt.code(),
+            absl::StrCat(halt.message(), "\n  ",
+                         saved.ok() ? absl::StrCat("The state after step ", state_.step,
+                                                   " is saved. ", how_to_resume(), ".")
+                                    : std::string(saved.message()))};
   }
 
   // The last weights go first, as loading a best checkpoint that proves damaged would lose them.
@@ -139,7 +160,16 @@ class Run {
 
   absl::Status take_step(const RowSchedule& schedule, Progress& progress) {
     const double rate = learning_rate_at(job_, state_.updates, schedule.steps());
-    ASSIGN_OR_RETURN(const Json line, stepper_.take_step(*data_.train, schedule, rate, state_));
+    ASSIGN_OR_RETURN(const Stepper::Outcome outcome,
+                     stepper_.take_step(*data_.train, schedule, rate, state_));
+    RETURN_IF_ERROR(outcome.line.is_null() ? absl::OkStatus() : log_step(outcome.line, progress));
+    if (!outcome.remark.empty()) {
+      progress.say(outcome.remark);
+    }
+    return save_if_halted(outcome.halt, progress);
+  }
+
+  absl::Status log_step(const Json& line, Progress& progress) {
     const bool is_logged = state_.step % job_.logging_steps == 0;
     RETURN_IF_ERROR(is_logged ? log_metrics(line) : absl::OkStatus());
     if (options_.logs_steps || options_.log_is_terminal) {
@@ -153,11 +183,6 @@ class Run {
     }
     if (!stepper_.repetition().empty()) {
       progress.say(absl::StrCat("step ", state_.step, " ", stepper_.repetition(), "."));
-    }
-    if (std::isnan(line["grad_norm"].get<double>())) {
-      progress.say(absl::StrCat("step ", state_.step,
-                                " overflowed and was skipped. The loss scale is now ",
-                                state_.loss_scale.value(), "."));
     }
     return absl::OkStatus();
   }
@@ -202,9 +227,8 @@ class Run {
     flush_to_disk(folder_.path() / run_files::kMetrics);
     RETURN_IF_ERROR(save_checkpoint(program_, cluster_, state_, checkpoint));
     progress.say("Saved " + checkpoint.string());
-    return job_.save_total_limit > 0
-               ? folder_.keep_checkpoints(job_.save_total_limit, state_.best_step)
-               : absl::OkStatus();
+    saved_step_ = state_.step;
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Json> summarize() {
@@ -243,6 +267,7 @@ class Run {
   Stepper stepper_;
   RunState state_;
   const int64_t first_step_;
+  int64_t saved_step_ = 0;
   fs::path best_;
   Json evaluation_ = Json::object();  // The latest of this start.
   std::optional<StopSignal> stop_;
@@ -293,19 +318,17 @@ absl::StatusOr<LoadedCheckpoint> start_or_resume(const Program& program, const J
   return loaded;
 }
 
-}  // namespace
+// The other processes hear of an error before the caller's destructors run, which may wait long for
+// NCCL's peers or wandb's server.
+absl::Status ending_all_on_error(absl::FunctionRef<absl::Status()> work) {
+  const absl::Status status = catching(work);
+  return status.ok() ? status : Processes::current().conclude(status);
+}
 
-absl::Status train(const Program& program, const TrainingOptions& options) {
+absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOptions& options,
+                      const JobData& data, const RowSchedule& schedule,
+                      const std::vector<fs::path>& checkpoints) {
   const Job& job = program.job;
-  ASSIGN_OR_RETURN(const auto checkpoints, find_checkpoints_to_resume(job));
-  ASSIGN_OR_RETURN(const JobData data, load_job_data(program, checkpoints, options.log));
-  RowSchedule schedule;
-  if (job.do_train) {
-    ASSIGN_OR_RETURN(schedule,
-                     RowSchedule::create(job, program.layout.global_batch(), data.train->size()));
-  }
-  RETURN_IF_ERROR(check_processes_agree(program, data, checkpoints));
-  ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
   RETURN_IF_ERROR(initialize_weights(program, cluster, options.log));
   ASSIGN_OR_RETURN(const CarriedFiles carried, find_carried_files(job, options.log));
   ASSIGN_OR_RETURN(LoadedCheckpoint start, start_or_resume(program, data, cluster, checkpoints,
@@ -321,13 +344,37 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
   options.log << data.report << program.layout.describe() << ", on "
               << cluster.first().device->description()
               << (program.layout.pipeline > 1 ? ", up to " : ", ")
-              << format_bytes(peak_bytes(program.memory)) << " a rank.\n";
+              << format_bytes(peak_bytes(program.memory)) << " a rank.\n"
+              << note_on_binding(job);
   Run run(program, options, data, cluster, folder, std::move(start), schedule.steps());
-  RETURN_IF_ERROR(job.do_train ? run.take_steps(schedule) : absl::OkStatus());
-  RETURN_IF_ERROR(run.finish());
+  RETURN_IF_ERROR(ending_all_on_error([&] {
+    RETURN_IF_ERROR(job.do_train ? run.take_steps(schedule) : absl::OkStatus());
+    return run.finish();
+  }));
   options.log << "Saved the " << (job.do_train ? "model and its " : "") << "metrics in "
-              << folder.path().string() << "\n";
+              << folder.path().string() << "\n"
+              << std::flush;
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status train(const Program& program, const TrainingOptions& options) {
+  const BrokenPipeGuard guard;
+  const Job& job = program.job;
+  ASSIGN_OR_RETURN(const std::string note, check_unconnected_tasks());
+  options.log << note;
+  ASSIGN_OR_RETURN(const auto checkpoints, find_checkpoints_to_resume(job));
+  ASSIGN_OR_RETURN(const JobData data, load_job_data(program, checkpoints, options.log));
+  RowSchedule schedule;
+  if (job.do_train) {
+    ASSIGN_OR_RETURN(schedule,
+                     RowSchedule::create(job, program.layout.global_batch(), data.train->size()));
+  }
+  RETURN_IF_ERROR(check_processes_agree(program, data, checkpoints));
+  ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
+  return ending_all_on_error(
+      [&] { return train_on(cluster, program, options, data, schedule, checkpoints); });
 }
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ struct TrainingOptions {
   std::function<absl::Status(int64_t step, Rank&)> before_update;
   // False keeps the steps out of a log that is not a terminal.
   bool logs_steps = true;
-  // True lets SIGTERM and Ctrl-C save a checkpoint and end the run.
+  // True lets the signals of stop_signal.h save a checkpoint and end the run.
   bool stops_on_signal = false;
 };
 

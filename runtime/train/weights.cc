@@ -3,13 +3,12 @@
 #include <mutex>
 #include <set>
 
-#include <xxhash.h>
-
 #include "absl/strings/str_join.h"
 
 #include "runtime/cpu/machine.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/job/model_source.h"
+#include "runtime/train/host_copies.h"
 #include "runtime/train/random.h"
 #include "runtime/train/shard.h"
 #include "runtime/train/tied_head.h"
@@ -20,24 +19,6 @@ namespace {
 
 bool is_weight(StateRole role) {
   return role == StateRole::kParameter || role == StateRole::kFrozen || role == StateRole::kRounded;
-}
-
-// By the first, middle and last row of each weight, as reading all of it on every host would be
-// slow.
-absl::Status check_processes_agree(const StoredTensors& tensors, const WeightReader& reader) {
-  if (Processes::current().count() == 1) {
-    return absl::OkStatus();
-  }
-  uint64_t hash = 0;
-  for (const auto& [name, shape] : tensors.shapes()) {
-    const int64_t rows = shape.size() == 1 ? 1 : shape.front();
-    std::vector<float> values(shape.back());
-    for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
-      RETURN_IF_ERROR(reader.read(name, {row, 1, 0, shape.back()}, values.data(), shape.back()));
-      hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof(float), hash);
-    }
-  }
-  return Processes::current().check_same({{"its starting weights", absl::StrCat(hash)}});
 }
 
 absl::Status draw_weights(uint64_t seed, cpu::ThreadPool& pool, const StateTensor& tensor,
@@ -159,7 +140,7 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster, std::o
   const bool wants_head = tensors.has(kHeadTensor);
   RETURN_IF_ERROR(match_head(program, reader, tensors));
   RETURN_IF_ERROR(check_tensors(tensors, folder, reader, program.redundant_tensors));
-  RETURN_IF_ERROR(check_processes_agree(tensors, reader));
+  RETURN_IF_ERROR(check_same_weights(tensors, reader));
   if (wants_head && !tensors.has(kHeadTensor)) {
     log << "warning: " << folder.string() << ": the weights lack " << kHeadTensor
         << ", so the head starts at random, as in transformers.\n"

@@ -1,6 +1,7 @@
 #include "runtime/transport/communication_stream.h"
 
 #include "common/check.h"
+#include "runtime/transport/exceptions.h"
 
 namespace lockstep {
 
@@ -51,7 +52,7 @@ void CommunicationStream::serve(const std::stop_token& stop) {
     const Started next = std::move(started_.front());
     started_.pop_front();
     lock.unlock();
-    absl::StatusOr<Event> done = issue(next.work, next.after);
+    absl::StatusOr<Event> done = catching([&] { return issue(next.work, next.after); });
     // The rank may be waiting elsewhere, for a peer that is waiting for this work.
     if (!done.ok()) {
       transport_.abort(done.status());

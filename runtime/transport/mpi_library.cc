@@ -71,9 +71,9 @@ class Loaded final : public MpiLibrary {
 
   void finish() override { function<>("MPI_Finalize")(); }
 
-  void abort() override {
+  void abort(int status) override {
     const Lock lock(mutex_);
-    function<Handle, int>("MPI_Abort")(world_, 1);
+    function<Handle, int>("MPI_Abort")(world_, status);
   }
 
   std::vector<int> exchange(int tag, std::span<const Message> sends,
@@ -88,7 +88,8 @@ class Loaded final : public MpiLibrary {
     };
     post(receive_, receives);
     post(delivery == Delivery::kTaken ? send_until_taken_ : send_, sends);
-    const std::vector<Status> statuses = wait(requests, lock);
+    std::vector<Status> statuses(requests.size());
+    wait(requests, statuses, Deadline::max(), lock);
     std::vector<int> counts(receives.size());
     for (size_t index = 0; index < counts.size(); ++index) {
       count_(&statuses[index], byte_, &counts[index]);
@@ -96,13 +97,15 @@ class Loaded final : public MpiLibrary {
     return counts;
   }
 
-  void gather(const void* own, int bytes, std::span<const int> sizes, void* all) override {
-    std::vector<int> starts(sizes.size());
-    std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
+  bool gather(const void* own, int bytes, std::span<const int> sizes, void* all,
+              Deadline deadline) override {
     Lock lock(mutex_);
+    starts_.resize(sizes.size());
+    std::exclusive_scan(sizes.begin(), sizes.end(), starts_.begin(), 0);
     std::array<Handle, 1> request{};
-    gather_(own, bytes, byte_, all, sizes.data(), starts.data(), byte_, world_, request.data());
-    wait(request, lock);
+    gather_(own, bytes, byte_, all, sizes.data(), starts_.data(), byte_, world_, request.data());
+    std::array<Status, 1> status{};
+    return wait(request, status, deadline, lock);
   }
 
  private:
@@ -123,15 +126,18 @@ class Loaded final : public MpiLibrary {
   }
 
   // MPI's own waits spin, which would take a core from the kernels and from ranks that share it.
-  std::vector<Status> wait(std::span<Handle> requests, Lock& lock) const {
+  bool wait(std::span<Handle> requests, std::span<Status> statuses, Deadline deadline,
+            Lock& lock) const {
     constexpr int kEagerPolls = 200;
     constexpr std::chrono::microseconds kPause(50);
-    std::vector<Status> statuses(requests.size());
     for (int64_t polls = 0; !requests.empty(); ++polls) {
       int is_done = 0;
       test_all_(static_cast<int>(requests.size()), requests.data(), &is_done, statuses.data());
       if (is_done != 0) {
         break;
+      }
+      if (std::chrono::steady_clock::now() > deadline) {
+        return false;
       }
       lock.unlock();
       if (polls < kEagerPolls) {
@@ -141,7 +147,7 @@ class Loaded final : public MpiLibrary {
       }
       lock.lock();
     }
-    return statuses;
+    return true;
   }
 
   using Gather =
@@ -159,7 +165,8 @@ class Loaded final : public MpiLibrary {
   const Gather gather_ = find<Gather>("MPI_Iallgatherv");
   const TestAll test_all_ = find<TestAll>("MPI_Testall");
   const Count count_ = find<Count>("MPI_Get_count");
-  std::mutex mutex_;  // One thread at a time is in MPI.
+  std::vector<int> starts_;  // Of a gather, which may outlast its call.
+  std::mutex mutex_;         // One thread at a time is in MPI.
 };
 
 std::unique_ptr<MpiLibrary>& loaded() {

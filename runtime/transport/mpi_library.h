@@ -2,6 +2,7 @@
 // the launcher of Open MPI or of MPICH.
 #pragma once
 
+#include <chrono>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +15,8 @@ namespace lockstep {
 class MpiLibrary {
  public:
   enum class Family { kOpenMpi, kMpich };
+
+  using Deadline = std::chrono::steady_clock::time_point;
 
   struct World {
     int count = 0;
@@ -42,14 +45,17 @@ class MpiLibrary {
   virtual const std::string& file() const = 0;
   virtual World start() = 0;
   virtual void finish() = 0;
-  // Ends every process.
-  virtual void abort() = 0;
+  // Ends every process. The launcher exits with `status`.
+  virtual void abort(int status) = 0;
 
   // Returns how many bytes came for each receive.
   virtual std::vector<int> exchange(int tag, std::span<const Message> sends,
                                     std::span<const Message> receives, Delivery delivery) = 0;
   // Puts everyone's bytes into `all`, one after the other. `sizes` is by process.
-  virtual void gather(const void* own, int bytes, std::span<const int> sizes, void* all) = 0;
+  // Returns false if the others have not come by `deadline`. Only abort() may follow then, and the
+  // buffers must stay until it has.
+  virtual bool gather(const void* own, int bytes, std::span<const int> sizes, void* all,
+                      Deadline deadline) = 0;
 };
 
 }  // namespace lockstep

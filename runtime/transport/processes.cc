@@ -1,14 +1,16 @@
 #include "runtime/transport/processes.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
+#include <mutex>
 #include <numeric>
 #include <set>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 
-#include "runtime/transport/mpi_library.h"
+#include "runtime/transport/launch.h"
 #include "runtime/transport/mpi_transport.h"
 
 namespace lockstep {
@@ -16,36 +18,39 @@ namespace {
 
 constexpr int kHostTag = kChannelCount;
 
-struct Launch {
-  int count = 1;
-  MpiLibrary::Family family = MpiLibrary::Family::kOpenMpi;
+// How long a process with an error waits for the others to come and hear of it.
+constexpr std::chrono::seconds kPatience(3);
+
+// What a process brings to a meeting. It travels as its text and two bytes.
+struct Report {
+  std::string text;  // The payload, or the error's message.
+  absl::StatusCode code = absl::StatusCode::kOk;
+  bool concludes = false;
+
+  std::string pack() const { return text + static_cast<char>(code) + static_cast<char>(concludes); }
+
+  static Report unpack(const std::string& bytes) {
+    return {bytes.substr(0, bytes.size() - 2), static_cast<absl::StatusCode>(bytes.end()[-2]),
+            bytes.back() != 0};
+  }
 };
 
-Launch find_launch() {
-  using enum MpiLibrary::Family;
-  for (const auto& [variable, family] : {std::pair("OMPI_COMM_WORLD_SIZE", kOpenMpi),
-                                         {"PMI_SIZE", kMpich},
-                                         {"SLURM_STEP_NUM_TASKS", kOpenMpi}}) {
-    const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing sets it.
-    if (int count = 0; text != nullptr && absl::SimpleAtoi(text, &count)) {
-      return {count, family};
+// The error of a process that concludes comes first, as it is the reason why the job ends.
+absl::Status first_error(const std::vector<Report>& reports) {
+  for (const bool concludes : {true, false}) {
+    for (int index = 0; index < std::ssize(reports); ++index) {
+      if (const Report& report = reports[index];
+          report.concludes == concludes && report.code != absl::StatusCode::kOk) {
+        return Processes::attribute({report.code, report.text}, index);
+      }
     }
   }
-  return {};
-}
-
-std::vector<std::string> gather_texts(const std::string& own, int count) {
-  MpiLibrary& mpi = MpiLibrary::current();
-  const auto size = static_cast<int>(own.size());
-  std::vector<int> sizes(count);
-  mpi.gather(&size, sizeof(size), std::vector<int>(count, sizeof(size)), sizes.data());
-  std::string joined(std::reduce(sizes.begin(), sizes.end()), 0);
-  mpi.gather(own.data(), size, sizes, joined.data());
-  std::vector<std::string> texts(count);
-  for (int index = 0, start = 0; index < count; start += sizes[index++]) {
-    texts[index] = joined.substr(start, sizes[index]);
+  const auto ended = std::ranges::find(reports, true, &Report::concludes);
+  if (ended != reports.end() && !std::ranges::all_of(reports, &Report::concludes)) {
+    return failure("process ", ended - reports.begin(), " has finished while others still need it.",
+                   "\n  Give every process the same command.");
   }
-  return texts;
+  return absl::OkStatus();
 }
 
 void receive(int process, void* data, int bytes) {
@@ -76,7 +81,7 @@ absl::Status Processes::join() {
                    MpiLibrary::current().file(),
                    " or srun --mpi=pmix, or set LOCKSTEP_MPI_LIBRARY to the launcher's libmpi.so.");
   }
-  const std::vector<std::string> hosts = gather_texts(world.host, count_);
+  const std::vector<std::string> hosts = gather(world.host, absl::OkStatus());
   on_this_host_.clear();
   for (int index = 0; index < count_; ++index) {
     if (hosts[index] == hosts[index_]) {
@@ -87,35 +92,68 @@ absl::Status Processes::join() {
 }
 
 absl::Status Processes::conclude(const absl::Status& own) {
-  return agreed_.ok() ? agree(own) : agreed_;
+  return own.ok() ? meet("", true).status() : meet(own, true).status();
 }
 
 void Processes::leave() {
   if (std::exchange(has_joined_, false)) {
-    gather_texts("", count_);
+    gather("", absl::OkStatus());
     MpiLibrary::current().finish();
   }
 }
 
 absl::StatusOr<std::vector<std::string>> Processes::share(
     const absl::StatusOr<std::string>& payload) {
+  return meet(payload, false);
+}
+
+absl::StatusOr<std::vector<std::string>> Processes::meet(const absl::StatusOr<std::string>& payload,
+                                                         bool concludes) {
   if (count_ == 1) {
     RETURN_IF_ERROR(payload.status());
     return std::vector{*payload};
   }
-  // The status code comes last.
-  std::string own = payload.ok() ? *payload : std::string(payload.status().message());
-  own.push_back(static_cast<char>(payload.status().code()));
-  std::vector<std::string> texts = gather_texts(own, count_);
-  for (int index = 0; index < count_; ++index) {
-    const auto code = static_cast<absl::StatusCode>(texts[index].back());
-    texts[index].pop_back();
-    if (code != absl::StatusCode::kOk) {
-      agreed_ = {code, (index > 0 ? absl::StrCat("process ", index, ": ") : "") + texts[index]};
-      return agreed_;
-    }
+  RETURN_IF_ERROR(conclusion_);
+  const Report own = {payload.ok() ? *payload : std::string(payload.status().message()),
+                      payload.status().code(), concludes};
+  std::vector<Report> reports;
+  for (const std::string& bytes : gather(own.pack(), payload.status())) {
+    reports.push_back(Report::unpack(bytes));
+  }
+  const absl::Status error = first_error(reports);
+  if (std::ranges::any_of(reports, &Report::concludes)) {
+    conclusion_ = error;
+  }
+  RETURN_IF_ERROR(error);
+  std::vector<std::string> texts(count_);
+  std::ranges::transform(reports, texts.begin(), &Report::text);
+  return texts;
+}
+
+std::vector<std::string> Processes::gather(const std::string& own,
+                                           const absl::Status& own_error) const {
+  MpiLibrary& mpi = MpiLibrary::current();
+  constexpr auto kNever = MpiLibrary::Deadline::max();
+  const auto size = static_cast<int>(own.size());
+  const std::vector<int> widths(count_, sizeof(size));
+  std::vector<int> sizes(count_);
+  if (!mpi.gather(&size, sizeof(size), widths, sizes.data(),
+                  own_error.ok() ? kNever : std::chrono::steady_clock::now() + kPatience)) {
+    abort(own_error);
+  }
+  std::string joined(std::reduce(sizes.begin(), sizes.end()), 0);
+  mpi.gather(own.data(), size, sizes, joined.data(), kNever);
+  std::vector<std::string> texts(count_);
+  for (int index = 0, start = 0; index < count_; start += sizes[index++]) {
+    texts[index] = joined.substr(start, sizes[index]);
   }
   return texts;
+}
+
+absl::Status Processes::attribute(const absl::Status& error, int process) {
+  return error.ok() || process == 0
+             ? error
+             : absl::Status(error.code(), absl::StrCat("process ", process, ": ", error.message()));
 }
 
 absl::Status Processes::agree(const absl::Status& own) {
@@ -145,8 +183,15 @@ absl::Status Processes::check_same(const std::map<std::string, std::string>& ent
 }
 
 void Processes::abort(const absl::Status& cause) {
-  std::fprintf(stderr, "%s\n", std::string(cause.message()).c_str());
-  MpiLibrary::current().abort();
+  // Several threads may fail at once, and the first one's cause is enough.
+  static std::recursive_mutex first_only;
+  const std::lock_guard lock(first_only);
+  std::fflush(stdout);
+  std::fprintf(stderr, "%s\n", std::string(attribute(cause, current().index_).message()).c_str());
+  if (current().has_joined_) {
+    MpiLibrary::current().abort(exit_status(cause));
+  }
+  std::_Exit(exit_status(cause));
 }
 
 void Processes::send_to_first(const std::string& message) {

@@ -14,13 +14,17 @@ namespace lockstep {
 
 // Every process makes the same calls in the same order, from one thread. One that fails between
 // calls goes straight to conclude(), and the others get its error from their next share().
+//
+// They may never get there, if they wait for it in a collective or are busy. So a process that
+// brings an error to any call waits only a few seconds for the others, and then uses abort().
 class Processes {
  public:
   static Processes& current();
 
   // Joins the others, if a launcher started this process.
   absl::Status join();
-  // Returns the error that all end with, which the first process reports.
+  // Returns the error that all end with, which the first process reports. Once any process has
+  // come here, all later calls of every process return that error at once.
   absl::Status conclude(const absl::Status& own);
   // Waits for all, so that the launcher ends none before its output is written.
   void leave();
@@ -33,6 +37,8 @@ class Processes {
   // Everyone's payload by index, or the first error that any of them gave.
   absl::StatusOr<std::vector<std::string>> share(const absl::StatusOr<std::string>& payload);
   absl::Status agree(const absl::Status& own);
+  // The error, with the name of the process that has it, unless that is the first.
+  static absl::Status attribute(const absl::Status& error, int process);
   // Runs it on process 0, and gives all the result.
   absl::Status on_first(absl::FunctionRef<absl::Status()> work) {
     return agree(index_ == 0 ? work() : absl::OkStatus());
@@ -40,8 +46,8 @@ class Processes {
   // Hosts read their own copies of the files, and would otherwise train on a mixture or hang.
   // Refuses the first entry, by its name, in which a process differs from process 0.
   absl::Status check_same(const std::map<std::string, std::string>& entries);
-  // Ends every process.
-  static void abort(const absl::Status& cause);
+  // Prints the cause, and ends every process. Any thread may call it, with or without a launcher.
+  [[noreturn]] static void abort(const absl::Status& cause);
 
   // For more data than all should hold. The sender waits until it is taken.
   static void send_to_first(const std::string& message);
@@ -51,8 +57,12 @@ class Processes {
   std::unique_ptr<Transport> make_transport(Device& device) const;
 
  private:
+  absl::StatusOr<std::vector<std::string>> meet(const absl::StatusOr<std::string>& payload,
+                                                bool concludes);
+  std::vector<std::string> gather(const std::string& own, const absl::Status& own_error) const;
+
   bool has_joined_ = false;
-  absl::Status agreed_;
+  absl::Status conclusion_;
   int count_ = 1;
   int index_ = 0;
   std::vector<int> on_this_host_ = {0};

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import lockstep
@@ -119,6 +120,18 @@ def assert_last_step_was_saved():
 def test_ctrl_c_saves_a_checkpoint_and_is_raised(endless_script, send):
     send(endless_script.pid, signal.SIGINT)
     assert endless_script.communicate(timeout=120)[0].endswith("KeyboardInterrupt\n")
+    assert_last_step_was_saved()
+
+
+def test_a_quick_repeat_of_ctrl_c_does_not_kill_the_run(endless_script):
+    # The run alone stands still, as in a long step.
+    os.killpg(endless_script.pid, signal.SIGSTOP)
+    endless_script.send_signal(signal.SIGCONT)
+    for _ in range(2):
+        endless_script.send_signal(signal.SIGINT)
+        time.sleep(0.6)
+    os.killpg(endless_script.pid, signal.SIGCONT)
+    endless_script.communicate(timeout=120)
     assert_last_step_was_saved()
 
 
