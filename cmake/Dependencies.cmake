@@ -17,6 +17,11 @@ pkg_check_modules(Yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(Icu REQUIRED IMPORTED_TARGET icu-i18n icu-uc)
 
+# Oniguruma also exports a regcomp(), with other flags and structures than the C library's. Every
+# caller in the process, MPI among them, would get it if the C library did not come first.
+set_property(TARGET PkgConfig::Oniguruma PROPERTY INTERFACE_LINK_LIBRARIES
+             c ${Oniguruma_LINK_LIBRARIES})
+
 # ICU's tables take 31 MB, and UTF-8 and UTF-16 need none, so our own programs are linked without
 # them. A program that is built on Lockstep may use ICU itself, and gets all of it.
 add_library(lockstep_icu INTERFACE IMPORTED)

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <regex.h>
+
 #include "runtime/text/pre_tokenizer.h"
 #include "test/runtime/text/tiny_tokenizer.h"
 #include "test/support/scratch_folder.h"
@@ -69,6 +71,13 @@ TEST(PreTokenizerTest, SplitsAsLlama3) {
 }
 
 // The expected words are those of tokenizers 0.23.3.
+TEST(PreTokenizerTest, ItsLibraryLeavesTheProcessThePatternsOfPosix) {
+  regex_t pattern;
+  ASSERT_EQ(regcomp(&pattern, "^a+$", REG_EXTENDED), 0);
+  EXPECT_EQ(regexec(&pattern, "aaa", 0, nullptr, 0), 0);
+  regfree(&pattern);
+}
+
 TEST(PreTokenizerTest, ReadsPatternsAsTheTokenizersLibrary) {
   const auto words = [](const std::string& regex, const std::string& text) {
     const Json split = {
