@@ -84,6 +84,7 @@ class InputLimitsTest : public JobTest {
                               {"use_regex", false}};
     definition["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {split, bytes}}};
     folder_.write("tokenizer/tokenizer.json", definition.dump());
+    folder_.write("tokenizer/tokenizer_config.json", R"({"eos_token": "<|endoftext|>"})");
     folder_.write("rows.jsonl", Json({{"text", text}}).dump());
     return refusal_of({"prepare", "job.json", "--tokenizer_name_or_path", "tokenizer"});
   }

@@ -207,11 +207,10 @@ TEST(EmbeddingTest, ThePaddingIdGetsNoGradient) {
     const std::vector<HostTensor> inputs = {indices({1, 4}, {3, 0, 2, 3}),
                                             floats({1, 4, 1}, {1, 10, 100, 1000}), scalar_word(4)};
     return run_kernel("embedding_grad", inputs, {zero_words({2, 1}), zero_words({1})},
-                      {{"writers", 1}, {"padding", padding}}, 1)[0]
-        .all<int64_t>();
+                      {{"writers", 1}, {"padding", padding}}, 1)[0];
   };
-  EXPECT_THAT(sums_without(3), ElementsAre(int64_t{100} << 44, 0));
-  EXPECT_THAT(sums_without(1), ElementsAre(int64_t{100} << 44, int64_t{1001} << 44));
+  EXPECT_THAT(sums_without(3).all<int64_t>(), ElementsAre(int64_t{100} << 44, 0));
+  EXPECT_THAT(sums_without(1).all<int64_t>(), ElementsAre(int64_t{100} << 44, int64_t{1001} << 44));
 }
 
 TEST(EmbeddingTest, RepeatedIdsAddUpInFloatsToo) {
