@@ -74,8 +74,9 @@ absl::StatusOr<std::vector<Row>> read_same_rows(const Dataset& dataset,
   if (processes.count() == 1) {
     return rows;
   }
-  ASSIGN_OR_RETURN(const std::vector<std::string> all,
-                   rows.ok() ? processes.share(hashes_of(*rows)) : processes.share(rows.status()));
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> all,
+      rows.ok() ? processes.share(hashes_of(*rows)) : processes.share_patiently(rows.status()));
   for (size_t process = 1; process < all.size(); ++process) {
     if (all[process] != all.front()) {
       const auto byte = std::ranges::mismatch(all.front(), all[process]).in1 - all.front().begin();

@@ -36,6 +36,8 @@ std::map<std::string, std::string> recipe_of(const Program& program) {
   }
   // A resumed run has the checkpoint's loss scale, whatever this key says.
   recipe.erase("scale_loss");
+  // This only decides whether the run goes on.
+  recipe.erase("skip_nonfinite_steps");
   recipe["seed"] = absl::StrCat(job.seed);
   recipe["max_context_parallel_degree"] =
       absl::StrCat(divide_up(job.max_seq_len, job.block_tokens()));

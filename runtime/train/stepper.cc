@@ -77,6 +77,8 @@ absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data,
   return outcome;
 }
 
+bool Stepper::has_diverged() const { return faults_in_a_row_ == kMostFaultsInARow; }
+
 absl::StatusOr<Stepper::Outcome> Stepper::judge(const FaultyStep& step, Json line) {
   ASSIGN_OR_RETURN(const StepFault fault, find_fault(program_, cluster_, step));
   const int64_t number = step.inputs.number;
@@ -91,7 +93,8 @@ absl::StatusOr<Stepper::Outcome> Stepper::judge(const FaultyStep& step, Json lin
   }
   Outcome outcome = {std::move(line),
                      absl::StrCat("step ", number, is_skipped ? " was skipped: " : ": ", account)};
-  if (++faults_in_a_row_ == kMostFaultsInARow) {
+  ++faults_in_a_row_;
+  if (has_diverged()) {
     outcome.halt = failure("step ", number, ": ", kMostFaultsInARow, " steps in a row were not ",
                            "finite, which is the limit of skip_nonfinite_steps.\n  The model has ",
                            "probably diverged. Lower learning_rate or beta, and set ",

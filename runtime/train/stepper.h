@@ -31,6 +31,10 @@ class Stepper {
   absl::StatusOr<Outcome> take_step(const Dataset& data, const RowSchedule& schedule, double rate,
                                     RunState& state);
 
+  // Whether the last step was not finite, and whether so many were that the run must stop.
+  bool is_in_doubt() const { return faults_in_a_row_ > 0; }
+  bool has_diverged() const;
+
   // Why the last step was taken more than once, as a clause. Empty if it was not.
   const std::string& repetition() const { return repetition_; }
 

@@ -92,7 +92,7 @@ absl::Status Processes::join() {
 }
 
 absl::Status Processes::conclude(const absl::Status& own) {
-  return own.ok() ? meet("", true).status() : meet(own, true).status();
+  return own.ok() ? meet("", Meeting::kConclude).status() : meet(own, Meeting::kConclude).status();
 }
 
 void Processes::leave() {
@@ -104,20 +104,27 @@ void Processes::leave() {
 
 absl::StatusOr<std::vector<std::string>> Processes::share(
     const absl::StatusOr<std::string>& payload) {
-  return meet(payload, false);
+  return meet(payload, Meeting::kShare);
+}
+
+absl::StatusOr<std::vector<std::string>> Processes::share_patiently(
+    const absl::StatusOr<std::string>& payload) {
+  return meet(payload, Meeting::kSharePatiently);
 }
 
 absl::StatusOr<std::vector<std::string>> Processes::meet(const absl::StatusOr<std::string>& payload,
-                                                         bool concludes) {
+                                                         Meeting kind) {
   if (count_ == 1) {
     RETURN_IF_ERROR(payload.status());
     return std::vector{*payload};
   }
   RETURN_IF_ERROR(conclusion_);
   const Report own = {payload.ok() ? *payload : std::string(payload.status().message()),
-                      payload.status().code(), concludes};
+                      payload.status().code(), kind == Meeting::kConclude};
+  const absl::Status urgent =
+      kind == Meeting::kSharePatiently ? absl::OkStatus() : payload.status();
   std::vector<Report> reports;
-  for (const std::string& bytes : gather(own.pack(), payload.status())) {
+  for (const std::string& bytes : gather(own.pack(), urgent)) {
     reports.push_back(Report::unpack(bytes));
   }
   const absl::Status error = first_error(reports);

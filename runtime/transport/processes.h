@@ -16,7 +16,7 @@ namespace lockstep {
 // calls goes straight to conclude(), and the others get its error from their next share().
 //
 // They may never get there, if they wait for it in a collective or are busy. So a process that
-// brings an error to any call waits only a few seconds for the others, and then uses abort().
+// brings an error to a call waits only a few seconds for the others, and then uses abort().
 class Processes {
  public:
   static Processes& current();
@@ -36,6 +36,10 @@ class Processes {
 
   // Everyone's payload by index, or the first error that any of them gave.
   absl::StatusOr<std::vector<std::string>> share(const absl::StatusOr<std::string>& payload);
+  // The same at a place that the others are sure to reach soon, and where an error leaves work to
+  // save. It waits for them however long they take.
+  absl::StatusOr<std::vector<std::string>> share_patiently(
+      const absl::StatusOr<std::string>& payload);
   absl::Status agree(const absl::Status& own);
   // The error, with the name of the process that has it, unless that is the first.
   static absl::Status attribute(const absl::Status& error, int process);
@@ -57,8 +61,10 @@ class Processes {
   std::unique_ptr<Transport> make_transport(Device& device) const;
 
  private:
+  enum class Meeting { kShare, kSharePatiently, kConclude };
+
   absl::StatusOr<std::vector<std::string>> meet(const absl::StatusOr<std::string>& payload,
-                                                bool concludes);
+                                                Meeting kind);
   std::vector<std::string> gather(const std::string& own, const absl::Status& own_error) const;
 
   bool has_joined_ = false;

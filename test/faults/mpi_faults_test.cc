@@ -93,6 +93,17 @@ TEST_F(MpiFaultsTest, AReadThatFails) {
       {"test_rows", 1, "read", "(deleted)", unread, predicts, "FAULT_AFTER=out/model.safetensors"});
 }
 
+TEST_F(MpiFaultsTest, ARowThatCannotBeReadWhileThePeerReadsSlowlyLosesNoStep) {
+  compile_plan({"--devices=2", "--global_batch_size=2"});
+  const Words disk = {preload("failing_disk"), "FAULT_PATH=(deleted)",
+                      "FAULT_AFTER=out/metrics.jsonl"};
+  expect_both_end(
+      "slow_peer",
+      launch_both(disk + Words{"FAULT=stall"} + runner(), disk + Words{"FAULT=read"} + runner()),
+      "process 1: .* cannot be read back");
+  expect_last_step_is_saved();
+}
+
 TEST_F(MpiFaultsTest, AWriteThatFails) {
   compile_plan({"--tensor_parallel_degree", "2"});
   for (const auto& [name, process] : {std::pair("checkpoint_first", 0), {"checkpoint_second", 1}}) {

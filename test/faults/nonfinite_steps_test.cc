@@ -39,6 +39,7 @@ TEST_F(NonfiniteStepsTest, TheLastGoodStateIsSavedAndResumesWithTheStepSkipped) 
   const CommandResult resumed = command("lockstep-run", {"job.plan", "--skip_nonfinite_steps"});
   ASSERT_EQ(resumed.status, 0) << resumed.error;
   EXPECT_THAT(resumed.out, has_all("Resuming", "step 2 was skipped", "rows.jsonl:7"));
+  EXPECT_THAT(resumed.out, ::testing::Not(has_all("other bits")));
   const Outcome outcome = Outcome::read(folder_ / "out");
   EXPECT_TRUE(outcome.metrics.at(1).at("grad_norm").is_null());
   EXPECT_TRUE(same_bits(outcome, run(job_, skips_)));
@@ -75,6 +76,20 @@ TEST_F(NonfiniteStepsTest, EarlierCheckpointsStayAsTheModelMayHaveDivergedSince)
           .error,
       has_all("The state after step 3 is saved"));
   EXPECT_THAT(list_checkpoints(folder_ / "out"), ElementsAre(3, 2));
+}
+
+TEST_F(NonfiniteStepsTest, SoTheyDoWhileStepsAreSkipped) {
+  train({"--save_steps=1", "--save_total_limit=1", "--max_steps=2", "--skip_nonfinite_steps"});
+  EXPECT_THAT(list_checkpoints(folder_ / "out"), ElementsAre(2, 1));
+}
+
+TEST_F(NonfiniteStepsTest, AWeightThatSpoilsNoStepIsNamedAtTheEnd) {
+  const auto embedding =
+      WeightReader::open(folder_ / "model")->tensors().at("model.embed_tokens.weight");
+  const int64_t row_bytes = embedding.shape.back() * int64_t{sizeof(float)};
+  overwrite("model/model.safetensors", embedding.offset + 500 * row_bytes, "\xff\xff\xff\x7f");
+  EXPECT_THAT(train({"--max_steps=1"}).out,
+              has_all("warning: the final model's model.embed_tokens.weight is not finite"));
 }
 
 TEST_F(NonfiniteStepsTest, ARunThatSkipsEveryStepStops) {

@@ -25,8 +25,8 @@ class SignalsTest : public FaultsFixture {
   }
 
   // Its checkpoint takes two seconds longer.
-  pid_t start_run_that_saves_slowly() {
-    return start_long_run({preload("failing_disk"), "FAULT=stall", "FAULT_PATH=state.json"});
+  pid_t start_run_that_saves_slowly(const std::string& slow_files) {
+    return start_long_run({preload("failing_disk"), "FAULT=stall", "FAULT_PATH=" + slow_files});
   }
 
   CommandResult expect_saves_and_stops(pid_t process) {
@@ -40,7 +40,7 @@ class SignalsTest : public FaultsFixture {
 };
 
 TEST_F(SignalsTest, AQuickRepeatIsOneSignal) {
-  const pid_t process = start_run_that_saves_slowly();
+  const pid_t process = start_run_that_saves_slowly("state.json");
   kill(process, SIGTERM);
   std::this_thread::sleep_for(milliseconds(50));
   kill(process, SIGTERM);
@@ -48,7 +48,7 @@ TEST_F(SignalsTest, AQuickRepeatIsOneSignal) {
 }
 
 TEST_F(SignalsTest, TheFirstSpeaksBeforeTheSaveAndALateRepeatEndsTheRun) {
-  const pid_t process = start_run_that_saves_slowly();
+  const pid_t process = start_run_that_saves_slowly("checkpoint-");
   kill(process, SIGINT);
   wait_for_text("stderr", "a signal");
   std::this_thread::sleep_for(milliseconds(1100));
