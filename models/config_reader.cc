@@ -122,7 +122,7 @@ void ConfigReader::require_plain_decoder() {
   }
   require_absent_or("quantization_config", nullptr);
   if (const Json file = find("transformers_weights");
-      !file.is_null() && file != "model.safetensors") {
+      !file.is_null() && file != "model.safetensors" && file != "model.safetensors.index.json") {
     refuse("transformers_weights", "names another file of weights than the one that is read",
            "Call that file model.safetensors, and remove the key");
   }

@@ -89,8 +89,9 @@ class Pipeline {
     if (empty_rows_.admits(is_empty ? 1 : 0, is_empty ? 0 : 1)) {
       return absl::OkStatus();
     }
-    return refusal(row.place, ": more than ", kMostEmptyRows,
-                   " empty rows, and little else, lead up to here.\n  Remove them.");
+    return refusal(
+        row.place, ": more than ", kMostEmptyRows,
+        " empty rows or rows without a reply, and little else, lead up to here.\n  Remove them.");
   }
 
   absl::Status finish_batches(size_t left_running) {

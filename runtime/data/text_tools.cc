@@ -69,7 +69,9 @@ absl::Status choose_template(const DataOptions& options, TextTools& tools) {
 absl::StatusOr<TextTools> TextTools::load(const DataOptions& options) {
   TextTools tools;
   ASSIGN_OR_RETURN(tools.path, options.find_tokenizer());
-  ASSIGN_OR_RETURN(tools.tokenizer, load_any_tokenizer(tools.path, options.model_type));
+  const JsonBesideModel role = options.text.rules == 1 ? JsonBesideModel::kAddsTokensOnly
+                                                       : JsonBesideModel::kAsInTransformers;
+  ASSIGN_OR_RETURN(tools.tokenizer, load_any_tokenizer(tools.path, options.model_type, role));
   RETURN_IF_ERROR(choose_end_of_sequence(options.text.eos_token, tools));
   RETURN_IF_ERROR(choose_template(options, tools));
   tools.builtin = std::make_unique<BuiltinTemplate>(tools.format, *tools.tokenizer);

@@ -86,8 +86,9 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> load_with_library(const fs::path& fil
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> load_any_tokenizer(const fs::path& path,
-                                                              const std::string& model_type) {
-  absl::StatusOr<std::unique_ptr<Tokenizer>> own = Tokenizer::load(path, model_type);
+                                                              const std::string& model_type,
+                                                              JsonBesideModel role) {
+  absl::StatusOr<std::unique_ptr<Tokenizer>> own = Tokenizer::load(path, model_type, role);
   const fs::path file = is_file(path) ? path : path / "tokenizer.json";
   if (own.ok() || file.extension() != ".json" || !is_file(file)) {
     return own;

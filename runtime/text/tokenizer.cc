@@ -28,7 +28,8 @@ bool reads_json_alone(const TokenizerSettings& settings) {
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::path& folder,
-                                                       const std::string& model_type) {
+                                                       const std::string& model_type,
+                                                       JsonBesideModel role) {
   const std::filesystem::path json_file = folder / "tokenizer.json";
   const std::filesystem::path model_file = folder / "tokenizer.model";
   if (!is_file(json_file) && !is_file(model_file)) {
@@ -39,13 +40,15 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::pa
   std::optional<SpecialTokens> around;
   if (is_file(json_file)) {
     ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(json_file));
-    if (is_byte_level(definition) || !is_file(model_file) || reads_json_alone(settings)) {
+    const bool decides = role == JsonBesideModel::kAsInTransformers;
+    if (is_byte_level(definition) || !is_file(model_file) ||
+        (decides && reads_json_alone(settings))) {
       return load_json_tokenizer(definition, json_file.string(), settings);
     }
     // Tokens that were added to a SentencePiece model may be recorded only here.
     ASSIGN_OR_RETURN(const auto added, parse_added_tokens(definition, json_file.string()));
     settings.added_tokens.insert(settings.added_tokens.end(), added.begin(), added.end());
-    if (definition.contains("post_processor")) {
+    if (decides && definition.contains("post_processor")) {
       ASSIGN_OR_RETURN(around,
                        parse_post_processor(definition["post_processor"], json_file.string()));
     }
@@ -56,10 +59,11 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> load_folder(const std::filesystem::pa
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& path,
-                                                           const std::string& model_type) {
+                                                           const std::string& model_type,
+                                                           JsonBesideModel role) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
-    return load_folder(path, model_type);
+    return load_folder(path, model_type, role);
   }
   ASSIGN_OR_RETURN(const TokenizerSettings settings,
                    read_settings_in(path.parent_path(), model_type));

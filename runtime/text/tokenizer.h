@@ -22,12 +22,19 @@ struct SpecialTokens {
   int32_t end_of_sequence = 0;
 };
 
+// What a tokenizer.json decides when it lies beside a tokenizer.model.
+enum class JsonBesideModel {
+  kAsInTransformers,
+  kAddsTokensOnly,  // As in the first release, for runs that began there.
+};
+
 class Tokenizer {
  public:
   // Loads a model folder, or a tokenizer file with the settings that lie beside it. `model_type`,
   // from config.json, says whose conventions a bare SentencePiece model follows.
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> load(const std::filesystem::path& path,
-                                                         const std::string& model_type = "");
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> load(
+      const std::filesystem::path& path, const std::string& model_type = "",
+      JsonBesideModel role = JsonBesideModel::kAsInTransformers);
 
   virtual ~Tokenizer() = default;
 

@@ -17,6 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kGenerationFile[] = "generation_config.json";
+constexpr char kMoreTemplatesFolder[] = "additional_chat_templates";
+// Lockstep does not read this older form of a vocabulary.
+constexpr const char* kOldVocabularyFiles[] = {"vocab.json", "merges.txt"};
 constexpr size_t kMostModules = 100;
 
 // A model's or a tokenizer's files, in a folder or on the hub.
@@ -135,8 +138,11 @@ void add_tokenizer(CarriedFiles& files) {
 
 std::vector<std::string> add_tokenizer_files(Owner& owner, CarriedFiles& files) {
   add_tokenizer(files);
-  const fs::path config = tokenizer_folder(files.tokenizer) / "tokenizer_config.json";
-  return add_code(json_in(config), owner, files);
+  // It may list more added tokens than json_in() takes keys.
+  const SortedJson config =
+      read_sorted_json(tokenizer_folder(files.tokenizer) / "tokenizer_config.json")
+          .value_or(nullptr);
+  return add_code({{"auto_map", Json(member(config, "auto_map"))}}, owner, files);
 }
 
 std::vector<std::string> add_model_files(const Json& config, Owner& owner, CarriedFiles& files) {

@@ -10,10 +10,6 @@
 
 namespace lockstep {
 
-inline constexpr char kMoreTemplatesFolder[] = "additional_chat_templates";
-// Lockstep does not read this older form of a vocabulary.
-inline constexpr const char* kOldVocabularyFiles[] = {"vocab.json", "merges.txt"};
-
 struct CarriedFiles {
   std::filesystem::path tokenizer;  // A folder or a file. Empty if it could not be had.
   std::map<std::string, std::filesystem::path> by_name;  // The name is the one in the saved model.

@@ -59,7 +59,15 @@ absl::StatusOr<RunState> read_run_state(const fs::path& checkpoint) {
   return parse_run_state(*text, checkpoint / kStateFile);
 }
 
-// What is wrong with a checkpoint is reported when it is loaded.
+std::optional<RunState> read_first_state(const std::vector<fs::path>& checkpoints) {
+  for (const fs::path& checkpoint : checkpoints) {
+    if (absl::StatusOr<RunState> state = read_run_state(checkpoint); state.ok()) {
+      return *std::move(state);
+    }
+  }
+  return std::nullopt;
+}
+
 void keep_batch_of_checkpoint(Job& job) {
   const auto checkpoints = find_checkpoints_to_resume(job);
   for (const fs::path& checkpoint : checkpoints.value_or(std::vector<fs::path>())) {

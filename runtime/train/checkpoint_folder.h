@@ -20,6 +20,8 @@ absl::StatusOr<std::vector<std::filesystem::path>> find_checkpoints_to_resume(co
 
 // Like parse_run_state().
 absl::StatusOr<RunState> read_run_state(const std::filesystem::path& checkpoint);
+// Of the first that can be read. What is wrong with the others is reported when they are loaded.
+std::optional<RunState> read_first_state(const std::vector<std::filesystem::path>& checkpoints);
 
 // A job that will resume, and gives no global_batch_size, gets its checkpoint's. So the
 // accumulation follows the layout.

@@ -1,6 +1,7 @@
 #include "runtime/train/earlier_run.h"
 
 #include <fstream>
+#include <set>
 
 #include "runtime/io/file.h"
 #include "runtime/io/hub.h"
@@ -46,31 +47,40 @@ absl::Status cut_log(const fs::path& file, Resumption resumed) {
   return write_file(file, kept);
 }
 
-std::vector<fs::path> find_carried_code(const fs::path& folder) {
-  const absl::StatusOr<JsonDocument> config = read_json_document(folder / run_files::kConfig);
-  std::vector<fs::path> found;
-  for (const auto& [name, file] :
-       carried_files_in(folder, config.ok() ? config->object : Json()).by_name) {
-    if (name.ends_with(".py")) {
-      found.push_back(file);
+// Files of these names may be the user's own. So they count only if the run would write over them,
+// or an earlier run lies beside them.
+std::set<std::string> names_of_model_files(const fs::path& folder, const CarriedFiles& carried) {
+  std::set<std::string> names;
+  for (const auto& [name, source] : carried.by_name) {
+    names.insert(fs::path(name).begin()->string());
+  }
+  if (fs::exists(folder / run_files::kMetrics)) {
+    const absl::StatusOr<JsonDocument> config = read_json_document(folder / run_files::kConfig);
+    for (const auto& [name, file] :
+         carried_files_in(folder, config.ok() ? config->object : Json()).by_name) {
+      names.insert(fs::path(name).begin()->string());
     }
   }
-  return found;
+  for (const char* name : output_names()) {
+    names.erase(name);
+  }
+  return names;
 }
 
-std::vector<fs::path> find_replaced(const Job& job, const fs::path& folder, int64_t resumed_step) {
-  // An unfinished run has nothing but what the resumed one writes again.
-  const bool is_finished = fs::exists(folder / run_files::kSummary);
+std::vector<fs::path> find_replaced(const Job& job, const fs::path& folder, int64_t resumed_step,
+                                    const CarriedFiles& carried) {
   std::vector<fs::path> found;
-  for (const char* name : output_names()) {
-    const fs::path file = folder / name;
-    const bool is_written = job.do_train || is_log(file) || file.filename() == run_files::kSummary;
-    if (fs::exists(file) && is_written && (resumed_step == 0 || is_finished)) {
-      found.push_back(file);
+  // An unfinished run has nothing but what the resumed one writes again.
+  if (resumed_step == 0 || fs::exists(folder / run_files::kSummary)) {
+    const std::vector<const char*> outputs = output_names();
+    std::vector<std::string> names(outputs.begin(), outputs.end());
+    std::ranges::copy(names_of_model_files(folder, carried), std::back_inserter(names));
+    for (const std::string& name : names) {
+      const bool is_written = job.do_train || is_log(name) || name == run_files::kSummary;
+      if (is_written && fs::exists(folder / name)) {
+        found.push_back(folder / name);
+      }
     }
-  }
-  if (job.do_train && (resumed_step == 0 || is_finished)) {
-    std::ranges::copy(find_carried_code(folder), std::back_inserter(found));
   }
   for (const int64_t step : list_checkpoints(folder)) {
     if (job.do_train && step > resumed_step) {
@@ -88,15 +98,13 @@ std::vector<const char*> output_names() {
       run_files::kSummary, run_files::kMetrics, run_files::kDigests,           run_files::kTrace,
       run_files::kConfig,  run_files::kWeights, "model.safetensors.index.json"};
   names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
-  std::ranges::copy(kOldVocabularyFiles, std::back_inserter(names));
-  names.push_back(kMoreTemplatesFolder);
   return names;
 }
 
 absl::Status clear_earlier_run(const Job& job, const fs::path& folder, Resumption resumed,
-                               std::ostream& log) {
+                               const CarriedFiles& carried, std::ostream& log) {
   delete_incomplete(folder);
-  const std::vector<fs::path> replaced = find_replaced(job, folder, resumed.step);
+  const std::vector<fs::path> replaced = find_replaced(job, folder, resumed.step, carried);
   fs::path aside;
   if (!replaced.empty() && !job.overwrite_output_dir) {
     for (int number = 1; aside.empty() || !fs::create_directory(aside); ++number) {

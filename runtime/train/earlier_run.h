@@ -4,10 +4,11 @@
 #include <ostream>
 
 #include "runtime/job/job.h"
+#include "runtime/train/carried_files.h"
 
 namespace lockstep {
 
-// The files that a run writes, besides its checkpoints.
+// The files that any run may write, besides its checkpoints.
 std::vector<const char*> output_names();
 
 // How far a run keeps what an earlier one wrote.
@@ -19,6 +20,6 @@ struct Resumption {
 // What the run would replace moves to `previous-N`, unless the job says to overwrite it. Throws
 // what std::filesystem throws.
 absl::Status clear_earlier_run(const Job& job, const std::filesystem::path& folder,
-                               Resumption resumed, std::ostream& log);
+                               Resumption resumed, const CarriedFiles& carried, std::ostream& log);
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/job/model_source.h"
+#include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/recipe.h"
 #include "runtime/transport/processes.h"
 
@@ -17,7 +18,23 @@ std::string fingerprint_of(const std::unique_ptr<Dataset>& dataset) {
   return dataset ? format_digest(dataset->fingerprint()) : "";
 }
 
+std::string config_of(const Program& program) {
+  SortedJson config;
+  for (const auto& [key, value] : program.model_config.items()) {
+    if (!is_about_saving(key)) {
+      config[key] = value;
+    }
+  }
+  return text_of(config);
+}
+
 }  // namespace
+
+bool resumes_this_model(const Program& program) {
+  const auto checkpoints = find_checkpoints_to_resume(program.job);
+  std::optional<RunState> saved = checkpoints.ok() ? read_first_state(*checkpoints) : std::nullopt;
+  return saved && saved->identity["config"] == config_of(program);
+}
 
 absl::Status check_processes_agree(const Program& program, const JobData& data,
                                    const std::vector<std::filesystem::path>& checkpoints) {
@@ -51,15 +68,9 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
       .arithmetic = {.plan_version = program.arithmetic_version},
       .best_basis = absl::StrCat(job.metric_for_best_model, " ", job.greater_is_better, " ",
                                  job.eval_iters, " ", fingerprint_of(data.evaluation))};
-  SortedJson config;
-  for (const auto& [key, value] : program.model_config.items()) {
-    if (!is_about_saving(key)) {
-      config[key] = value;
-    }
-  }
   state.product_path = product_path(job);
   state.recipe = recipe_of(program);
-  state.identity = {{"config", text_of(config)}, {"task", job.task}};
+  state.identity = {{"config", config_of(program)}, {"task", job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
   state.identity["starting_weights"] = format_digest(weights);
   record_text_rules(data, state);

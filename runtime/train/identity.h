@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+// Whether the job goes on from a checkpoint of a model with the program's config.json.
+bool resumes_this_model(const Program& program);
+
 absl::Status check_processes_agree(const Program& program, const JobData& data,
                                    const std::vector<std::filesystem::path>& checkpoints);
 

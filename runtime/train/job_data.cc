@@ -122,16 +122,6 @@ absl::StatusOr<JobData> load(const Program& program, const ObserverOfPart& obser
   return data;
 }
 
-// What is wrong with a checkpoint is reported when it is loaded.
-std::optional<RunState> read_first_state(const std::vector<fs::path>& checkpoints) {
-  for (const fs::path& checkpoint : checkpoints) {
-    if (absl::StatusOr<RunState> state = read_run_state(checkpoint); state.ok()) {
-      return *std::move(state);
-    }
-  }
-  return std::nullopt;
-}
-
 absl::StatusOr<JobData> load_by_version_1(const Program& program, std::ostream& progress) {
   ASSIGN_OR_RETURN(JobData data, load(program, nullptr, progress,
                                       [](DataOptions& options) { options.text.rules = 1; }));

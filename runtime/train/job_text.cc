@@ -116,16 +116,16 @@ absl::StatusOr<TextOptions> text_options_of(const Job& job) {
 }
 
 // A file that is not there is left so, unless it `is_needed`.
-absl::Status edit_json(const fs::path& file, bool is_needed, absl::FunctionRef<void(Json&)> edit) {
-  Json object = Json::object();
+absl::Status edit_json(const fs::path& file, bool is_needed,
+                       absl::FunctionRef<void(SortedJson&)> edit) {
+  SortedJson object = SortedJson::object();
   if (is_file(file)) {
-    ASSIGN_OR_RETURN(JsonDocument document, read_json_document(file));
-    object = std::move(document.object);
+    ASSIGN_OR_RETURN(object, read_sorted_json(file));
   } else if (!is_needed) {
     return absl::OkStatus();
   }
   edit(object);
-  return write_file(file, object.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  return write_file(file, object.dump(2, ' ', false, SortedJson::error_handler_t::replace) + "\n");
 }
 
 absl::Status record_template(const std::string& source, const fs::path& folder) {
@@ -133,7 +133,7 @@ absl::Status record_template(const std::string& source, const fs::path& folder) 
   // transformers would prefer it for conversations with tools.
   std::error_code ignored;
   fs::remove(folder / kToolTemplateFile, ignored);
-  return edit_json(folder / "tokenizer_config.json", false, [&](Json& config) {
+  return edit_json(folder / "tokenizer_config.json", false, [&](SortedJson& config) {
     if (config.contains("chat_template")) {
       config["chat_template"] = source;
     }
@@ -141,12 +141,12 @@ absl::Status record_template(const std::string& source, const fs::path& folder) 
 }
 
 absl::Status record_end_of_sequence(const std::string& token, int32_t id, const fs::path& folder) {
-  const auto name_it = [&](Json& config) { config["eos_token"] = token; };
+  const auto name_it = [&](SortedJson& config) { config["eos_token"] = token; };
   RETURN_IF_ERROR(edit_json(folder / "tokenizer_config.json", true, name_it));
   RETURN_IF_ERROR(edit_json(folder / "special_tokens_map.json", false, name_it));
-  return edit_json(folder / "generation_config.json", true, [&](Json& config) {
-    Json ends = {id};
-    for (const Json& other : member(config, "eos_token_id")) {
+  return edit_json(folder / "generation_config.json", true, [&](SortedJson& config) {
+    SortedJson ends = {id};
+    for (const SortedJson& other : member(config, "eos_token_id")) {
       if (other != id) {
         ends.push_back(other);
       }

@@ -78,8 +78,9 @@ absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostre
     const bool goes_on =
         job.do_train &&
         fs::equivalent(inputs.checkpoint, checkpoint_path(path_, inputs.resumption.step), ignored);
-    problem = std::string(
-        clear_earlier_run(job, path_, goes_on ? inputs.resumption : Resumption(), log).message());
+    problem = std::string(clear_earlier_run(job, path_, goes_on ? inputs.resumption : Resumption(),
+                                            inputs.carried, log)
+                              .message());
   } catch (const fs::filesystem_error& error) {
     problem = error.code().message();
   }

@@ -39,6 +39,7 @@ class RunFolder {
     std::vector<std::filesystem::path> files;
     std::filesystem::path checkpoint;  // That it resumes from, if any.
     Resumption resumption;
+    CarriedFiles carried;
   };
 
   // Makes the folder, and room in it: see earlier_run.h. Refuses one that another run is using. A

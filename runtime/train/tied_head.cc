@@ -1,6 +1,7 @@
 #include "runtime/train/tied_head.h"
 
 #include "runtime/job/model_source.h"
+#include "runtime/train/identity.h"
 
 namespace lockstep {
 namespace {
@@ -10,10 +11,19 @@ bool ties_head(const Program& program) {
          !StoredTensors(program).has(kHeadTensor) && asks_for_tied_head(program.model_config);
 }
 
+// The first release tied the two whatever the files held, and its plans and runs go on that way.
+bool must_stay_tied(const Program& program) {
+  return program.arithmetic_version == 1 || resumes_this_model(program);
+}
+
 // Beside a model that was saved without its prefix, the head has been given one too.
-std::optional<std::string> find_head(const WeightReader& reader) {
+std::optional<std::string> find_head(const Program& program, const WeightReader& reader) {
+  if (reader.tensors().contains(kHeadTensor)) {
+    return kHeadTensor;
+  }
+  const StoredTensors own(program);
   for (const auto& [name, tensor] : reader.tensors()) {
-    if (name == kHeadTensor || name.substr(name.find('.') + 1) == kHeadTensor) {
+    if (name.substr(name.find('.') + 1) == kHeadTensor && !own.shapes().contains(name)) {
       return name;
     }
   }
@@ -51,7 +61,7 @@ absl::StatusOr<bool> are_equal(const WeightReader& reader, const std::string& fi
 
 // An embedding that is missing, or has the wrong shape, is left to check_tensors().
 absl::StatusOr<bool> has_other_head(const Program& program, const WeightReader& reader) {
-  const std::optional<std::string> head = find_head(reader);
+  const std::optional<std::string> head = find_head(program, reader);
   const auto embedding = reader.tensors().find(find_embedding(program));
   if (!head || embedding == reader.tensors().end() ||
       embedding->second.shape != StoredTensors(program).shapes().at(embedding->first)) {
@@ -76,7 +86,7 @@ absl::StatusOr<WeightReader> open_starting_weights(const Program& program,
 }
 
 absl::StatusOr<bool> needs_own_head(const Program& program) {
-  if (!program.job.continue_training || !ties_head(program)) {
+  if (!program.job.continue_training || !ties_head(program) || must_stay_tied(program)) {
     return false;
   }
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
@@ -85,9 +95,9 @@ absl::StatusOr<bool> needs_own_head(const Program& program) {
   return has_other_head(program, reader);
 }
 
-absl::Status match_head(const Program& program, const WeightReader& reader,
-                        StoredTensors& tensors) {
-  const std::optional<std::string> head = find_head(reader);
+absl::Status match_head(const Program& program, const WeightReader& reader, StoredTensors& tensors,
+                        std::ostream& log) {
+  const std::optional<std::string> head = find_head(program, reader);
   if (tensors.shapes().contains(kHeadTensor)) {
     head ? tensors.rename(kHeadTensor, *head) : tensors.leave_out(kHeadTensor);
     return absl::OkStatus();
@@ -101,11 +111,17 @@ absl::Status match_head(const Program& program, const WeightReader& reader,
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const bool differs, has_other_head(program, reader));
-  if (differs) {
-    return refusal(reader.tensors().at(*head).file.string(), ": ", kHeadTensor, " differs from ",
-                   embedding, ", but the plan has one weight for both, as config.json ties them.\n",
+  if (!differs) {
+    return absl::OkStatus();
+  }
+  const std::string finding = absl::StrCat(reader.tensors().at(*head).file.string(), ": ",
+                                           kHeadTensor, " differs from ", embedding);
+  if (!must_stay_tied(program)) {
+    return refusal(finding, ", but the plan has one weight for both, as config.json ties them.\n",
                    "  Compile the job again with --tie_word_embeddings false.");
   }
+  log << "warning: " << finding << ". It is left out, as this plan or checkpoint ties the two.\n"
+      << "  A new run of `lockstep train` would train both, as transformers does.\n";
   return absl::OkStatus();
 }
 

@@ -13,11 +13,12 @@ absl::StatusOr<WeightReader> open_starting_weights(const Program& program,
                                                    const std::filesystem::path& folder);
 
 // Whether the program ties its head, and its starting weights have a head that differs from their
-// embedding. transformers then trains the two apart.
+// embedding. transformers then trains the two apart. A run that began with them tied stays so.
 absl::StatusOr<bool> needs_own_head(const Program& program);
 
 // Points `tensors` at whichever of the embedding and the head the files have. An untied head that
 // they lack is taken out of `tensors`. Refuses the weights if the program needs_own_head().
-absl::Status match_head(const Program& program, const WeightReader& reader, StoredTensors& tensors);
+absl::Status match_head(const Program& program, const WeightReader& reader, StoredTensors& tensors,
+                        std::ostream& log);
 
 }  // namespace lockstep

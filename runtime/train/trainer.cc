@@ -64,7 +64,8 @@ class Run {
       if (is_due(job_.save_strategy, job_.save_steps) || must_stop ||
           (job_.load_best_model_at_end && state_.best_step == state_.step)) {
         RETURN_IF_ERROR(save_now(progress));
-        RETURN_IF_ERROR(job_.save_total_limit > 0
+        // If the model has diverged, the earlier checkpoints are the only good ones.
+        RETURN_IF_ERROR(job_.save_total_limit > 0 && !stepper_.is_in_doubt()
                             ? folder_.keep_checkpoints(job_.save_total_limit, state_.best_step)
                             : absl::OkStatus());
       }
@@ -89,6 +90,8 @@ class Run {
     RETURN_IF_ERROR(job_.do_train ? save_model(summary, progress) : absl::OkStatus());
     // The training is safe now.
     stop_.reset();
+    RETURN_IF_ERROR(job_.do_train ? warn_of_weights_that_are_not_finite(progress)
+                                  : absl::OkStatus());
     if (data_.test) {
       ASSIGN_OR_RETURN(const Json test, measure(*data_.test, job_.test_iters, "test_", progress));
       summary.update(test);
@@ -118,11 +121,21 @@ class Run {
       return halt;
     }
     const absl::Status saved = state_.step == saved_step_ ? absl::OkStatus() : save_now(progress);
-    return {halt.code(),
-            absl::StrCat(halt.message(), "\n  ",
-                         saved.ok() ? absl::StrCat("The state after step ", state_.step,
-                                                   " is saved. ", how_to_resume(), ".")
-                                    : std::string(saved.message()))};
+    const std::string outcome =
+        saved.ok() ? absl::StrCat("The state after step ", state_.step, " is saved.",
+                                  stepper_.has_diverged() ? "" : " " + how_to_resume() + ".")
+                   : std::string(saved.message());
+    return {halt.code(), absl::StrCat(halt.message(), "\n  ", outcome)};
+  }
+
+  // No step's loss shows a weight that no row uses, or one that the last update spoiled.
+  absl::Status warn_of_weights_that_are_not_finite(Progress& progress) {
+    ASSIGN_OR_RETURN(const std::string weight, find_non_finite_weight(program_, cluster_));
+    if (!weight.empty()) {
+      progress.say(absl::StrCat("warning: the final model's ", weight, " is not finite. Check the ",
+                                "starting weights, or lower learning_rate."));
+    }
+    return absl::OkStatus();
   }
 
   // The last weights go first, as loading a best checkpoint that proves damaged would lose them.
@@ -337,7 +350,8 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
       {find_input(job, job.model_name_or_path).value_or(""), carried.tokenizer},
       data.files,
       start.path,
-      {start.state.step, start.state.step == schedule.steps()}};
+      {start.state.step, start.state.step == schedule.steps()},
+      carried};
   ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, inputs, options.log));
   RETURN_IF_ERROR(folder.carry(carried, data.options));
 

@@ -138,7 +138,7 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster, std::o
   ASSIGN_OR_RETURN(const WeightReader reader, open_starting_weights(program, folder));
   StoredTensors tensors(program);
   const bool wants_head = tensors.has(kHeadTensor);
-  RETURN_IF_ERROR(match_head(program, reader, tensors));
+  RETURN_IF_ERROR(match_head(program, reader, tensors, log));
   RETURN_IF_ERROR(check_tensors(tensors, folder, reader, program.redundant_tensors));
   RETURN_IF_ERROR(check_same_weights(tensors, reader));
   if (wants_head && !tensors.has(kHeadTensor)) {

@@ -130,6 +130,19 @@ TEST_F(SameModelTest, AnotherHeadUnderATiedFlagIsNamedAndSavedAsUntied) {
   EXPECT_TRUE(same_bits(direct, Outcome::read(folder_ / "out")));
 }
 
+// The first release trained the second folder as the first.
+TEST_F(SameModelTest, ARunThatBeganWithATiedHeadResumesWithIt) {
+  write_model("gpt2", Json::object(), {1, 1});
+  ASSERT_EQ(train({{"max_steps", 2}, {"save_steps", 1}}).status, 0);
+  const Outcome unbroken = Outcome::read(folder_ / "out");
+  write_model("gpt2", Json::object(), {1, 2});
+  const CommandResult resumed =
+      train({{"max_steps", 2}, {"resume_from_checkpoint", "out/checkpoint-1"}});
+  ASSERT_EQ(resumed.status, 0) << resumed.error;
+  EXPECT_THAT(resumed.out, has_all("lm_head.weight differs", "left out", "Resuming"));
+  EXPECT_TRUE(same_bits(unbroken, Outcome::read(folder_ / "out")));
+}
+
 TEST_F(SameModelTest, AnUntiedHeadThatIsMissingStartsAtRandomWithAWarning) {
   write_model("llama", Json::object(), {1, 0});
   const CommandResult result = train({{"learning_rate", 0}});

@@ -100,6 +100,28 @@ TEST_F(SavedFolderTest, ACheckpointHasTheTokenizerAndTheTemplateOfTheRun) {
                 {"additional_chat_templates/tool_use.jinja", "absent"}});
 }
 
+TEST_F(SavedFolderTest, TheUsersOwnFilesInTheOutputFolderAreNotLost) {
+  model_["merges.txt"] = "the model's";
+  write("model", model_);
+  write("out", {{"vocab.json", "mine"}, {"merges.txt", "mine too"}});
+  train({{"model_name_or_path", "model"}});
+  EXPECT_EQ(read_file(folder_ / "out/vocab.json").value_or(""), "mine");
+  EXPECT_EQ(read_file(folder_ / "out/previous-1/merges.txt").value_or(""), "mine too");
+}
+
+TEST_F(SavedFolderTest, ATokenizerMayHaveTensOfThousandsOfAddedTokens) {
+  SortedJson config = {{"auto_map", {{"AutoTokenizer", "pieces.Pieces"}}}, {"chat_template", ""}};
+  for (int id = 0; id < 20'000; ++id) {
+    config["added_tokens_decoder"][absl::StrCat(id)] = {{"content", absl::StrCat("<", id, ">")}};
+  }
+  model_["tokenizer_config.json"] = config.dump();
+  model_["pieces.py"] = "pass";
+  write("model", model_);
+  train({{"model_name_or_path", "model"},
+         {"chat_template", folder_.write("own.jinja", "{{ messages }}").string()}});
+  expect_saved({{"pieces.py", "pass"}, {"chat_template.jinja", "{{ messages }}"}});
+}
+
 TEST_F(SavedFolderTest, EachConfigComesFromItsOwner) {
   write("model", model_);
   write("other", {{"tokenizer.json", R"({"of": "the other"})"},

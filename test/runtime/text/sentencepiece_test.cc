@@ -83,6 +83,14 @@ TEST_F(SentencePieceTest, GivesWayForAClassThatReadsOnlyTokenizerJson) {
   EXPECT_THAT(prompt("a", R"({"tokenizer_class": "PreTrainedTokenizerFast"})"), ElementsAre(70));
 }
 
+TEST_F(SentencePieceTest, ARunOfTheFirstReleaseKeepsItsTokens) {
+  folder_.write("tokenizer.json", R"({"post_processor": null})");
+  folder_.write("tokenizer_config.json", R"({"add_bos_token": true})");
+  ASSERT_OK_AND_ASSIGN(const auto tokenizer,
+                       Tokenizer::load(folder_.path(), "", JsonBesideModel::kAddsTokensOnly));
+  EXPECT_THAT(tokenizer->encode_prompt("a").value(), ElementsAre(kBos, space_, letter_));
+}
+
 TEST_F(SentencePieceTest, RefusesWhatItCannotFollow) {
   EXPECT_THAT(refusal_message(load(R"({"tokenizer_class": "T5Tokenizer"})")), has_all("T5"));
   EXPECT_THAT(refusal_message(load(R"({"bos_token": "<b>"})")), has_all("<b>", "add_bos_token"));
