@@ -10,6 +10,5 @@ endforeach()
 lockstep_test(faults
   SOURCES host_limits_test.cc mpi_faults_test.cc nonfinite_steps_test.cc signals_test.cc
   LIBRARIES lockstep_job_fixture lockstep_cpu)
-target_compile_definitions(faults_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}"
-                           LOCKSTEP_HAS_SANITIZER=$<BOOL:${LOCKSTEP_SANITIZERS}>)
+target_compile_definitions(faults_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_dependencies(faults_test failing_disk other_root)

@@ -107,7 +107,8 @@ TEST_F(HostLimitsTest, AFailedAllocationGetsAdvice) {
                        program_path("lockstep"), "train", "job.json"});
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.error, has_all("ran out of memory", "ulimit -v"));
-#if !LOCKSTEP_HAS_SANITIZER
+// Sanitizers reserve terabytes of addresses.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   compile_plan({"--continue_training=false", "--vocab_size=1000000"});
   EXPECT_THAT(shell("ulimit -v 500000; \"$1\" job.plan").error,
               has_all("could not allocate", "ulimit -v", "recompute"));
