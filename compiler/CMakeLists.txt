@@ -4,7 +4,7 @@ lockstep_library(build_plan SOURCES build_plan.cc export.cc pipeline.cc
 add_subdirectory(pages)
 add_subdirectory(planner)
 lockstep_library(compiler SOURCES compile.cc forward_only.cc parity.cc
-                 PUBLIC lockstep_planner
+                 PUBLIC lockstep_planner lockstep_train
                  PRIVATE lockstep_manual lockstep_pages)
 
 # What other projects link.

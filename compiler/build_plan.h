@@ -1,8 +1,8 @@
 // From a job whose layout is settled to its plan.
 #pragma once
 
+#include "runtime/engine/engine.h"
 #include "runtime/plan/plan.pb.h"
-#include "runtime/train/engine.h"
 
 namespace lockstep {
 

@@ -8,9 +8,10 @@
 #include "compiler/planner/planner.h"
 #include "models/manual/manual_program.h"
 #include "models/registry.h"
+#include "runtime/checkpoint/identity.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/plan_program.h"
-#include "runtime/train/tied_head.h"
+#include "runtime/weights/tied_head.h"
 
 namespace lockstep {
 namespace {
@@ -86,7 +87,8 @@ absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& optio
 absl::StatusOr<Program> make_program(const Job& given, const CompileOptions& options) {
   // This comes first, so that a job which cannot run downloads no weights.
   ASSIGN_OR_RETURN(Program program, make_described_program(given, options));
-  ASSIGN_OR_RETURN(const bool must_untie, needs_own_head(program));
+  ASSIGN_OR_RETURN(const bool must_untie,
+                   must_stay_tied(program) ? false : needs_own_head(program));
   if (!must_untie) {
     return program;
   }

@@ -3,8 +3,8 @@
 
 #include <ostream>
 
+#include "runtime/engine/engine.h"
 #include "runtime/plan/plan.pb.h"
-#include "runtime/train/engine.h"
 
 namespace lockstep {
 

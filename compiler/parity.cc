@@ -5,10 +5,11 @@
 #include "compiler/pages/runs_page.h"
 #include "compiler/planner/planner.h"
 #include "models/manual/manual_program.h"
+#include "runtime/checkpoint/output_folder.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/model_source.h"
-#include "runtime/train/comparison.h"
-#include "runtime/train/run_folder.h"
+#include "runtime/report/comparison.h"
+#include "runtime/report/run_folder.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/train/finished_run.h"
+#include "runtime/report/finished_run.h"
 #include "runtime/train/trainer.h"
 
 namespace lockstep {

@@ -7,6 +7,6 @@ lockstep_library(models
                          llama/model.cc llama/parallel_plan.cc objectives/dpo.cc
                          objectives/next_token.cc objectives/pair_losses.cc registry.cc
                  PUBLIC lockstep_frontend
-                 PRIVATE lockstep_llama_config lockstep_train)
+                 PRIVATE lockstep_llama_config lockstep_engine)
 
 add_subdirectory(manual)

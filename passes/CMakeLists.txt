@@ -1,13 +1,15 @@
 lockstep_tablegen(generated passes.td passes.h.inc -gen-pass-decls -name Lockstep)
 
 lockstep_library(passes
-  SOURCES ${generated} add_optimizer.cc arena_space.cc assign_buffers.cc autodiff.cc
-          choose_shardings.cc
-          cut_blocks.cc cut_grains.cc discrete_minimum.cc factor_sharding.cc footprint.cc
-          form_buckets.cc
-          fuse_residual_norm.cc fuse_siblings.cc fuse_swiglu.cc fuse_update.cc insert_copies.cc
-          insert_reshards.cc localize.cc lower_precision.cc lower_reshards.cc merge_siblings.cc
-          options.cc overlap.cc place_regions.cc propagate.cc recompute.cc reshard_remarks.cc
-          scale_loss.cc schedule.cc shard_state.cc split_stages.cc split_update.cc
-          sum_batch_in_fixed_point.cc sum_batch_in_floats.cc
+  SOURCES ${generated} arithmetic/add_optimizer.cc arithmetic/autodiff.cc arithmetic/cut_blocks.cc
+          arithmetic/cut_grains.cc arithmetic/lower_precision.cc arithmetic/merge_siblings.cc
+          arithmetic/scale_loss.cc arithmetic/sum_batch_in_fixed_point.cc
+          arithmetic/sum_batch_in_floats.cc fusion/fuse_residual_norm.cc fusion/fuse_siblings.cc
+          fusion/fuse_swiglu.cc fusion/fuse_update.cc layout/choose_shardings.cc
+          layout/discrete_minimum.cc layout/factor_sharding.cc layout/insert_reshards.cc
+          layout/localize.cc layout/lower_reshards.cc layout/propagate.cc layout/reshard_remarks.cc
+          layout/shard_state.cc layout/split_stages.cc layout/split_update.cc memory/arena_space.cc
+          memory/assign_buffers.cc memory/insert_copies.cc memory/place_regions.cc
+          memory/recompute.cc options.cc schedule/footprint.cc schedule/form_buckets.cc
+          schedule/overlap.cc schedule/schedule.cc
   PUBLIC lockstep_tensor_dialect lockstep_common)

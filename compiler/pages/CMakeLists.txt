@@ -1,1 +1,1 @@
-lockstep_library(pages SOURCES page.cc runs_page.cc svg.cc PUBLIC lockstep_train)
+lockstep_library(pages SOURCES page.cc runs_page.cc svg.cc PUBLIC lockstep_report)

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "runtime/train/finished_run.h"
+#include "runtime/report/finished_run.h"
 
 namespace lockstep {
 

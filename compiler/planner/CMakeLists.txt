@@ -3,4 +3,4 @@ lockstep_library(planner
           model_cost.cc planner.cc prediction.cc prices.cc ranking_text.cc report.cc row_fill.cc
           search.cc
   PUBLIC lockstep_build_plan
-  PRIVATE lockstep_cpu lockstep_pages)
+  PRIVATE lockstep_cpu lockstep_pages lockstep_sources)

@@ -1,7 +1,7 @@
 #include "compiler/planner/load.h"
 
+#include "runtime/engine/batch.h"
 #include "runtime/plan/plan_parts.h"
-#include "runtime/train/batch.h"
 
 namespace lockstep::planner {
 

@@ -16,10 +16,10 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cuda/back_end.h"
+#include "runtime/engine/batch.h"
+#include "runtime/engine/devices.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/binder.h"
-#include "runtime/train/batch.h"
-#include "runtime/train/devices.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep::planner {

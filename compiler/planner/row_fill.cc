@@ -3,8 +3,8 @@
 #include <cmath>
 #include <sstream>
 
-#include "runtime/train/batch.h"
-#include "runtime/train/job_data.h"
+#include "runtime/engine/batch.h"
+#include "runtime/sources/job_data.h"
 
 namespace lockstep::planner {
 namespace {

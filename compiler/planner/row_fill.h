@@ -1,7 +1,7 @@
 // A plan's shapes are upper bounds, and its time depends on how much of them the data fills.
 #pragma once
 
-#include "runtime/train/engine.h"
+#include "runtime/engine/engine.h"
 
 namespace lockstep::planner {
 

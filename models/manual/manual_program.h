@@ -3,7 +3,7 @@
 // compiler, which is measured against it for bits and for speed.
 #pragma once
 
-#include "runtime/train/engine.h"
+#include "runtime/engine/engine.h"
 
 namespace lockstep::manual {
 

@@ -5,8 +5,8 @@
 
 #include "models/manual/launcher.h"
 #include "models/manual/weight_list.h"
-#include "runtime/train/batch.h"
-#include "runtime/train/step_buffers.h"
+#include "runtime/engine/batch.h"
+#include "runtime/engine/step_buffers.h"
 
 namespace lockstep::manual {
 

@@ -1,7 +1,7 @@
 #include "models/manual/engine.h"
 #include "models/manual/manual_program.h"
+#include "runtime/engine/devices.h"
 #include "runtime/job/model_source.h"
-#include "runtime/train/devices.h"
 
 namespace lockstep::manual {
 

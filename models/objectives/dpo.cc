@@ -3,7 +3,7 @@
 #include "common/step_names.h"
 #include "models/objectives/pair_losses.h"
 #include "models/objectives/token_inputs.h"
-#include "runtime/train/batch.h"
+#include "runtime/engine/batch.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 #include "models/objectives/pair_losses.h"
 
 #include "models/registry.h"
-#include "runtime/train/batch.h"
+#include "runtime/engine/batch.h"
 
 namespace lockstep {
 namespace {

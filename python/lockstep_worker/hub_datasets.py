@@ -1,4 +1,4 @@
-"""Fetches the files of a data set into the hub's cache, for runtime/train/hub_dataset.cc."""
+"""Fetches the files of a data set into the hub's cache, for runtime/sources/hub_dataset.cc."""
 
 import contextlib
 import signal

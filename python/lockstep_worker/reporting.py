@@ -1,4 +1,4 @@
-"""Passes a run's metrics to wandb, for runtime/train/wandb_run.h.
+"""Passes a run's metrics to wandb, for runtime/report/wandb_run.h.
 
 The client may wait long for its server. So a thread talks to it, and a call only leaves work for
 that thread and tells of its earlier faults.

@@ -5,5 +5,5 @@ lockstep_library(plan
           plan_file.cc plan_parts.cc plan_program.cc transfer_order.cc verifier/fields.cc
           verifier/inputs.cc verifier/memory.cc verifier/partners.cc verifier/signatures.cc
           verifier/simulation.cc verifier/site.cc verifier/structure.cc verifier/verifier.cc
-  PUBLIC lockstep_abi lockstep_train lockstep_protobuf
+  PUBLIC lockstep_abi lockstep_engine lockstep_protobuf
   PRIVATE PkgConfig::XxHash)

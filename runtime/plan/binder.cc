@@ -1,7 +1,7 @@
 #include "runtime/plan/binder.h"
 
 #include "common/step_names.h"
-#include "runtime/train/batch.h"
+#include "runtime/engine/batch.h"
 
 namespace lockstep {
 namespace {

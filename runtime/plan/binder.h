@@ -3,8 +3,8 @@
 
 #include <deque>
 
+#include "runtime/engine/step_buffers.h"
 #include "runtime/plan/plan_parts.h"
-#include "runtime/train/step_buffers.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/engine/engine.h"
 #include "runtime/plan/plan.pb.h"
-#include "runtime/train/engine.h"
 
 namespace lockstep {
 

@@ -1,8 +1,8 @@
 #include "runtime/plan/gpu_plan.h"
 
 #include "runtime/cuda/back_end.h"
+#include "runtime/engine/devices.h"
 #include "runtime/plan/transfer_order.h"
-#include "runtime/train/devices.h"
 #include "runtime/transport/communicators.h"
 
 namespace lockstep {

@@ -1,13 +1,13 @@
 #include "runtime/plan/plan_program.h"
 
 #include "runtime/data/text_tools.h"
+#include "runtime/engine/devices.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/executor.h"
 #include "runtime/plan/gpu_plan.h"
 #include "runtime/plan/verifier/checks.h"
 #include "runtime/plan/verifier/verifier.h"
-#include "runtime/train/devices.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "common/step_names.h"
-#include "runtime/train/batch.h"
-#include "runtime/train/host_copies.h"
+#include "runtime/engine/batch.h"
+#include "runtime/train/same_rows.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/data/dataset.h"
-#include "runtime/train/cluster.h"
+#include "runtime/engine/cluster.h"
 
 namespace lockstep {
 

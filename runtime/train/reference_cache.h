@@ -7,7 +7,7 @@
 
 #include <unordered_map>
 
-#include "runtime/train/batch.h"
+#include "runtime/engine/batch.h"
 
 namespace lockstep {
 

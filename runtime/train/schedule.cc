@@ -1,10 +1,10 @@
 #include "runtime/train/schedule.h"
 
 #include "common/numerics.h"
+#include "runtime/engine/random.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/rate_curve.h"
 #include "runtime/job/values.h"
-#include "runtime/train/random.h"
 
 namespace lockstep {
 namespace {

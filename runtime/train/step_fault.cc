@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 
-#include "runtime/train/weights.h"
+#include "runtime/weights/weights.h"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,8 @@
 // Finds out why a step is not finite: which tensor, and which of its rows.
 #pragma once
 
-#include "runtime/train/batch.h"
-#include "runtime/train/cluster.h"
+#include "runtime/engine/batch.h"
+#include "runtime/engine/cluster.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "common/step_names.h"
-#include "runtime/train/host_copies.h"
+#include "runtime/train/same_rows.h"
 #include "runtime/transport/processes.h"
 
 namespace lockstep {

@@ -1,10 +1,10 @@
 // Takes one training step on all ranks, and logs it.
 #pragma once
 
-#include "runtime/train/batch.h"
+#include "runtime/checkpoint/run_state.h"
+#include "runtime/engine/batch.h"
+#include "runtime/report/run_folder.h"
 #include "runtime/train/reference_cache.h"
-#include "runtime/train/run_folder.h"
-#include "runtime/train/run_state.h"
 #include "runtime/train/schedule.h"
 #include "runtime/train/step_fault.h"
 #include "runtime/train/trainer.h"

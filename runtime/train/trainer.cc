@@ -3,26 +3,27 @@
 #include "absl/strings/str_format.h"
 
 #include "common/step_names.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/checkpoint_folder.h"
+#include "runtime/checkpoint/identity.h"
+#include "runtime/checkpoint/recipe.h"
+#include "runtime/checkpoint/resumed_data.h"
 #include "runtime/io/descriptor.h"
 #include "runtime/job/model_source.h"
 #include "runtime/job/remarks.h"
 #include "runtime/job/values.h"
 #include "runtime/python/caller.h"
-#include "runtime/train/checkpoint.h"
-#include "runtime/train/checkpoint_folder.h"
+#include "runtime/report/progress.h"
+#include "runtime/report/wandb_run.h"
 #include "runtime/train/evaluation.h"
-#include "runtime/train/identity.h"
-#include "runtime/train/progress.h"
-#include "runtime/train/recipe.h"
-#include "runtime/train/saved_model.h"
 #include "runtime/train/schedule.h"
 #include "runtime/train/stepper.h"
 #include "runtime/train/stop_signal.h"
-#include "runtime/train/wandb_run.h"
-#include "runtime/train/weights.h"
 #include "runtime/transport/exceptions.h"
 #include "runtime/transport/launch.h"
 #include "runtime/transport/processes.h"
+#include "runtime/weights/saved_model.h"
+#include "runtime/weights/weights.h"
 
 namespace lockstep {
 namespace {
@@ -342,7 +343,7 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
                       const JobData& data, const RowSchedule& schedule,
                       const std::vector<fs::path>& checkpoints) {
   const Job& job = program.job;
-  RETURN_IF_ERROR(initialize_weights(program, cluster, options.log));
+  RETURN_IF_ERROR(initialize_weights(program, cluster, must_stay_tied(program), options.log));
   ASSIGN_OR_RETURN(const CarriedFiles carried, find_carried_files(job, options.log));
   ASSIGN_OR_RETURN(LoadedCheckpoint start, start_or_resume(program, data, cluster, checkpoints,
                                                            schedule.steps(), options.log));
@@ -379,7 +380,7 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
   ASSIGN_OR_RETURN(const std::string note, check_unconnected_tasks());
   options.log << note;
   ASSIGN_OR_RETURN(const auto checkpoints, find_checkpoints_to_resume(job));
-  ASSIGN_OR_RETURN(const JobData data, load_job_data(program, checkpoints, options.log));
+  ASSIGN_OR_RETURN(const JobData data, load_resumed_data(program, checkpoints, options.log));
   RowSchedule schedule;
   if (job.do_train) {
     ASSIGN_OR_RETURN(schedule,

@@ -3,7 +3,7 @@
 
 #include <ostream>
 
-#include "runtime/train/cluster.h"
+#include "runtime/engine/cluster.h"
 
 namespace lockstep {
 

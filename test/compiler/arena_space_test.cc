@@ -1,4 +1,4 @@
-#include "passes/arena_space.h"
+#include "passes/memory/arena_space.h"
 
 #include <algorithm>
 #include <random>

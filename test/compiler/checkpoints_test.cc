@@ -1,9 +1,9 @@
 // Runs that stop and go on. scripts/check_kills.py adds kills at random moments.
 #include <csignal>
 
+#include "runtime/checkpoint/checkpoint_folder.h"
 #include "runtime/io/file.h"
 #include "runtime/io/folder_lock.h"
-#include "runtime/train/checkpoint_folder.h"
 #include "test/compiler/plan_fixture.h"
 
 namespace lockstep::testing {

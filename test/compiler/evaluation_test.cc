@@ -2,8 +2,8 @@
 // PyTorch's.
 #include <cmath>
 
+#include "runtime/checkpoint/checkpoint_folder.h"
 #include "runtime/io/file.h"
-#include "runtime/train/checkpoint_folder.h"
 #include "test/compiler/plan_fixture.h"
 
 namespace lockstep::testing {

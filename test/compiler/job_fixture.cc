@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "compiler/compile.h"
+#include "runtime/checkpoint/checkpoint_folder.h"
 #include "runtime/io/file.h"
 #include "runtime/io/records.h"
-#include "runtime/train/checkpoint_folder.h"
 #include "runtime/train/trainer.h"
 
 namespace lockstep::testing {

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "compiler/planner/planner.h"
-#include "passes/discrete_minimum.h"
+#include "passes/layout/discrete_minimum.h"
 #include "test/compiler/plan_fixture.h"
 
 namespace lockstep::testing {

@@ -1,6 +1,6 @@
 // Jobs on text, from the user's file to the saved model.
+#include "runtime/checkpoint/run_state.h"
 #include "runtime/io/file.h"
-#include "runtime/train/run_state.h"
 #include "test/compiler/job_fixture.h"
 
 namespace lockstep::testing {

@@ -7,11 +7,11 @@
 
 #include "compiler/build_plan.h"
 #include "compiler/planner/prices.h"
+#include "runtime/engine/batch.h"
 #include "runtime/plan/executor.h"
 #include "runtime/plan/inspection.h"
 #include "runtime/plan/plan_program.h"
 #include "runtime/plan/transfer_order.h"
-#include "runtime/train/batch.h"
 #include "runtime/transport/communicators.h"
 #include "test/compiler/plan_fixture.h"
 

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <thread>
 
+#include "runtime/checkpoint/checkpoint_folder.h"
 #include "runtime/io/file.h"
-#include "runtime/train/checkpoint_folder.h"
 #include "test/compiler/job_fixture.h"
 #include "test/compiler/mpirun.h"
 

@@ -1,6 +1,6 @@
 // The input is a checkpoint's state.json. It is also tried with its checksum mended, as no mutation
 // would get past that. The tensors beside it are safetensors files, which have their own target.
-#include "runtime/train/run_state.h"
+#include "runtime/checkpoint/run_state.h"
 #include "test/fuzz/fuzzing.h"
 
 namespace lockstep::testing {

@@ -23,10 +23,10 @@ lockstep_test(transport SOURCES transport/collectives_test.cc
 
 lockstep_test(training
   SOURCES job/job_test.cc job/layout_test.cc job/other_tools_test.cc job/yaml_test.cc
-          train/loss_scale_test.cc
-          train/pipeline_schedule_test.cc train/batch_test.cc train/schedule_test.cc
+          checkpoint/loss_scale_test.cc
+          train/pipeline_schedule_test.cc engine/batch_test.cc train/schedule_test.cc
   LIBRARIES lockstep_train)
 
 lockstep_test(rows
-  SOURCES data/row_files_test.cc io/mock_hub.cc train/hub_dataset_test.cc train/job_rows_test.cc
+  SOURCES data/row_files_test.cc io/mock_hub.cc sources/hub_dataset_test.cc sources/job_rows_test.cc
   LIBRARIES lockstep_train Threads::Threads)

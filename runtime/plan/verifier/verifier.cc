@@ -3,9 +3,9 @@
 #include <set>
 
 #include "common/step_names.h"
+#include "runtime/engine/batch.h"
+#include "runtime/engine/devices.h"
 #include "runtime/plan/verifier/checks.h"
-#include "runtime/train/batch.h"
-#include "runtime/train/devices.h"
 
 namespace lockstep {
 namespace {

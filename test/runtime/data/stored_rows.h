@@ -8,7 +8,7 @@
 
 #include "common/installation.h"
 #include "runtime/data/row_source.h"
-#include "runtime/train/job_rows.h"
+#include "runtime/sources/job_rows.h"
 #include "test/support/scratch_folder.h"
 #include "test/support/status_matchers.h"
 

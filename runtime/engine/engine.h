@@ -1,0 +1,106 @@
+// One rank's training step, compiled or written by hand. The trainer does everything else.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+
+#include "runtime/device/wide_sum.h"
+#include "runtime/engine/memory_use.h"
+#include "runtime/transport/transport.h"
+
+namespace lockstep {
+
+// A parameter is float32. In a 16-bit job, the passes read its rounded copy.
+enum class StateRole { kParameter, kFrozen, kGradient, kFirstMoment, kSecondMoment, kRounded };
+
+// A rank's shard of a weight, or of a tensor that goes with one. It has one or two dimensions.
+struct StateTensor {
+  StateRole role = StateRole::kParameter;
+  std::string name;  // The weight's, as a checkpoint spells it.
+  Shape real_shape;  // On one device, without padding.
+  // The shard's place in the whole. Whatever lies past `end` or `real_shape` is zeros.
+  Shape origin;
+  Shape end;
+  TensorView view;
+  // Of the ranks that hold equal copies of this shard, exactly one is the owner. The partial sums
+  // of a gradient are not copies.
+  bool is_owner = true;
+  // Of a weight that starts at random.
+  double mean = 0;
+  double deviation = 0;
+
+  // Cuts the shard's place into `count` parts along `dimension`, and keeps part `index`. `size` is
+  // the room that the shard has there, and becomes the part's.
+  void keep_part(size_t dimension, int64_t index, int64_t count, int64_t& size) {
+    size = divide_up(size, count);
+    origin[dimension] += index * size;
+    end[dimension] = std::min(end[dimension], origin[dimension] + size);
+  }
+};
+
+// A rank's inputs by name, as the bytes of whole tensors.
+using MicroBatch = std::map<std::string, std::vector<std::byte>>;
+
+// Makes the rank's micro-batch of an index within the step, so that few are held at a time.
+using MicroBatchSource = absl::FunctionRef<MicroBatch(int64_t index)>;
+
+struct MetricSum {
+  std::string name;
+  std::string mean_over;  // Which of the step's counts divides it.
+  WideSum sum;
+};
+
+using PairOfFloats = std::array<float, 2>;
+
+// The same on every rank.
+struct UpdateResult {
+  float gradient_norm = 0;
+  // A word for each of the program's weights, which counts the ranks where its gradient was not
+  // finite, in kNotFinite, and out of range, in kOutOfRange. After any fault the norm is NaN, and
+  // the update changed no weight.
+  std::vector<int64_t> faults;
+  std::vector<MetricSum> metrics;
+  std::vector<PairOfFloats> recorded;  // Empty if the step records nothing.
+};
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual const std::vector<StateTensor>& state() const = 0;
+
+  // The forward and backward passes of a step.
+  virtual absl::Status accumulate_gradients(MicroBatchSource micro_batch) = 0;
+
+  // The forward passes alone. The ranks' results add up to the metrics' sums.
+  virtual absl::StatusOr<std::vector<MetricSum>> evaluate(MicroBatchSource micro_batch) = 0;
+
+  // Reduces, clips, applies and clears the gradients. `number` counts from 1.
+  virtual absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) = 0;
+};
+
+// All that the trainer needs to run a job.
+struct Program {
+  Job job;
+  Layout layout;
+  Json model_config;
+  int64_t vocabulary = 0;
+  // Tensors that a checkpoint may hold although the model has no use for them, by their endings.
+  std::vector<std::string> redundant_tensors;
+  // Matrices that files hold as [inputs, outputs], also by their endings.
+  std::vector<std::string> transposed_tensors;
+  // The name and shape of each parameter, in the order of first use.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> weights;
+  std::vector<MemoryUse> memory;  // Of a rank of each stage.
+  std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
+  int64_t arithmetic_version = kArithmeticVersion;  // Lower if an earlier release compiled it.
+  // By the name of a weight, the rows that are zeros when it starts at random.
+  std::map<std::string, std::vector<int64_t>> padding_rows;
+
+  bool has_gradient_scales() const { return job.is_exact() && arithmetic_version >= 2; }
+};
+
+}  // namespace lockstep
