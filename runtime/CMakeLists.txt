@@ -1,3 +1,4 @@
+add_subdirectory(rowwise)
 add_subdirectory(abi)
 add_subdirectory(io)
 add_subdirectory(python)

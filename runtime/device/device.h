@@ -53,6 +53,8 @@ class Device : public KernelSet {
   virtual absl::Status copy(Stream stream, std::span<const std::byte> source,
                             std::byte* destination) = 0;
 
+  // Does ahead of the first step what launching `call` would need only once, such as compiling it.
+  virtual absl::Status prepare(const KernelCall& /*call*/) { return absl::OkStatus(); }
   virtual absl::Status launch(Stream stream, const KernelCall& call) = 0;
 
   // Marks the end of what `stream` has been given so far.

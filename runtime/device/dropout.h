@@ -1,8 +1,9 @@
-// Which elements dropout keeps. Both devices make the same choice.
+// Which probabilities attention's dropout keeps. Both devices make the same choice.
 #pragma once
 
 #include "runtime/device/everywhere.h"
 #include "runtime/device/kernel_call.h"
+#include "runtime/rowwise/scalar_functions.h"
 
 namespace lockstep {
 
@@ -13,8 +14,8 @@ class DropoutRule {
     if (call.has("probability")) {
       noise_ = call.inputs.back().as<uint32_t>();
       site_ = static_cast<uint32_t>(call.integer("site"));
-      threshold_ = static_cast<uint32_t>(call.number("probability") * 0x1p32);
-      factor_ = static_cast<float>(1 / (1 - call.number("probability")));
+      threshold_ = rowwise::dropout_threshold(call.number("probability"));
+      factor_ = rowwise::dropout_gain(call.number("probability"));
     }
   }
 
@@ -29,27 +30,15 @@ class DropoutRule {
 
   // What seeds the choices for one token, or one head of it. It is zero if nothing is dropped.
   LOCKSTEP_EVERYWHERE uint32_t seed(int64_t token, int64_t head = 0) const {
-    const uint32_t salt = scramble(scramble(site_ + kStep) + static_cast<uint32_t>(head));
-    return noise_[token] == 0 ? 0 : scramble(noise_[token] ^ salt) | 1;
+    return rowwise::dropout_seed(noise_[token], site_, static_cast<uint32_t>(head));
   }
 
-  // What to multiply the feature, or the probability of the key, at `index` by.
+  // What to multiply the probability of the key at `index` by.
   LOCKSTEP_EVERYWHERE float factor(uint32_t seed, int64_t index) const {
-    const bool is_dropped = scramble(seed + static_cast<uint32_t>(index) * kStep) < threshold_;
-    const float if_on = is_dropped ? 0 : factor_;
-    return seed == 0 ? 1 : if_on;
+    return rowwise::dropout_factor(seed, static_cast<uint32_t>(index), threshold_, factor_);
   }
 
  private:
-  static constexpr uint32_t kStep = 0x9E3779B9;  // 2³² over the golden ratio.
-
-  // The constants are those of MurmurHash3's finalizer.
-  LOCKSTEP_EVERYWHERE static uint32_t scramble(uint32_t word) {
-    word = (word ^ (word >> 16)) * 0x85EBCA6B;
-    word = (word ^ (word >> 13)) * 0xC2B2AE35;
-    return word ^ (word >> 16);
-  }
-
   const uint32_t* noise_ = nullptr;
   uint32_t site_ = 0;
   uint32_t threshold_ = 0;

@@ -1,11 +1,13 @@
 // One launch of a kernel, in a form that every device takes.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "runtime/device/tensor_view.h"
+#include "runtime/rowwise/expression.h"
 
 namespace lockstep {
 
@@ -37,6 +39,8 @@ struct KernelCall {
   // Which shard this rank holds, for kernels that need global indices, such as a token's id.
   int64_t shard_index = 0;
   int64_t shard_count = 1;
+  // Of the kernels in rowwise_call.h.
+  std::shared_ptr<const rowwise::Expression> expression;
 
   bool has(const char* name) const;
   // The attribute must be there.
