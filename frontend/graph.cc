@@ -143,20 +143,20 @@ Tensor Graph::scalar_input(const std::string& name) {
 }
 
 Tensor Graph::weight(const Parameter& parameter) {
-  const std::string symbol = (weights_are_frozen_ ? "reference." : "") + parameter.name();
+  const std::string symbol = (uses_reference_ ? "reference." : "") + parameter.name();
   auto global = ir_->symbols.lookup<ls::GlobalOp>(symbol);
   if (!global) {
-    global = add_weight(*ir_, symbol, weights_are_frozen_ ? ls::Role::Frozen : ls::Role::Parameter,
+    global = add_weight(*ir_, symbol, uses_reference_ ? ls::Role::Reference : ls::Role::Parameter,
                         parameter);
   }
   return tensor_of(*this, ls::load(ir_->micro_batch, global));
 }
 
-void Graph::with_frozen_weights(const std::function<void()>& body) {
-  const bool outer = std::exchange(weights_are_frozen_, true);
+void Graph::with_reference_weights(const std::function<void()>& body) {
+  const bool outer = std::exchange(uses_reference_, true);
   const int64_t chunk = chunk_;
   body();
-  weights_are_frozen_ = outer;
+  uses_reference_ = outer;
   if (std::exchange(chunk_, chunk) != chunk) {
     begin_section();
   }
@@ -168,7 +168,7 @@ void Graph::begin_next_chunk() {
 }
 
 Tensor Graph::recomputed(const std::function<Tensor()>& body) {
-  if (weights_are_frozen_ || is_recomputed_) {
+  if (uses_reference_ || is_recomputed_) {
     return body();
   }
   is_recomputed_ = true;
@@ -221,7 +221,7 @@ void Graph::record(Tensor first, Tensor second, Tensor places) {
 
 Graph::Scope::Scope(Graph& graph, const std::string& path)
     : graph_(graph), outer_location_(graph.ir_->micro_batch.getLoc().getAsOpaquePointer()) {
-  const char* prefix = graph.weights_are_frozen_ ? "reference." : "";
+  const char* prefix = graph.uses_reference_ ? "reference." : "";
   graph.ir_->micro_batch.setLoc(named_location(&graph.ir_->context, prefix + path));
 }
 

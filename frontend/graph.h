@@ -43,7 +43,9 @@ class Graph {
 
   // While `body` runs, weights are the starting model's and get no gradient. It is a pass of its
   // own through the pipeline.
-  void with_frozen_weights(const std::function<void()>& body);
+  void with_reference_weights(const std::function<void()>& body);
+  // Its earlier name, which released programs use.
+  void with_frozen_weights(const std::function<void()>& body) { with_reference_weights(body); }
 
   // `cause` names the annotation in remarks. One that does not fit is noted in `misfit`.
   Tensor place(Tensor tensor, Placement placement, const std::string& cause);
@@ -88,7 +90,7 @@ class Graph {
 
   std::unique_ptr<GraphIr> ir_;
   const int64_t rows_;
-  bool weights_are_frozen_ = false;
+  bool uses_reference_ = false;
   int64_t chunk_ = 0;
   bool is_recomputed_ = false;
   int64_t sections_ = 0;

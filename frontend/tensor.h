@@ -55,7 +55,7 @@ Tensor rms_norm(Tensor input, Tensor weight, double epsilon);
 // Takes each token's mean off its features.
 Tensor center(Tensor input);
 
-// `noise` is the batch's. Without it, as in a frozen model, nothing is dropped.
+// `noise` is the batch's. Without it, as in the reference model, nothing is dropped.
 struct Dropout {
   std::optional<Tensor> noise;
   double probability = 0;

@@ -14,7 +14,7 @@ struct TokenBatch {
   Tensor key_limits;
   Tensor label_places;
   Tensor label_ids;
-  std::optional<Tensor> noise;  // For dropout. A frozen model gets none.
+  std::optional<Tensor> noise;  // For dropout. The reference model gets none.
 };
 
 // What attention needs to know about the row.

@@ -75,7 +75,7 @@ PartCost stage_cost(const plan::Plan& sample, int index, const Prices& prices, M
       cost.parameters += elements;
       model.largest_parameter = std::max(model.largest_parameter, elements);
     }
-    model.has_reference |= global.role() == plan::Global::FROZEN;
+    model.has_reference |= global.role() == plan::Global::REFERENCE;
   }
   model.working_bytes = std::max(model.working_bytes, working_bytes(stage) * prices.row_scale);
   return cost;

@@ -35,7 +35,7 @@ def Ls_LiveAttr : AttrDef<Ls_Dialect, "Live"> {
 
 def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
     I32EnumAttrCase<"Parameter", 0, "parameter">,
-    I32EnumAttrCase<"Frozen", 1, "frozen">,
+    I32EnumAttrCase<"Reference", 1, "reference">,
     I32EnumAttrCase<"Gradient", 2, "gradient">,
     I32EnumAttrCase<"FirstMoment", 3, "first_moment">,
     I32EnumAttrCase<"SecondMoment", 4, "second_moment">,

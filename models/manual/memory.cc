@@ -112,7 +112,7 @@ const Weight* Memory::add_weight(const WeightDescription& description, size_t in
                    is_owner, use.weights),
       .reference = setup_.job.reference_free
                        ? TensorView()
-                       : add(StateRole::kFrozen, precision_, is_owner, use.reference),
+                       : add(StateRole::kReference, precision_, is_owner, use.reference),
       .gradient = add(StateRole::kGradient, setup_.job.gradient_type(),
                       is_first_of_tensor || setup_.layout.sequence_parallel, use.gradients),
       .fault = part_of(outputs.faults, static_cast<int64_t>(index), {1}),

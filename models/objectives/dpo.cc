@@ -24,7 +24,7 @@ Replies sum_replies(Tensor per_label, const Replies& ranges) {
 // A row's sums are either computed or known from an earlier epoch, and the other is zero.
 Replies reference_sums(Graph& graph, const LanguageModel& model, const BatchShape& shape) {
   std::optional<Replies> sums;
-  graph.with_frozen_weights([&] {
+  graph.with_reference_weights([&] {
     const TokenBatch tokens = declare_token_inputs(graph, shape, names::kOfReference);
     const Tensor per_label = model.label_log_probs(tokens);
     const Replies computed =

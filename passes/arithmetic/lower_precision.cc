@@ -27,7 +27,7 @@ class PrecisionLowering {
   PrecisionLowering(mlir::ModuleOp module, mlir::Type element)
       : symbols_(module), element_(element) {
     for (ls::GlobalOp global : llvm::to_vector(module.getOps<ls::GlobalOp>())) {
-      if (global.getRole() == ls::Role::Frozen) {
+      if (global.getRole() == ls::Role::Reference) {
         global.setType(ls::with_element(global.getType(), element));
       } else if (global.getRole() == ls::Role::Parameter) {
         add_rounded_copy(global);

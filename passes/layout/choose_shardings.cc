@@ -112,8 +112,8 @@ class Chooser {
  private:
   ls::GlobalOp weight_behind(mlir::Value value) const {
     ls::GlobalOp global = ls::accessed_global(value.getDefiningOp(), symbols_);
-    return global &&
-                   (global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Frozen)
+    return global && (global.getRole() == ls::Role::Parameter ||
+                      global.getRole() == ls::Role::Reference)
                ? global
                : nullptr;
   }

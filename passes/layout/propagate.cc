@@ -88,7 +88,7 @@ class Propagator {
   mlir::LogicalResult read_globals() {
     for (ls::GlobalOp global : module_.getOps<ls::GlobalOp>()) {
       const bool is_weight =
-          global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Frozen;
+          global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Reference;
       const bool is_open = is_weight && !global->hasAttr(dist::kShardingName);
       if (!global.getFollows() && !is_open &&
           failed(annotate(global, nodes_.of(global), global.getType(), global.getSharding()))) {

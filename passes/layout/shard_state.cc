@@ -50,7 +50,7 @@ class StateSharder {
       case ls::Role::Parameter:
         return level_ >= 3 || has_rounded_copies_;
       case ls::Role::Rounded:
-      case ls::Role::Frozen:
+      case ls::Role::Reference:
         return level_ >= 3;
       default:
         return false;

@@ -80,8 +80,8 @@ class UpdateSplitter {
     if (global && global.getFollows()) {
       return symbols_.lookup<ls::GlobalOp>(*global.getFollows());
     }
-    const bool is_weight =
-        global && (global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Frozen);
+    const bool is_weight = global && (global.getRole() == ls::Role::Parameter ||
+                                      global.getRole() == ls::Role::Reference);
     return is_weight ? global : nullptr;
   }
 

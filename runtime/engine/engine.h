@@ -14,7 +14,7 @@
 namespace lockstep {
 
 // A parameter is float32. In a 16-bit job, the passes read its rounded copy.
-enum class StateRole { kParameter, kFrozen, kGradient, kFirstMoment, kSecondMoment, kRounded };
+enum class StateRole { kParameter, kReference, kGradient, kFirstMoment, kSecondMoment, kRounded };
 
 // A rank's shard of a weight, or of a tensor that goes with one. It has one or two dimensions.
 struct StateTensor {

@@ -12,8 +12,8 @@ std::optional<StateRole> state_role(plan::Global::Role role) {
       return StateRole::kParameter;
     case plan::Global::ROUNDED:
       return StateRole::kRounded;
-    case plan::Global::FROZEN:
-      return StateRole::kFrozen;
+    case plan::Global::REFERENCE:
+      return StateRole::kReference;
     case plan::Global::GRADIENT:
       return StateRole::kGradient;
     case plan::Global::FIRST_MOMENT:

@@ -144,7 +144,7 @@ MemoryUse memory_of(const plan::Stage& stage) {
   MemoryUse use = {
       .total = stage.arena_bytes(),
       .weights = bytes[plan::Global::ROUNDED],
-      .reference = bytes[plan::Global::FROZEN],
+      .reference = bytes[plan::Global::REFERENCE],
       .gradients = bytes[plan::Global::GRADIENT],
       .optimizer = bytes[plan::Global::FIRST_MOMENT] + bytes[plan::Global::SECOND_MOMENT]};
   (use.weights > 0 ? use.optimizer : use.weights) += bytes[plan::Global::PARAMETER];

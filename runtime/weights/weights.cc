@@ -18,7 +18,8 @@ namespace lockstep {
 namespace {
 
 bool is_weight(StateRole role) {
-  return role == StateRole::kParameter || role == StateRole::kFrozen || role == StateRole::kRounded;
+  return role == StateRole::kParameter || role == StateRole::kReference ||
+         role == StateRole::kRounded;
 }
 
 absl::Status draw_weights(uint64_t seed, cpu::ThreadPool& pool, const StateTensor& tensor,

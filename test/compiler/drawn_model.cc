@@ -255,7 +255,7 @@ class Block : public Layer<Block> {
     if (dice_.chance(4)) {
       add(sizes_.width, [this, input](const Tensors& tensors, const Context&) {
         Tensor result = tensors[input];
-        result.graph().with_frozen_weights([&] { result = shared_.linear(result); });
+        result.graph().with_reference_weights([&] { result = shared_.linear(result); });
         return result;
       });
       return;

@@ -1,10 +1,10 @@
 // RUN: lockstep-opt %s --ls-autodiff --split-input-file --verify-diagnostics | FileCheck %s
 
-// The weight is used twice, so it gets two contributions. The frozen one gets none, and neither
+// The weight is used twice, so it gets two contributions. The reference one gets none, and neither
 // does the input. The annotation leaves no trace in the backward pass.
 // CHECK: ls.global gradient @gradient.w : tensor<8x8xf32> {follows = @w, source = "w"}
 // CHECK-NEXT: ls.global sum @faults : tensor<1xi64>
-// CHECK-NOT: gradient.frozen
+// CHECK-NOT: gradient.reference
 // CHECK: %[[X:.*]] = ls.linear
 // CHECK: %[[W:.*]] = ls.load @w
 // CHECK: ls.linear %[[X]], %[[W]]
@@ -23,12 +23,12 @@
 !x = tensor<1x4x8xf32>
 !w = tensor<8x8xf32>
 ls.global input @x : !x
-ls.global frozen @frozen : !w
+ls.global reference @reference : !w
 ls.global parameter @w : !w {source = "w"}
 func.func @micro_batch() {
   %input = ls.load @x : !x
-  %frozen = ls.load @frozen : !w
-  %x = ls.linear %input, %frozen : (!x, !w) -> !x
+  %reference = ls.load @reference : !w
+  %x = ls.linear %input, %reference : (!x, !w) -> !x
   %w = ls.load @w : !w
   %h = ls.linear %x, %w : (!x, !w) -> !x
   %annotated = dist.constrain %h to <[?, ?, {}]> : !x

@@ -3,12 +3,12 @@
 // BAD: the type must be f32, bf16 or f16, not fp8
 
 // CHECK: ls.global parameter @w : tensor<8x8xf32>
-// CHECK: ls.global frozen @reference : tensor<8x8xbf16>
+// CHECK: ls.global reference @reference : tensor<8x8xbf16>
 // CHECK: ls.global rounded @rounded.w : tensor<8x8xbf16> {follows = @w}
 !x = tensor<1x4x8xf32>
 !w = tensor<8x8xf32>
 ls.global parameter @w : !w
-ls.global frozen @reference : !w
+ls.global reference @reference : !w
 ls.global input @ids : tensor<1x4xi32>
 
 // CHECK-LABEL: @micro_batch

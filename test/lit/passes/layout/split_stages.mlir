@@ -19,7 +19,7 @@
 
 // CHECK-LABEL: module @stage.1
 // CHECK: parameter @shared : tensor<8x8xf32> {copy}
-// CHECK: frozen @last
+// CHECK: reference @last
 // CHECK-LABEL: func @backward.1
 // CHECK-NOT: ls.linear_weight_grad
 // CHECK: ls.linear_input_grad
@@ -32,7 +32,7 @@
 ls.global input @x : !x
 ls.global parameter @shared : !w
 ls.global gradient @gradient : !w {follows = @shared}
-ls.global frozen @last : !w
+ls.global reference @last : !w
 func.func @micro_batch() {
   %x = ls.load @x : !x
   %shared = ls.load @shared : !w
