@@ -18,6 +18,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(common)
 add_subdirectory(runtime)
+add_subdirectory(models/families)
 
 if(LOCKSTEP_BUILD_COMPILER)
   include(cmake/Mlir.cmake)

@@ -10,7 +10,7 @@ set(public_headers
   models/chatglm2/config.h models/chatglm2/model.h models/config_reader.h models/gpt2/config.h
   models/gpt2/model.h models/language_model.h models/llama/config.h models/llama/model.h
   models/objectives/dpo.h models/objectives/next_token.h models/objectives/pair_losses.h
-  models/objectives/token_inputs.h models/registry.h
+  models/objectives/token_inputs.h models/objective.h models/registry.h
   runtime/abi/batch_inputs.h
   runtime/io/descriptor.h runtime/io/encoding.h runtime/io/file.h runtime/io/folder_lock.h
   runtime/io/http.h runtime/io/hub.h runtime/io/hub_cache.h runtime/io/hub_client.h
@@ -20,4 +20,4 @@ set(public_headers
   runtime/io/weight_files.h runtime/io/zip_archive.h
   runtime/job/grains.h runtime/job/job.h runtime/job/key_table.h runtime/job/keys.h
   runtime/job/known_models.h runtime/job/layout.h runtime/job/model_source.h runtime/job/settings.h
-  runtime/job/values.h)
+  runtime/job/options.h runtime/job/task.h runtime/job/values.h)

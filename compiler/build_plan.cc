@@ -7,8 +7,7 @@
 #include "frontend/module_search.h"
 #include "frontend/recompute.h"
 #include "frontend/split_points.h"
-#include "models/objectives/dpo.h"
-#include "models/objectives/next_token.h"
+#include "models/objective.h"
 #include "models/registry.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/plan_program.h"
@@ -17,7 +16,7 @@ namespace lockstep {
 namespace {
 
 // A fault in the job's own plan is at its key. One in the model's can only come from the degree.
-absl::Status at_plan(const Job& job, const absl::Status& status) {
+absl::Status at_plan(const LayoutKeys& job, const absl::Status& status) {
   const char* key = job.parallelize.is_null() ? "pipeline_parallel_degree" : "parallelize";
   const auto setting = job.settings.by_key.find(key);
   return refusal(
@@ -25,7 +24,8 @@ absl::Status at_plan(const Job& job, const absl::Status& status) {
       job.parallelize.is_null() ? "" : "parallelize: ", status.message());
 }
 
-absl::StatusOr<ParallelConfig> parallel_config_of(const Job& job, const LanguageModel& model) {
+absl::StatusOr<ParallelConfig> parallel_config_of(const LayoutKeys& job,
+                                                  const LanguageModel& model) {
   if (job.chooses_shardings()) {
     return ParallelConfig{.pp_config = model.parallel_plan().pp_config, .is_automatic = true};
   }
@@ -51,7 +51,7 @@ absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCou
   return resolve_layout(job, heads);
 }
 
-absl::Status check_row_length(const Job& job, const ModelFacts& facts) {
+absl::Status check_row_length(const RowKeys& job, const ModelFacts& facts) {
   if (job.max_seq_len > facts.most_positions) {
     return refusal(job.settings.cite("max_seq_len"),
                    " is more than the model has positions for.\n  Set it to at most ",
@@ -64,7 +64,7 @@ std::vector<Module*> layers_of(Module& model) {
   return modules_where(model, [](Module& module) { return module.kind() == ModuleKind::kLayer; });
 }
 
-absl::Status check_layer_counts(const Job& job, int64_t chunks, int64_t layers) {
+absl::Status check_layer_counts(const LayoutKeys& job, int64_t chunks, int64_t layers) {
   const std::vector<int64_t>& counts = job.layers_per_chunk;
   if (std::ssize(counts) != chunks || std::ranges::min(counts) < 1 ||
       std::ranges::max(counts) > layers || std::reduce(counts.begin(), counts.end()) != layers) {
@@ -76,7 +76,7 @@ absl::Status check_layer_counts(const Job& job, int64_t chunks, int64_t layers) 
 }
 
 // The job's layers_per_chunk stands in for the plan's split_spec.
-absl::Status set_boundaries(const Job& job, const Layout& layout, int64_t layers,
+absl::Status set_boundaries(const LayoutKeys& job, const Layout& layout, int64_t layers,
                             ParallelConfig& config) {
   const std::vector<int64_t>& counts = job.layers_per_chunk;
   if (counts.empty() || layout.pipeline == 1) {
@@ -97,6 +97,7 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
   const ModelFacts facts = model->facts();
+  ASSIGN_OR_RETURN(const Objective* objective, find_objective(job));
   RETURN_IF_ERROR(check_loss_type(job));
   RETURN_IF_ERROR(check_row_length(job, facts));
   ASSIGN_OR_RETURN(ParallelConfig parallel_config,
@@ -110,7 +111,12 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   RETURN_IF_ERROR(set_recompute(*model, job));
 
   Graph graph(layout);
-  (job.task == "dpo" ? add_dpo_objective : add_next_token_objective)(graph, *model, job, layout);
+  {
+    // Ops have the task's name as their location for as long as the pass lives.
+    ForwardPass pass(graph, *model, job, layout, objective->task.row_form);
+    objective->add_loss(pass);
+    RETURN_IF_ERROR(pass.finish(objective->task));
+  }
   RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
   plan::Plan plan;
   export_weights(graph, plan);
@@ -125,7 +131,7 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   return plan;
 }
 
-absl::StatusOr<ModelOutline> outline_model(const Job& job) {
+absl::StatusOr<ModelOutline> outline_model(const KeyGroups<ModelKeys, LayoutKeys>& job) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
   ASSIGN_OR_RETURN(const ParallelConfig parallel_config, parallel_config_of(job, *model));

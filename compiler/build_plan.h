@@ -29,6 +29,6 @@ struct ModelOutline {
   int64_t chunks = 0;  // If the job or the model's plan fixes the boundaries between them.
 };
 
-absl::StatusOr<ModelOutline> outline_model(const Job& job);
+absl::StatusOr<ModelOutline> outline_model(const KeyGroups<ModelKeys, LayoutKeys>& job);
 
 }  // namespace lockstep

@@ -17,6 +17,7 @@
 #include "compiler/planner/report.h"
 #include "runtime/checkpoint/checkpoint_folder.h"
 #include "runtime/job/keys.h"
+#include "runtime/job/remarks.h"
 #include "runtime/job/values.h"
 #include "runtime/plan/gpu_plan.h"
 #include "runtime/plan/inspection.h"
@@ -54,7 +55,7 @@ absl::StatusOr<Job> job_from(const Invocation& given, bool reads_data = true) {
   if (reads_data) {
     ASSIGN_OR_RETURN(job, with_task_of_rows(std::move(job), std::cerr));
   }
-  print_notes(job);
+  print_notes(remarks_on(job));
   return job;
 }
 

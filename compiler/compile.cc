@@ -40,7 +40,7 @@ void print_remarks(const std::vector<std::string>& remarks, std::ostream& out) {
   }
 }
 
-absl::Status print_config_notes(const Job& job, std::ostream& out) {
+absl::Status print_config_notes(const ModelKeys& job, std::ostream& out) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
   for (const std::string& note : model->facts().notes) {

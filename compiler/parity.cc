@@ -20,7 +20,7 @@ struct Contestant {
   Program program;
 };
 
-absl::StatusOr<Contestant> prepare(const Job& job, const std::string& label, Json changes,
+absl::StatusOr<Contestant> prepare(const OutputKeys& job, const std::string& label, Json changes,
                                    const CompileOptions& options) {
   changes.update({{"output_dir", (output_folder(job) / label).string()},
                   {"tensor_digests", true},
@@ -46,8 +46,9 @@ Json without_layout(const Layout& layout) {
 }
 
 // All are prepared before any runs, so that a refusal comes before any training.
-absl::StatusOr<std::vector<Contestant>> prepare_all(const Job& given, std::ostream& log) {
-  ASSIGN_OR_RETURN(const Job job, planner::settle(given, true, log));
+absl::StatusOr<std::vector<Contestant>> prepare_all(
+    const KeyGroups<ModelKeys, LossKeys, LayoutKeys, NumericsKeys, OutputKeys>& job,
+    std::ostream& log) {
   ASSIGN_OR_RETURN(const Contestant compiled,
                    prepare(job, "compiled", {{"engine", "auto"}}, {log}));
   std::vector<Contestant> contestants;
@@ -88,7 +89,8 @@ absl::Status check_parity(const Job& job, const TrainingOptions& options,
   if (!job.is_exact()) {
     options.log << "note: under fast numerics, layouts are not expected to agree.\n";
   }
-  ASSIGN_OR_RETURN(const std::vector<Contestant> contestants, prepare_all(job, options.log));
+  ASSIGN_OR_RETURN(const Job settled, planner::settle(job, true, options.log));
+  ASSIGN_OR_RETURN(const std::vector<Contestant> contestants, prepare_all(settled, options.log));
   std::vector<FinishedRun> runs;
   for (const auto& [label, program] : contestants) {
     options.log << "Running " << label << ":\n" << std::flush;

@@ -21,7 +21,8 @@ const char* name_of(ElementType type) {
 }
 
 // Every choice that affects a bit. Under exact numerics, none depends on how the job is split.
-void add_arithmetic(const Job& job, int64_t grains, Passes& passes) {
+void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job, int64_t grains,
+                    Passes& passes) {
   if (job.fp16) {
     passes.push_back(createScaleLossPass());
   }
@@ -43,7 +44,8 @@ void add_arithmetic(const Job& job, int64_t grains, Passes& passes) {
 }
 
 // These only move and regroup work.
-void add_layout(const Job& job, const Layout& layout, bool fuses, Passes& passes) {
+void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& layout, bool fuses,
+                Passes& passes) {
   passes.push_back(createPropagatePass());
   if (layout.sharding_level > 0) {
     passes.push_back(
@@ -106,8 +108,10 @@ class Dumper {
 
 }  // namespace
 
-absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
-                          const BuildOptions& options, std::vector<std::string>& remarks) {
+absl::Status run_pipeline(Graph& graph,
+                          const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>& job,
+                          const Layout& layout, const BuildOptions& options,
+                          std::vector<std::string>& remarks) {
   mlir::ModuleOp module = *graph.ir().module;
   std::string errors;
   module.getContext()->printOpOnDiagnostic(false);

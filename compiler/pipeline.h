@@ -7,7 +7,9 @@ namespace lockstep {
 
 // Turns a one-device forward pass into the whole step of a rank of each stage, with its buffers
 // assigned. The passes' remarks are appended to `remarks`.
-absl::Status run_pipeline(Graph& graph, const Job& job, const Layout& layout,
-                          const BuildOptions& options, std::vector<std::string>& remarks);
+absl::Status run_pipeline(Graph& graph,
+                          const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>& job,
+                          const Layout& layout, const BuildOptions& options,
+                          std::vector<std::string>& remarks);
 
 }  // namespace lockstep

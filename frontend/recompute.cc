@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-absl::Status set_recompute(Module& model, const Job& job) {
+absl::Status set_recompute(Module& model, const LayoutKeys& job) {
   if (!job.recompute) {
     return absl::OkStatus();
   }

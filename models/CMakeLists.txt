@@ -4,8 +4,9 @@ lockstep_library(llama_config SOURCES config_reader.cc llama/config.cc PUBLIC lo
 lockstep_library(models
                  SOURCES chatglm2/config.cc chatglm2/model.cc chatglm2/parallel_plan.cc
                          gpt2/config.cc gpt2/model.cc gpt2/parallel_plan.cc
-                         llama/model.cc llama/parallel_plan.cc objectives/dpo.cc
-                         objectives/next_token.cc objectives/pair_losses.cc registry.cc
+                         llama/model.cc llama/parallel_plan.cc objective.cc objectives/dpo.cc
+                         objectives/forward_pass.cc objectives/next_token.cc
+                         objectives/pair_losses.cc registry.cc
                  PUBLIC lockstep_frontend
                  PRIVATE lockstep_llama_config lockstep_engine)
 

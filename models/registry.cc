@@ -67,14 +67,14 @@ absl::StatusOr<std::unique_ptr<LanguageModel>> make_model(const JsonDocument& co
   return found->second(config);
 }
 
-absl::Status check_loss_type(const Job& job) {
-  const bool is_dpo = job.task == "dpo";
+absl::Status check_loss_type(const LossKeys& job) {
+  const bool has_pairs = task_named(job.task).row_form == RowForm::kPairs;
   std::vector<std::string> names =
-      is_dpo ? names_in(registry().pair_losses) : names_in(registry().token_losses);
+      has_pairs ? names_in(registry().pair_losses) : names_in(registry().token_losses);
   if (!job.has_own_loss() || std::ranges::count(names, job.loss_type) != 0) {
     return absl::OkStatus();
   }
-  if (is_dpo) {
+  if (has_pairs) {
     names.insert(names.begin(), kPairLosses.begin(), kPairLosses.end());
   }
   return refusal(
@@ -82,9 +82,11 @@ absl::Status check_loss_type(const Job& job) {
       ".\n  ", names.empty() ? "Remove the key" : "Use one of: " + absl::StrJoin(names, ", "), ".");
 }
 
-const TokenLoss& own_token_loss(const Job& job) {
+const TokenLoss& own_token_loss(const LossKeys& job) {
   return registry().token_losses.at(job.loss_type);
 }
-const PairLoss& own_pair_loss(const Job& job) { return registry().pair_losses.at(job.loss_type); }
+const PairLoss& own_pair_loss(const LossKeys& job) {
+  return registry().pair_losses.at(job.loss_type);
+}
 
 }  // namespace lockstep

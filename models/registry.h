@@ -26,9 +26,9 @@ void register_pair_loss(const std::string& loss_type, PairLoss loss);
 absl::StatusOr<std::unique_ptr<LanguageModel>> make_model(const JsonDocument& config);
 
 // Refuses a `loss_type` that is neither built in nor registered for the job's task.
-absl::Status check_loss_type(const Job& job);
+absl::Status check_loss_type(const LossKeys& job);
 // For a job that has its own loss and passed that check.
-const TokenLoss& own_token_loss(const Job& job);
-const PairLoss& own_pair_loss(const Job& job);
+const TokenLoss& own_token_loss(const LossKeys& job);
+const PairLoss& own_pair_loss(const LossKeys& job);
 
 }  // namespace lockstep

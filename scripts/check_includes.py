@@ -39,6 +39,7 @@ USES = {
     "passes/memory/": ["passes/"],
     "frontend/": ["dialects/", "runtime/job/", "runtime/text/"],
     "models/": ["frontend/", "runtime/engine/"],
+    "models/families/": ["runtime/job/"],
     "compiler/": ["models/", "passes/", "runtime/tools/"],
 }
 SUFFIXES = {".cc", ".h", ".cu", ".cuh"}

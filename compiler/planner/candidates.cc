@@ -84,9 +84,9 @@ std::vector<int64_t> Space::values_of(const char* key, int64_t given,
 }
 
 absl::StatusOr<std::vector<Candidate>> Space::layouts(int64_t devices) const {
-  Job trial = job_;
+  Enumeration enumeration = {.trial = job_};
+  auto& [trial, found] = enumeration;
   trial.devices = devices;
-  std::vector<Layout> found;
   for (const int64_t tensor : values_of("tensor_parallel_degree", job_.tensor_parallel_degree,
                                         divisors_of(devices, kMaxGrains))) {
     trial.tensor_parallel_degree = tensor;
@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<Candidate>> Space::layouts(int64_t devices) const {
       if (devices % (tensor * stages) == 0 &&
           job_.global_batch_size % (devices / tensor / stages) == 0 &&
           resolve_grains(trial, model_.heads).ok()) {
-        add_schedules(trial, found);
+        add_schedules(enumeration);
       }
     }
   }
@@ -118,7 +118,8 @@ absl::StatusOr<std::vector<Candidate>> Space::layouts(int64_t devices) const {
                  "pipeline_parallel_degree or virtual_pp_degree.");
 }
 
-void Space::add_schedules(Job& trial, std::vector<Layout>& found) const {
+void Space::add_schedules(Enumeration& enumeration) const {
+  auto& [trial, found] = enumeration;
   const bool is_schedule_given =
       is_given("pipeline_schedule_mode") || trial.pipeline_parallel_degree == 1;
   const bool is_virtual_given =
@@ -141,12 +142,13 @@ void Space::add_schedules(Job& trial, std::vector<Layout>& found) const {
     for (const int64_t is_split :
          values_of("sequence_parallel", job_.sequence_parallel ? 1 : 0, {0, 1})) {
       trial.sequence_parallel = is_split != 0;
-      add_data_layouts(trial, found);
+      add_data_layouts(enumeration);
     }
   }
 }
 
-void Space::add_data_layouts(Job& trial, std::vector<Layout>& found) const {
+void Space::add_data_layouts(Enumeration& enumeration) const {
+  auto& [trial, found] = enumeration;
   const int64_t data =
       trial.devices / trial.tensor_parallel_degree / trial.pipeline_parallel_degree;
   std::vector<std::string> shardings = {"", "stage1", "stage2", "stage3"};
@@ -241,12 +243,12 @@ Json Space::keys_of(const Candidate& candidate) const {
   return keys;
 }
 
-absl::StatusOr<Job> job_with(const Job& job, Json keys) {
+absl::StatusOr<Job> job_with(const GivenKeys& job, Json keys) {
   keys["layout"] = nullptr;
   return changed_job(job, keys);
 }
 
-absl::StatusOr<Job> sample_job(const Job& job, const Json& keys) {
+absl::StatusOr<Job> sample_job(const GivenKeys& job, const Json& keys) {
   Json all = {{"continue_training", false}, {"load_best_model_at_end", false}};
   for (const char* key :
        {"recompute", "recompute_granularity", "no_recompute_layers", "layers_per_chunk"}) {

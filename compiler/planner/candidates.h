@@ -42,10 +42,15 @@ class Space {
   Json keys_of(const Candidate& candidate) const;
 
  private:
+  struct Enumeration {
+    Job trial;  // With the keys that the outer loops have chosen.
+    std::vector<Layout> found;
+  };
+
   bool is_given(const char* key) const { return !searches_layout_ || job_.settings.has(key); }
   std::vector<int64_t> values_of(const char* key, int64_t given, std::vector<int64_t> open) const;
-  void add_schedules(Job& trial, std::vector<Layout>& found) const;
-  void add_data_layouts(Job& trial, std::vector<Layout>& found) const;
+  void add_schedules(Enumeration& enumeration) const;
+  void add_data_layouts(Enumeration& enumeration) const;
   Candidate candidate_for(const Layout& layout) const;
 
   Job job_;
@@ -54,8 +59,8 @@ class Space {
 };
 
 // The job with these keys, of which null removes one, and with nothing left to the planner.
-absl::StatusOr<Job> job_with(const Job& job, Json keys);
+absl::StatusOr<Job> job_with(const GivenKeys& job, Json keys);
 // The same, but from random weights, and with the default for each layout key that `keys` lacks.
-absl::StatusOr<Job> sample_job(const Job& job, const Json& keys);
+absl::StatusOr<Job> sample_job(const GivenKeys& job, const Json& keys);
 
 }  // namespace lockstep::planner

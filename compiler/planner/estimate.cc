@@ -58,7 +58,7 @@ std::vector<double> unevenness_of(const Candidate& candidate, const std::vector<
 
 // One stage's cost, with what ZeRO and the data axis add to it.
 struct StageCost {
-  const Job& job;
+  NumericsKeys job;
   const Prices& prices;
   const ModelCost& model;
   PartCost part;
@@ -129,7 +129,7 @@ struct StageCost {
 };
 
 // For the communicators that a Llama would have.
-int64_t guess_nccl_bytes(const Job& job, const Layout& layout, int64_t stage) {
+int64_t guess_nccl_bytes(const NumericsKeys& job, const Layout& layout, int64_t stage) {
   constexpr int64_t kLarge = std::numeric_limits<int64_t>::max();
   const auto group = [](int64_t ranks, RouteUse use) {
     return ranks > 1 ? estimate_nccl_bytes(ranks, false, use) : 0;

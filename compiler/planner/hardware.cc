@@ -178,7 +178,7 @@ std::optional<Hardware> preset_named(const std::string& name) {
   return std::nullopt;
 }
 
-absl::StatusOr<Hardware> read_cluster(const Job& job) {
+absl::StatusOr<Hardware> read_cluster(const DeviceKeys& job) {
   const size_t cross = absl::AsciiStrToLower(job.cluster).find('x');
   std::optional<Hardware> hardware = preset_named(job.cluster.substr(cross + 1));
   if (hardware && cross != std::string::npos &&

@@ -38,6 +38,6 @@ struct Hardware {
 std::optional<Hardware> preset_named(const std::string& name);
 
 // The job's `cluster`, unless that is "local": a count and a preset, or a JSON file.
-absl::StatusOr<Hardware> read_cluster(const Job& job);
+absl::StatusOr<Hardware> read_cluster(const DeviceKeys& job);
 
 }  // namespace lockstep::planner

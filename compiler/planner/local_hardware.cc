@@ -40,7 +40,8 @@ double mean(const std::vector<double>& values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
-absl::StatusOr<Job> trial_job(const Job& job, const RowFill& fill) {
+absl::StatusOr<Job> trial_job(const KeyGroups<ModelKeys, LayoutKeys, RowKeys>& job,
+                              const RowFill& fill) {
   ASSIGN_OR_RETURN(const ModelOutline model, outline_model(job));
   Json keys = {
       {"task", "pretrain"},
@@ -68,13 +69,17 @@ absl::StatusOr<Job> trial_job(const Job& job, const RowFill& fill) {
   return sample_job(job, keys);
 }
 
-absl::Status time_steps(const Job& job, const plan::Plan& plan, Device& device, Samples& samples) {
+MicroBatch full_row(const Program& program) {
+  const std::vector<int32_t> ids(program.job.max_seq_len + 1, 0);
+  const std::vector<Row> rows = {{.examples = {{ids, ids}}}};
+  return micro_batch_of(program, rows, count_step(rows), 0, 0, {.number = 1});
+}
+
+absl::Status time_steps(const MicroBatch& batch, const plan::Plan& plan, Device& device,
+                        Samples& samples) {
   ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(plan.stages(0).arena_bytes()));
   Binder binder(plan, 0, arena);
-  const std::vector<int32_t> ids(job.max_seq_len + 1, 0);
-  const std::vector<Row> rows = {{.examples = {{ids, ids}}}};
-  RETURN_IF_ERROR(binder.inputs.upload(
-      device, micro_batch_of({job, layout_of(plan)}, rows, count_step(rows), 0, 0, {.number = 1})));
+  RETURN_IF_ERROR(binder.inputs.upload(device, batch));
   RETURN_IF_ERROR(binder.inputs.upload_schedule(device, 0, 1));
   const Clock::time_point start = Clock::now();
   for (int step = 0; step < kFewestSteps || seconds_since(start) < kMeasuringSeconds; ++step) {
@@ -94,7 +99,7 @@ absl::Status time_steps(const Job& job, const plan::Plan& plan, Device& device, 
   return absl::OkStatus();
 }
 
-absl::StatusOr<Samples> time_kernels(const Job& job, const plan::Plan& plan, int64_t ranks,
+absl::StatusOr<Samples> time_kernels(const MicroBatch& batch, const plan::Plan& plan, int64_t ranks,
                                      const cpu::DeviceOptions& options) {
   std::vector<Samples> samples(ranks);
   std::vector<absl::Status> statuses(ranks);
@@ -102,7 +107,7 @@ absl::StatusOr<Samples> time_kernels(const Job& job, const plan::Plan& plan, int
     std::vector<std::jthread> threads(ranks);
     for (int64_t rank = 0; rank < ranks; ++rank) {
       threads[rank] = std::jthread([&, rank] {
-        statuses[rank] = time_steps(job, plan, *cpu::make_device(options), samples[rank]);
+        statuses[rank] = time_steps(batch, plan, *cpu::make_device(options), samples[rank]);
       });
     }
   }
@@ -152,7 +157,8 @@ double round_trip_microseconds() {
   return seconds_since(start) / kRounds * 1e6;
 }
 
-void fit_rates(const Job& job, const plan::Plan& plan, const Samples& samples, Hardware& hardware) {
+void fit_rates(const NumericsKeys& job, const plan::Plan& plan, const Samples& samples,
+               Hardware& hardware) {
   const Prices prices = {hardware, {}, job.precision(), layout_of(plan)};
   const auto sum_by_kernel = [&](const auto& measure) {
     std::map<std::string, double> sums;
@@ -175,8 +181,8 @@ void fit_rates(const Job& job, const plan::Plan& plan, const Samples& samples, H
   }
 }
 
-absl::Status measure_cpu(const Job& job, const RowFill& fill, int64_t ranks_here,
-                         Hardware& hardware) {
+absl::Status measure_cpu(const KeyGroups<ModelKeys, LayoutKeys, RowKeys, DeviceKeys>& job,
+                         const RowFill& fill, int64_t ranks_here, Hardware& hardware) {
   const bool is_launched = Processes::current().count() > 1;
   const int64_t cores = is_launched ? cpu::host_cores() : cpu::available_cores();
   const int64_t given = job.threads * (is_launched ? ranks_here : 1);
@@ -195,15 +201,16 @@ absl::Status measure_cpu(const Job& job, const RowFill& fill, int64_t ranks_here
   ASSIGN_OR_RETURN(const plan::Plan plan, build_plan(trial));
   // More ranks than this would only cost memory.
   const int64_t measured_ranks = std::min<int64_t>(hardware.ranks_at_once, 8);
-  ASSIGN_OR_RETURN(const Samples samples, time_kernels(trial, plan, measured_ranks,
-                                                       {*primitives, static_cast<int>(threads),
-                                                        threads * ranks_here <= cores}));
+  ASSIGN_OR_RETURN(
+      const Samples samples,
+      time_kernels(full_row({trial, layout_of(plan)}), plan, measured_ranks,
+                   {*primitives, static_cast<int>(threads), threads * ranks_here <= cores}));
   fit_rates(trial, plan, samples, hardware);
   hardware.ranks_at_once *= hardware.devices / ranks_here;
   return absl::OkStatus();
 }
 
-absl::StatusOr<Hardware> local_gpu(const Job& job, int64_t ranks_here, bool needs_rates) {
+absl::StatusOr<Hardware> local_gpu(const DeviceKeys& job, int64_t ranks_here, bool needs_rates) {
   if (!needs_rates && job.memory_limit.bytes > 0) {
     return *preset_named("A100-80");
   }
@@ -232,8 +239,9 @@ absl::StatusOr<Hardware> local_gpu(const Job& job, int64_t ranks_here, bool need
 
 }  // namespace
 
-absl::StatusOr<Hardware> local_hardware(const Job& job, int64_t ranks,
-                                        const std::optional<RowFill>& fill) {
+absl::StatusOr<Hardware> local_hardware(
+    const KeyGroups<ModelKeys, LayoutKeys, RowKeys, DeviceKeys>& job, int64_t ranks,
+    const std::optional<RowFill>& fill) {
   const Processes& processes = Processes::current();
   const int64_t ranks_here = processes.count() > 1 ? std::ssize(processes.on_this_host()) : ranks;
   // Without rates of its own, any will do to tell less work from more.

@@ -80,7 +80,7 @@ std::vector<std::vector<std::string>> ranking_rows(const Advice& advice) {
 }
 
 std::string describe_setting(const Advice& advice) {
-  const Job& job = advice.job;
+  const KeyGroups<ModelKeys, LayoutKeys, RowKeys, NumericsKeys> job = advice.job;
   return absl::StrCat(
       job.model_name_or_path, " on ", job.devices, " device(s) of ", advice.hardware.name,
       ", with ", format_bytes(advice.limit), " for each: ", job.global_batch_size, " rows of ",

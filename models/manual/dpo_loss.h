@@ -7,7 +7,7 @@ namespace lockstep::manual {
 // The sigmoid DPO loss of one micro-batch, with its metrics and its gradient.
 class DpoLoss {
  public:
-  DpoLoss(const Job& job, const Memory& memory, Launcher& launch)
+  DpoLoss(const KeyGroups<LossKeys, NumericsKeys>& job, const Memory& memory, Launcher& launch)
       : job_(job), memory_(memory), launch_(launch) {}
 
   // Each reads the log-probabilities that the last forward pass left.
@@ -30,7 +30,7 @@ class DpoLoss {
   TensorView times(const TensorView& values, double factor);
   TensorView times_input(const TensorView& values, const char* scalar);
 
-  const Job& job_;
+  const KeyGroups<LossKeys, NumericsKeys> job_;
   const Memory& memory_;
   Launcher& launch_;
   size_t values_used_ = 0;

@@ -93,8 +93,9 @@ class ManualEngine final : public Engine {
     passes_.forward(&Weight::value, slot);
     // The last stage's backward pass comes next, so it needs no slot for the head.
     if (groups_.is_last_stage()) {
-      const TensorView gradient =
-          job_.task == "dpo" ? loss.take_policy() : next_token_loss(job_, memory_, launch_);
+      const TensorView gradient = setup_->job.row_form() == RowForm::kPairs
+                                      ? loss.take_policy()
+                                      : next_token_loss(job_, memory_, launch_);
       if (trains) {
         passes_.head_backward(gradient);
       }
@@ -124,7 +125,7 @@ class ManualEngine final : public Engine {
   }
 
   const std::shared_ptr<const Setup> setup_;
-  const Job& job_;
+  const KeyGroups<LossKeys, NumericsKeys> job_;
   Device& device_;
   const Groups groups_;
   Memory memory_;

@@ -194,7 +194,8 @@ void Memory::lay_out_inputs_and_outputs() {
     const TensorView sum =
         part_of(metric_sums, std::ssize(outputs.metrics) * kWideSumWords, {kWideSumWords});
     outputs.metrics.push_back(
-        {name, setup_.job.task == "dpo" ? names::kPairCounts : names::kLabelCounts, sum});
+        {name, setup_.job.row_form() == RowForm::kPairs ? names::kPairCounts : names::kLabelCounts,
+         sum});
     outputs.parts.push_back({name, sum, groups_.tensor.index == 0});
   }
   gradient_squares = take(kWord, {kWideSumWords});

@@ -4,7 +4,7 @@
 
 namespace lockstep::manual {
 
-TensorView next_token_loss(const Job& job, const Memory& memory, Launcher& launch) {
+TensorView next_token_loss(const NumericsKeys& job, const Memory& memory, Launcher& launch) {
   const auto& [gradient, other] = memory.top.log_prob_gradients;
   launch("constant", {}, {gradient}, {{"value", -1}});
   launch("multiply", {memory.top.log_probs, gradient}, {other});

@@ -5,6 +5,6 @@
 namespace lockstep::manual {
 
 // Adds the last forward pass to the metrics, and returns the gradient of its log-probabilities.
-TensorView next_token_loss(const Job& job, const Memory& memory, Launcher& launch);
+TensorView next_token_loss(const NumericsKeys& job, const Memory& memory, Launcher& launch);
 
 }  // namespace lockstep::manual

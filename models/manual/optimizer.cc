@@ -71,7 +71,7 @@ void find_clip_scale(const Setup& setup, const Groups& groups, const Memory& mem
 
 void update_weights(const Setup& setup, const Groups& groups, const Memory& memory,
                     Launcher& launch) {
-  const Job& job = setup.job;
+  const KeyGroups<OptimizerKeys, NumericsKeys> job = setup.job;
   reduce_gradients(setup, groups, memory, launch);
   find_clip_scale(setup, groups, memory, launch);
   for (const Weight& weight : memory.weights) {

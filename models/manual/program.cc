@@ -5,14 +5,18 @@
 
 namespace lockstep::manual {
 
-std::string missing_support(const Job& job, const JsonDocument& model_config) {
+std::string missing_support(const KeyGroups<LossKeys, LayoutKeys, NumericsKeys>& job,
+                            const JsonDocument& model_config) {
   if (model_config.object.value("model_type", Json()) != "llama") {
     return "it has only Llama";
+  }
+  if (!is_built_in_task(job.task)) {
+    return "it does not have this task";
   }
   if (job.has_own_loss()) {
     return "it does not have this loss_type";
   }
-  if (job.task == "dpo" && job.loss_type != "sigmoid") {
+  if (task_named(job.task).row_form == RowForm::kPairs && job.loss_type != "sigmoid") {
     return "its only DPO loss is sigmoid";
   }
   if (!job.parallelize.is_null()) {

@@ -13,13 +13,13 @@ Tensor positive_part(Tensor x) { return x * (x > constant_like(0, x)); }
 
 Tensor sigmoid(Tensor x) { return exp(log_sigmoid(x)); }
 
-Tensor smoothed_sigmoid_loss(const Job& job, Tensor logit) {
+Tensor smoothed_sigmoid_loss(const LossKeys& job, Tensor logit) {
   const double smoothing = job.label_smoothing;
   const Tensor loss = log_sigmoid(logit) * (-(1 - smoothing) * job.pref_loss_ratio);
   return smoothing == 0 ? loss : loss + log_sigmoid(-logit) * (-smoothing * job.pref_loss_ratio);
 }
 
-Tensor kto_pair_loss(const Job& job, Tensor chosen, Tensor rejected) {
+Tensor kto_pair_loss(const LossKeys& job, Tensor chosen, Tensor rejected) {
   Graph& graph = chosen.graph();
   graph.declare_counts(batch_names::kFilledCounts);
   const Tensor whole_row =
@@ -36,7 +36,7 @@ Tensor kto_pair_loss(const Job& job, Tensor chosen, Tensor rejected) {
 
 // Terms with a gradient stand in statements of their own, which fixes the order in which their
 // gradients add up.
-Tensor unsmoothed_loss(const Job& job, Tensor a, Tensor b, Tensor margin) {
+Tensor unsmoothed_loss(const LossKeys& job, Tensor a, Tensor b, Tensor margin) {
   const std::string& type = job.loss_type;
   const double target = 1 / (2 * job.beta);
   if (type == "hinge") {

@@ -29,7 +29,8 @@ std::vector<int64_t> list_checkpoints(const fs::path& folder) {
   return steps;
 }
 
-absl::StatusOr<std::vector<fs::path>> find_checkpoints_to_resume(const Job& job) {
+absl::StatusOr<std::vector<fs::path>> find_checkpoints_to_resume(
+    const KeyGroups<OutputKeys, RunKeys>& job) {
   const FlagOrPath& wish = job.resume_from_checkpoint;
   if (!wish.path.empty()) {
     const std::optional<fs::path> found = find_input(job, wish.path);

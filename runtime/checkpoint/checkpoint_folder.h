@@ -16,7 +16,8 @@ std::filesystem::path incomplete_path(const std::filesystem::path& checkpoint);
 std::vector<int64_t> list_checkpoints(const std::filesystem::path& folder);
 
 // Those that the job would go on from, best first.
-absl::StatusOr<std::vector<std::filesystem::path>> find_checkpoints_to_resume(const Job& job);
+absl::StatusOr<std::vector<std::filesystem::path>> find_checkpoints_to_resume(
+    const KeyGroups<OutputKeys, RunKeys>& job);
 
 // Like parse_run_state().
 absl::StatusOr<RunState> read_run_state(const std::filesystem::path& checkpoint);

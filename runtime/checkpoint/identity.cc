@@ -63,16 +63,16 @@ absl::Status check_processes_agree(const Program& program, const JobData& data,
 
 absl::StatusOr<RunState> starting_state(const Program& program, const JobData& data,
                                         Cluster& cluster) {
-  const Job& job = program.job;
+  const KeyGroups<DataKeys, RunKeys, NumericsKeys> job = program.job;
   RunState state = {
       .global_batch_size = program.layout.global_batch(),
       .loss_scale = LossScale(job.scale_loss),
       .arithmetic = {.plan_version = program.arithmetic_version},
       .best_basis = absl::StrCat(job.metric_for_best_model, " ", job.greater_is_better, " ",
                                  job.eval_iters, " ", fingerprint_of(data.evaluation))};
-  state.product_path = product_path(job);
+  state.product_path = product_path(program.job);
   state.recipe = recipe_of(program);
-  state.identity = {{"config", config_of(program)}, {"task", job.task}};
+  state.identity = {{"config", config_of(program)}, {"task", program.job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
   state.identity["starting_weights"] = format_digest(weights);
   record_text_rules(data, state);
@@ -84,7 +84,7 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
   return state;
 }
 
-absl::Status check_can_resume(const Job& job, const RunState& starting, const RunState& saved,
+absl::Status check_can_resume(const GivenKeys& job, const RunState& starting, const RunState& saved,
                               const std::filesystem::path& checkpoint) {
   constexpr char kOtherwise[] =
       ", or start anew with another output_dir or with resume_from_checkpoint false.";

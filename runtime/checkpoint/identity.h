@@ -17,7 +17,7 @@ absl::Status check_processes_agree(const Program& program, const JobData& data,
 absl::StatusOr<RunState> starting_state(const Program& program, const JobData& data,
                                         Cluster& cluster);
 
-absl::Status check_can_resume(const Job& job, const RunState& starting, const RunState& saved,
+absl::Status check_can_resume(const GivenKeys& job, const RunState& starting, const RunState& saved,
                               const std::filesystem::path& checkpoint);
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 namespace lockstep {
 
 // The job's output_dir, or else a folder named after its file.
-inline std::filesystem::path output_folder(const Job& job) {
+inline std::filesystem::path output_folder(const OutputKeys& job) {
   return job.output_dir.empty() ? "output" / job.settings.job_file.stem()
                                 : std::filesystem::path(job.output_dir);
 }

@@ -83,7 +83,8 @@ void append_ratio(std::vector<std::byte>& tensor, int64_t above, int64_t below) 
 }
 
 // By the row's place in the step, which no layout changes.
-void append_noise(MicroBatch& batch, const Job& job, int64_t step, int64_t row) {
+void append_noise(MicroBatch& batch, const KeyGroups<ModelKeys, RowKeys>& job, int64_t step,
+                  int64_t row) {
   const RandomStream random(job.seed, absl::StrCat("dropout ", step));
   std::vector<int32_t> words(job.max_seq_len);
   for (size_t index = 0; step > 0 && index < words.size(); ++index) {
@@ -128,10 +129,11 @@ void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
 
 }  // namespace
 
-BatchShape batch_shape(const Job& job, const Layout& layout) {
+BatchShape batch_shape(const RowKeys& job, const Layout& layout) {
   // The shortest pair takes two positions.
   return {layout.micro_batch, job.max_seq_len,
-          job.task == "dpo" && job.zero_padding ? job.max_seq_len / 2 : 1, job.block_tokens()};
+          job.row_form == RowForm::kPairs && job.zero_padding ? job.max_seq_len / 2 : 1,
+          job.block_tokens()};
 }
 
 void StepCounts::add(const Row& row, int64_t block) {
@@ -253,7 +255,8 @@ MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts
     batch[step_names::kFractionBits].assign(bits.begin(), bits.end());
   }
   for (const int64_t place : places) {
-    const bool has_dropout = program.job.task != "dpo" || !program.job.disable_dropout;
+    const bool has_dropout =
+        !task_named(program.job.task).disables_dropout || !program.job.disable_dropout;
     append_noise(batch, program.job, has_dropout ? step.number : 0, place);
   }
   if (!program.job.reference_free) {

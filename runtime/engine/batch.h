@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-BatchShape batch_shape(const Job& job, const Layout& layout);
+BatchShape batch_shape(const RowKeys& job, const Layout& layout);
 
 // Of a whole step, whatever its layout.
 struct StepCounts {

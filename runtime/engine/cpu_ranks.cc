@@ -25,7 +25,7 @@ absl::Status check_fits_this_host(const Program& program, const std::vector<int>
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Device>> make_device(const Job& job, int threads,
+absl::StatusOr<std::unique_ptr<Device>> make_device(const DeviceKeys& job, int threads,
                                                     bool has_own_cores) {
   const absl::StatusOr<const cpu::Primitives*> primitives = cpu::select_primitives(job.cpu_kernels);
   if (!primitives.ok()) {
@@ -47,7 +47,7 @@ int cores_of_this_process() {
 
 }  // namespace
 
-std::string note_on_binding(const Job& job) {
+std::string note_on_binding(const DeviceKeys& job) {
   const int bound = cpu::available_cores();
   const int host = cpu::host_cores();
   const auto sharers = static_cast<int>(Processes::current().on_this_host().size());

@@ -5,11 +5,11 @@
 
 namespace lockstep {
 
-bool uses_gpu(const Job& job) {
+bool uses_gpu(const DeviceKeys& job) {
   return job.device == "auto" ? cuda::is_gpu_here() : job.device != "cpu";
 }
 
-std::string product_path(const Job& job) {
+std::string product_path(const KeyGroups<DeviceKeys, NumericsKeys>& job) {
   if (uses_gpu(job)) {
     return gpu_product_path();
   }
@@ -19,7 +19,7 @@ std::string product_path(const Job& job) {
              : "float32";
 }
 
-std::unique_ptr<KernelSet> kernels_for(const Job& job) {
+std::unique_ptr<KernelSet> kernels_for(const DeviceKeys& job) {
   if (uses_gpu(job)) {
     return cuda::describe_kernels();
   }
@@ -27,7 +27,7 @@ std::unique_ptr<KernelSet> kernels_for(const Job& job) {
   return cpu::make_device({*cpu::select_primitives("auto"), 1, false});
 }
 
-std::vector<MemoryUse> with_scratch(const Job& job, std::vector<MemoryUse> stages) {
+std::vector<MemoryUse> with_scratch(const DeviceKeys& job, std::vector<MemoryUse> stages) {
   for (MemoryUse& use : stages) {
     use.scratch = uses_gpu(job) ? kGpuScratchBytes : 0;
     use.total += use.scratch;

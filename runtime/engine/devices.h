@@ -14,17 +14,17 @@ struct Rank {
   std::unique_ptr<Engine> engine;
 };
 
-bool uses_gpu(const Job& job);
+bool uses_gpu(const DeviceKeys& job);
 
 // What multiplies the job's matrices here. Two runs share their bits only if they share this.
-std::string product_path(const Job& job);
+std::string product_path(const KeyGroups<DeviceKeys, NumericsKeys>& job);
 // Such as "cuda sm_90", by this process's first GPU. Just "cuda" if it has none that it can use.
 std::string gpu_product_path();
 
 // Of the job's kind of device, which this machine need not have.
-std::unique_ptr<KernelSet> kernels_for(const Job& job);
+std::unique_ptr<KernelSet> kernels_for(const DeviceKeys& job);
 // Adds what the job's kind of device takes for itself.
-std::vector<MemoryUse> with_scratch(const Job& job, std::vector<MemoryUse> stages);
+std::vector<MemoryUse> with_scratch(const DeviceKeys& job, std::vector<MemoryUse> stages);
 
 // These two make ranks without engines. `neighbours` are the ranks on this host. They refuse a
 // program that needs more memory than there is.
@@ -34,7 +34,7 @@ absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
                                                  const std::vector<int>& neighbours);
 
 // A line for the log if a launcher keeps this process from cores that it could use, or nothing.
-std::string note_on_binding(const Job& job);
+std::string note_on_binding(const DeviceKeys& job);
 
 // A rank for each pair.
 std::vector<Rank> join_ranks(std::vector<std::unique_ptr<Device>> devices,

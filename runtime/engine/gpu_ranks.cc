@@ -28,7 +28,7 @@ absl::Status check_fits(const Program& program, int gpu, const cuda::GpuFacts& f
 }
 
 // A launcher may show each process one GPU, or all of the host's.
-absl::Status check_is_own(const Job& job, const cuda::GpuFacts& facts) {
+absl::Status check_is_own(const GivenKeys& job, const cuda::GpuFacts& facts) {
   Processes& processes = Processes::current();
   // NCCL takes processes with different NCCL_HOSTIDs for different hosts.
   const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
@@ -45,22 +45,22 @@ absl::Status check_is_own(const Job& job, const cuda::GpuFacts& facts) {
 }
 
 // The estimate comes once the engines have named their routes, and have taken their arenas.
-absl::Status check_nccl_fits(const Job& job, cuda::BackEnd& back_end, int gpu, int64_t bytes) {
+absl::Status check_nccl_fits(const std::string& job_name, cuda::BackEnd& back_end, int gpu,
+                             int64_t bytes) {
   ASSIGN_OR_RETURN(const cuda::GpuFacts facts, back_end.describe(gpu));
   if (bytes <= facts.free_bytes) {
     return absl::OkStatus();
   }
-  return refusal(job.settings.job_name, ": GPU ", gpu, " (", facts.name, ") has ",
-                 format_bytes(facts.free_bytes),
-                 " free beside its rank's memory, and NCCL needs an estimated ",
-                 format_bytes(bytes),
-                 " for its buffers.\n  Use more GPUs with sharding or a higher degree, or set "
-                 "recompute. Or set NCCL_MAX_CTAS to 4 or less, for fewer buffers and slower "
-                 "collectives.");
+  return refusal(
+      job_name, ": GPU ", gpu, " (", facts.name, ") has ", format_bytes(facts.free_bytes),
+      " free beside its rank's memory, and NCCL needs an estimated ", format_bytes(bytes),
+      " for its buffers.\n  Use more GPUs with sharding or a higher degree, or set "
+      "recompute. Or set NCCL_MAX_CTAS to 4 or less, for fewer buffers and slower "
+      "collectives.");
 }
 
 // Tensor cores of two generations round differently, so the bits would depend on the layout.
-absl::Status check_one_generation(const Job& job, const std::map<int, cuda::GpuFacts>& own) {
+absl::Status check_one_generation(const GivenKeys& job, const std::map<int, cuda::GpuFacts>& own) {
   std::vector<std::string> texts;  // Each starts with the generation.
   Processes& processes = Processes::current();
   for (const auto& [gpu, facts] : own) {
@@ -106,9 +106,9 @@ absl::StatusOr<std::vector<int>> choose_gpus(const Program& program, cuda::BackE
   return gpus;
 }
 
-absl::StatusOr<std::vector<std::unique_ptr<Device>>> make_devices(const Job& job,
-                                                                  cuda::BackEnd& back_end,
-                                                                  const std::vector<int>& gpus) {
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> make_devices(
+    const KeyGroups<DeviceKeys, NumericsKeys>& job, cuda::BackEnd& back_end,
+    const std::vector<int>& gpus) {
   std::vector<std::future<absl::StatusOr<std::unique_ptr<Device>>>> starting;
   starting.reserve(gpus.size());
   for (const int gpu : gpus) {
@@ -139,7 +139,7 @@ std::string gpu_product_path() {
 
 absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
                                                  const std::vector<int>& neighbours) {
-  const Job& job = program.job;
+  const KeyGroups<DeviceKeys, NumericsKeys> job = program.job;
   const absl::StatusOr<cuda::BackEnd*> back_end = cuda::load_back_end();
   const absl::StatusOr<int> count = back_end.ok() ? (*back_end)->count_gpus() : back_end.status();
   if (!count.ok()) {
@@ -156,9 +156,9 @@ absl::StatusOr<std::vector<Rank>> make_gpu_ranks(const Program& program,
       .is_exact = job.is_exact(),
       .timeout = std::chrono::seconds(job.ddp_timeout),
       .on_failure = is_launched ? &Processes::abort : nullptr,
-      .check_room = [job, gpus, owner = *back_end, first = processes.index()](int rank,
-                                                                              int64_t bytes) {
-        return check_nccl_fits(job, *owner, gpus[rank - first], bytes);
+      .check_room = [job_name = job.settings.job_name, gpus, owner = *back_end,
+                     first = processes.index()](int rank, int64_t bytes) {
+        return check_nccl_fits(job_name, *owner, gpus[rank - first], bytes);
       }};
   auto transports = is_launched || (devices.size() > 1 && std::ssize(devices) <= *count)
                         ? (*back_end)->make_transports(pointers_to(devices), options)

@@ -18,7 +18,8 @@ int64_t peak_bytes(std::span<const MemoryUse> stages) {
   return std::ranges::max(stages, {}, &MemoryUse::total).total;
 }
 
-absl::Status check_memory_limit(const Job& job, std::span<const MemoryUse> stages) {
+absl::Status check_memory_limit(const KeyGroups<DeviceKeys, LayoutKeys>& job,
+                                std::span<const MemoryUse> stages) {
   const auto fullest = std::ranges::max_element(stages, {}, &MemoryUse::total);
   if (job.memory_limit.bytes == 0 || fullest->total <= job.memory_limit.bytes) {
     return absl::OkStatus();

@@ -29,6 +29,7 @@ struct MemoryUse {
 int64_t peak_bytes(std::span<const MemoryUse> stages);
 
 // Refuses a stage that needs more than the job's memory_limit.
-absl::Status check_memory_limit(const Job& job, std::span<const MemoryUse> stages);
+absl::Status check_memory_limit(const KeyGroups<DeviceKeys, LayoutKeys>& job,
+                                std::span<const MemoryUse> stages);
 
 }  // namespace lockstep

@@ -50,7 +50,8 @@ int64_t default_grains(HeadCounts heads) {
 
 }  // namespace
 
-absl::StatusOr<int64_t> resolve_grains(const Job& job, HeadCounts heads) {
+absl::StatusOr<int64_t> resolve_grains(const KeyGroups<LayoutKeys, NumericsKeys>& job,
+                                       HeadCounts heads) {
   const int64_t given = job.max_tensor_parallel_degree;
   if (given != 0 && !model_allows(heads, given)) {
     return refusal(job.settings.cite("max_tensor_parallel_degree"), does_not_fit(heads),

@@ -11,6 +11,7 @@ struct HeadCounts {
 };
 
 // Refuses a tensor degree that does not fit, and lists those that do.
-absl::StatusOr<int64_t> resolve_grains(const Job& job, HeadCounts heads);
+absl::StatusOr<int64_t> resolve_grains(const KeyGroups<LayoutKeys, NumericsKeys>& job,
+                                       HeadCounts heads);
 
 }  // namespace lockstep

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_join.h"
 
-#include "common/numerics.h"
 #include "common/step_names.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/keys.h"
@@ -19,38 +18,41 @@ namespace {
 namespace fs = std::filesystem;
 
 // As far as the keys show. The rows may still fit only another.
-const char* default_task(const Job& job) {
+RowForm likely_row_form(const KeyGroups<DataKeys, TextKeys, LossKeys, RunKeys>& job) {
   const auto has_any = [&](std::initializer_list<const char*> keys) {
     return std::ranges::any_of(keys, [&](const char* key) { return job.settings.has(key); });
   };
   if (!job.train_dataset_path.empty()) {
-    return "dpo";
+    return RowForm::kPairs;
   }
   if (!job.dataset_name.empty() || !job.dataset.empty()) {
     const bool shows_sft =
         has_any({"assistant_only_loss", "completion_only_loss", "dataset_text_field"}) ||
         job.train_on_prompt || job.mask_history || job.metric_for_best_model.ends_with("accuracy");
     const bool shows_dpo = has_any({"beta"}) || (has_any({"loss_type"}) && !job.has_own_loss());
-    return shows_sft && !shows_dpo ? "sft" : "dpo";
+    return shows_sft && !shows_dpo ? RowForm::kSequences : RowForm::kPairs;
   }
   if (!job.input_dir.empty()) {
-    return "pretrain";
+    return RowForm::kWindows;
   }
-  return job.dataset_name_or_path.empty() ? "dpo" : "sft";
+  return job.dataset_name_or_path.empty() ? RowForm::kPairs : RowForm::kSequences;
 }
 
 // The defaults that depend on the task, and on its loss.
 void apply_task(Job& job) {
   const Settings& settings = job.settings;
   if (job.task.empty()) {
-    job.task = default_task(job);
+    job.task = built_in_task(likely_row_form(job)).name;
   }
-  if (job.task == "pretrain") {
-    job.continue_training &= settings.has("continue_training");
-    job.min_learning_rate = settings.has("min_learning_rate") ? job.min_learning_rate : 1e-5;
+  const Task& task = task_named(job.task);
+  if (!settings.has("continue_training")) {
+    job.continue_training = task.continue_training;
+  }
+  if (!settings.has("min_learning_rate")) {
+    job.min_learning_rate = task.min_learning_rate;
   }
   if (!settings.has("zero_padding")) {
-    job.zero_padding = job.task == "dpo" || job.greedy_zero_padding;
+    job.zero_padding = task.zero_padding || job.greedy_zero_padding;
   }
   // LLaMA-Factory's ORPO weighs the odds ratio by beta, and adds pref_ftx to its own SFT loss.
   if (job.loss_type == "orpo" && settings.by_key.at("loss_type").spelling == "pref_loss") {
@@ -61,7 +63,7 @@ void apply_task(Job& job) {
     job.loss_type = "or";
     job.sft_loss_ratio = settings.has("sft_loss_ratio") ? job.sft_loss_ratio : 1;
   }
-  job.reference_free |= job.task != "dpo" || job.loss_type == "simpo" || job.loss_type == "or";
+  job.reference_free |= !task.has_reference || job.loss_type == "simpo" || job.loss_type == "or";
 }
 
 // A strategy turns evaluation on, as in PaddleNLP, unless do_eval itself says no.
@@ -91,10 +93,10 @@ void apply_evaluation(Job& job) {
   }
 }
 
-absl::Status check_evaluation(const Job& job) {
+absl::Status check_evaluation(const KeyGroups<RunKeys, LossKeys>& job) {
   const Settings& settings = job.settings;
   std::vector<std::string> metrics = metric_names(job);
-  if (job.task != "dpo" && !job.has_own_loss()) {
+  if (job.has_perplexity()) {
     metrics.emplace_back("ppl");
   }
   if (job.do_eval && std::ranges::count(metrics, job.metric_for_best_model) == 0) {
@@ -112,14 +114,14 @@ absl::Status check_evaluation(const Job& job) {
   return absl::OkStatus();
 }
 
-absl::Status check_task(const Job& job) {
+absl::Status check_task(const KeyGroups<LossKeys, ModelKeys>& job) {
   const Settings& settings = job.settings;
   if (settings.has("loss_type") && settings.by_key.at("loss_type").value == "orpo" &&
       settings.by_key.at("loss_type").spelling != "pref_loss" && job.sft_loss_ratio != 1) {
     return refusal(settings.cite("sft_loss_ratio"), " contradicts loss_type orpo, which means 1.\n",
                    "  Remove the key, or set loss_type to \"or\".");
   }
-  if (job.task != "dpo" && job.label_smoothing != 0) {
+  if (task_named(job.task).row_form != RowForm::kPairs && job.label_smoothing != 0) {
     return refusal(settings.cite("label_smoothing"), " is for DPO, and this job is ", job.task,
                    ".\n  Remove the key, or set task to dpo.");
   }
@@ -131,7 +133,7 @@ absl::Status check_task(const Job& job) {
 }
 
 // Keys whose meaning depends on another key, so that the table cannot judge them alone.
-absl::Status check_combinations(const Job& job) {
+absl::Status check_combinations(const KeyGroups<NumericsKeys, LayoutKeys, RowKeys>& job) {
   const Settings& settings = job.settings;
   if (job.bf16 && job.fp16) {
     return refusal(settings.cite("fp16"), " and ", settings.cite("bf16"),
@@ -167,26 +169,6 @@ Job apply_keys(Settings settings, Faults& faults) {
 
 }  // namespace
 
-ElementType Job::precision() const {
-  if (bf16) {
-    return ElementType::kBfloat16;
-  }
-  return fp16 ? ElementType::kFloat16 : ElementType::kFloat32;
-}
-
-int64_t Job::block_tokens() const {
-  const auto by_length = std::bit_floor(std::clamp<uint64_t>(max_seq_len / 4096, 1, 32));
-  return block_size(max_seq_len, max_context_parallel_degree > 0 ? max_context_parallel_degree
-                                                                 : static_cast<int64_t>(by_length));
-}
-
-ElementType Job::gradient_type() const {
-  if (is_exact()) {
-    return ElementType::kInt64;
-  }
-  return amp_master_grad ? ElementType::kFloat32 : precision();
-}
-
 absl::StatusOr<Job> make_job(Settings settings) {
   Faults faults;
   Job job = apply_keys(std::move(settings), faults);
@@ -208,7 +190,7 @@ absl::StatusOr<Job> make_job(Settings settings) {
   return job;
 }
 
-absl::StatusOr<Job> changed_job(const Job& job, const Json& changes) {
+absl::StatusOr<Job> changed_job(const GivenKeys& job, const Json& changes) {
   Settings settings = job.settings;
   for (const auto& [key, value] : changes.items()) {
     if (value.is_null()) {
@@ -229,7 +211,7 @@ absl::StatusOr<Job> read_job(const fs::path& file, const std::vector<std::string
   return make_job(std::move(reading.settings));
 }
 
-std::optional<fs::path> find_input(const Job& job, const std::string& path) {
+std::optional<fs::path> find_input(const GivenKeys& job, const std::string& path) {
   std::error_code ignored;
   const fs::path name = with_home_folder(path);
   for (const fs::path& candidate : {name, job.settings.job_file.parent_path() / name}) {
@@ -240,21 +222,17 @@ std::optional<fs::path> find_input(const Job& job, const std::string& path) {
   return std::nullopt;
 }
 
-std::string describe_search(const Job& job) {
+std::string describe_search(const GivenKeys& job) {
   std::error_code ignored;
   return absl::StrCat("It is not in the working directory (", fs::current_path(ignored).string(),
                       ") or beside the job file (", job.settings.job_file.parent_path().string(),
                       ").");
 }
 
-std::vector<std::string> metric_names(const Job& job) {
-  if (job.task != "dpo") {
-    return {step_names::kLoss, step_names::kAccuracy};
-  }
-  return {step_names::kLoss,    "rewards/chosen", "rewards/rejected", "rewards/margins",
-          "rewards/accuracies", "logps/chosen",   "logps/rejected"};
+std::vector<std::string> metric_names(const LossKeys& job) {
+  std::vector<std::string> names = task_named(job.task).metrics;
+  names.insert(names.begin(), step_names::kLoss);
+  return names;
 }
-
-bool Job::has_own_loss() const { return std::ranges::count(kPairLosses, loss_type) == 0; }
 
 }  // namespace lockstep

@@ -8,21 +8,13 @@
 #include <vector>
 
 #include "common/element_type.h"
+#include "runtime/job/options.h"
 #include "runtime/job/settings.h"
 
 namespace lockstep {
 
 inline constexpr std::array kPairLosses = {"sigmoid", "hinge", "ipo",       "simpo",    "or",
                                            "orpo",    "dpop",  "sppo_hard", "nca_pair", "kto_pair"};
-
-struct FlagOrPath {
-  bool flag = true;
-  std::string path;
-};
-
-struct ByteCount {
-  int64_t bytes = 0;
-};
 
 // A zero or an empty text stands for a key that was not given, where no such value makes sense.
 struct Job {
@@ -174,34 +166,56 @@ struct Job {
   bool disable_dropout = true;
   bool skip_nonfinite_steps = false;
 
-  bool is_exact() const { return numerics == "exact"; }
+  RowForm row_form() const { return task_named(task).row_form; }
+  bool is_exact() const { return group<NumericsKeys>().is_exact(); }
   // One that a program registered, which the runtime knows only by name.
-  bool has_own_loss() const;
-  bool chooses_shardings() const { return parallelize == "auto"; }
+  bool has_own_loss() const { return group<LossKeys>().has_own_loss(); }
+  bool chooses_shardings() const { return group<LayoutKeys>().chooses_shardings(); }
   // Of activations, and of the weights that they meet.
-  ElementType precision() const;
-  ElementType gradient_type() const;
+  ElementType precision() const { return group<NumericsKeys>().precision(); }
+  ElementType gradient_type() const { return group<NumericsKeys>().gradient_type(); }
   // In each block of a row, whose tokens make one contribution to a matrix's gradient.
-  int64_t block_tokens() const;
+  int64_t block_tokens() const { return group<RowKeys>().block_tokens(); }
+
+  // See options.h.
+  operator ModelKeys() const;
+  operator DataKeys() const;
+  operator TextKeys() const;
+  operator RowKeys() const;
+  operator LossKeys() const;
+  operator OptimizerKeys() const;
+  operator NumericsKeys() const;
+  operator LayoutKeys() const;
+  operator DeviceKeys() const;
+  operator RunKeys() const;
+  operator OutputKeys() const;
+  template <typename... Groups>
+  operator KeyGroups<Groups...>() const {
+    return {group<Groups>()..., settings};
+  }
+  template <typename Group>
+  Group group() const {
+    return *this;
+  }
 };
 
 // Checks every value, and refuses what this version cannot do.
 absl::StatusOr<Job> make_job(Settings settings);
 
 // The job with these keys set, or removed where the value is null.
-absl::StatusOr<Job> changed_job(const Job& job, const Json& changes);
+absl::StatusOr<Job> changed_job(const GivenKeys& job, const Json& changes);
 
 // What its steps report, with the loss first.
-std::vector<std::string> metric_names(const Job& job);
+std::vector<std::string> metric_names(const LossKeys& job);
 
 // A job file, and the `--key value` arguments that followed it.
 absl::StatusOr<Job> read_job(const std::filesystem::path& file,
                              const std::vector<std::string>& arguments);
 
 // An input path: in the working directory, or else beside the job file.
-std::optional<std::filesystem::path> find_input(const Job& job, const std::string& path);
+std::optional<std::filesystem::path> find_input(const GivenKeys& job, const std::string& path);
 
 // "It is not in A or in B."
-std::string describe_search(const Job& job);
+std::string describe_search(const GivenKeys& job);
 
 }  // namespace lockstep

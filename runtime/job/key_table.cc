@@ -20,8 +20,7 @@ constexpr NumberRange kDecay = {0, 0.99999999};
 // clang-format off
 std::vector<SupportedKey> execution_keys() {
   return {
-    {"task", &Job::task, kCompile, "The objective; by default from the data keys.", {},
-     {"dpo", "sft", "pretrain"}},
+    {"task", &Job::task, kCompile, "The objective; by default from the data keys."},
     {"engine", &Job::engine, kCompile, "The compiled step, or the hand-parallel trainer.", {},
      {"auto", "manual"}},
     {"device", &Job::device, kRun, "By default a GPU if there is one.", {},

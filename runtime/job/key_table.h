@@ -28,7 +28,7 @@ struct SupportedKey {
   Binding binding;
   const char* meaning;
   NumberRange range;
-  std::vector<std::string> choices;  // Any text if empty.
+  std::vector<std::string> choices;  // Any text if empty, but for `task`: see task_names().
 };
 
 // A key of a feature that we lack. It is accepted with a value that leaves the feature off.

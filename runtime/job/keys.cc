@@ -27,6 +27,11 @@ bool matches(std::span<const char* const> patterns, const std::string& name) {
   });
 }
 
+// A program may register tasks after the table has been made.
+std::vector<std::string> choices_of(const SupportedKey& key) {
+  return key.field == SupportedKey::Field(&Job::task) ? task_names() : key.choices;
+}
+
 std::string list_choices(const std::vector<std::string>& choices) {
   return absl::StrJoin(choices, ", ", [](std::string* out, const std::string& choice) {
     absl::StrAppend(out, "\"", choice, "\"");
@@ -81,9 +86,10 @@ Expectation read_value(const SupportedKey& key, const Json& given, std::string& 
   if (value.is_number()) {
     value = value.dump();
   }
+  const std::vector<std::string> choices = choices_of(key);
   const auto is_value = [&](const std::string& choice) { return value == choice; };
-  if (!key.choices.empty() && std::ranges::none_of(key.choices, is_value)) {
-    return "one that this version has: " + list_choices(key.choices);
+  if (!choices.empty() && std::ranges::none_of(choices, is_value)) {
+    return "one that this version has: " + list_choices(choices);
   }
   if (!value.is_string()) {
     return "a text in quotes";
@@ -163,7 +169,7 @@ absl::Status check_feature_is_off(const LackingKey& key, const Settings& setting
                  off.is_null() ? "" : ", or set it to " + excerpt(off), ".");
 }
 
-absl::Status set_member(const MemberKey& key, Job& job) {
+absl::Status set_member(const MemberKey& key, const GivenKeys& job, Json& object) {
   Json value = job.settings.by_key.at(key.name).value;
   if (key.field == &Job::chat_template_kwargs) {
     const std::optional<bool> flag = as_boolean(value);
@@ -172,7 +178,6 @@ absl::Status set_member(const MemberKey& key, Job& job) {
     }
     value = *flag;
   }
-  Json& object = job.*key.field;
   if (const Json& earlier = member(object, key.name);
       !earlier.is_null() && !agree(earlier, value)) {
     return refusal(job.settings.cite(key.name), " disagrees with ", job.settings.cite(key.object),
@@ -307,7 +312,7 @@ absl::Status apply_key(const std::string& key, Job& job) {
     return check_feature_is_off(*lacking, job.settings);
   }
   if (const MemberKey* member = find_key(member_keys(), key)) {
-    return set_member(*member, job);
+    return set_member(*member, job, job.*member->field);
   }
   if (find_key<ConfigFlag>(kConfigFlags, key) != nullptr) {
     return as_boolean(job.settings.by_key.at(key).value).has_value()
@@ -353,10 +358,10 @@ std::string describe_keys() {
     for (const auto& [alias, name] : key_aliases()) {
       absl::StrAppend(&names, std::string(name) == key.name ? absl::StrCat(", `", alias, "`") : "");
     }
+    const std::vector<std::string> choices = choices_of(key);
     absl::StrAppend(&text, "| ", names, " | ", default_text(key), " | ",
                     key.binding == Binding::kCompile ? "yes" : "", " | ", key.meaning,
-                    key.choices.empty() ? "" : " One of " + list_choices(key.choices) + ".",
-                    " |\n");
+                    choices.empty() ? "" : " One of " + list_choices(choices) + ".", " |\n");
   }
   for (const ConfigFlag& key : kConfigFlags) {
     absl::StrAppend(&text, "| `", key.name, "` |  | yes | ", key.meaning, " |\n");

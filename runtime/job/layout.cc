@@ -9,7 +9,7 @@ constexpr int64_t kMostRowsInStep = int64_t{1} << 20;
 // A schedule lists every one.
 constexpr int64_t kMostChunkPasses = int64_t{1} << 18;
 
-absl::Status resolve_pipeline(const Job& job, Layout& layout) {
+absl::Status resolve_pipeline(const LayoutKeys& job, Layout& layout) {
   layout.pipeline = job.pipeline_parallel_degree;
   if (layout.pipeline == 1) {
     return absl::OkStatus();
@@ -29,7 +29,7 @@ absl::Status resolve_pipeline(const Job& job, Layout& layout) {
   return absl::OkStatus();
 }
 
-absl::Status resolve_data_ranks(const Job& job, Layout& layout) {
+absl::Status resolve_data_ranks(const LayoutKeys& job, Layout& layout) {
   const int64_t plain = std::max<int64_t>(job.data_parallel_degree, 1);
   const int64_t given = plain * std::max<int64_t>(job.sharding_parallel_degree, 1);
   const int64_t model_ranks = layout.tensor * layout.pipeline;
@@ -56,7 +56,7 @@ absl::Status resolve_data_ranks(const Job& job, Layout& layout) {
   return absl::OkStatus();
 }
 
-absl::Status resolve_batch(const Job& job, Layout& layout) {
+absl::Status resolve_batch(const LayoutKeys& job, Layout& layout) {
   const int64_t rows_at_once = layout.data * layout.micro_batch;
   if (job.global_batch_size % rows_at_once != 0) {
     return refusal(job.settings.cite("global_batch_size"), " is not a multiple of ", rows_at_once,
@@ -114,7 +114,7 @@ Json Layout::to_keys() const {
           {"max_tensor_parallel_degree", grains}};
 }
 
-absl::StatusOr<std::vector<bool>> recomputed_layers(const Job& job, int64_t layers) {
+absl::StatusOr<std::vector<bool>> recomputed_layers(const LayoutKeys& job, int64_t layers) {
   std::vector<bool> is_recomputed(layers, job.recompute);
   for (const int64_t layer : job.recompute ? job.no_recompute_layers : std::vector<int64_t>()) {
     if (layer >= layers) {
@@ -126,7 +126,8 @@ absl::StatusOr<std::vector<bool>> recomputed_layers(const Job& job, int64_t laye
   return is_recomputed;
 }
 
-absl::StatusOr<Layout> resolve_layout(const Job& job, HeadCounts heads) {
+absl::StatusOr<Layout> resolve_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job,
+                                      HeadCounts heads) {
   Layout layout = {.tensor = job.tensor_parallel_degree,
                    .micro_batch = job.per_device_train_batch_size,
                    .accumulation = job.gradient_accumulation_steps,

@@ -42,9 +42,10 @@ struct Layout {
 };
 
 // For each of the model's layers, whether the job's recomputation applies to it.
-absl::StatusOr<std::vector<bool>> recomputed_layers(const Job& job, int64_t layers);
+absl::StatusOr<std::vector<bool>> recomputed_layers(const LayoutKeys& job, int64_t layers);
 
 // Refuses degrees that do not fit the model, the devices or the batch.
-absl::StatusOr<Layout> resolve_layout(const Job& job, HeadCounts heads);
+absl::StatusOr<Layout> resolve_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job,
+                                      HeadCounts heads);
 
 }  // namespace lockstep

@@ -2,52 +2,60 @@
 
 #include "runtime/job/key_table.h"
 #include "runtime/job/known_models.h"
+#include "runtime/job/model_family.h"
 #include "runtime/job/values.h"
 
 namespace lockstep {
 namespace {
 
-// A model takes these keys if its config.json has them, or GPT-2's names for them.
-absl::Status override_dropout(const Job& job, Json& config) {
-  const std::tuple<const char*, std::vector<const char*>, double> rates[] = {
-      {"hidden_dropout_prob", {"embd_pdrop", "resid_pdrop"}, job.hidden_dropout_prob},
-      {"attention_probs_dropout_prob", {"attn_pdrop"}, job.attention_probs_dropout_prob}};
-  const Json type = member(config, "model_type");
-  for (const auto& [key, gpt2_names, rate] : rates) {
-    if (rate >= 0 && type == "gpt2") {
-      for (const char* name : gpt2_names) {
-        config[name] = rate;
-      }
-    } else if (rate >= 0 && config.contains(key) && type != "llama" && type != "chatglm") {
-      config[key] = rate;
-    } else if (rate > 0) {
+// A program's own model takes a dropout key if its config.json has it.
+std::vector<std::string> dropout_names(const Json& config, const std::string& key) {
+  const ModelFamily* family = find_model_family(config);
+  if (family == nullptr) {
+    return config.contains(key) ? std::vector{key} : std::vector<std::string>();
+  }
+  const auto found = family->dropout_names.find(key);
+  return found != family->dropout_names.end() ? found->second : std::vector<std::string>();
+}
+
+absl::Status override_dropout(const ModelKeys& job, Json& config) {
+  const std::pair<const char*, double> rates[] = {
+      {"hidden_dropout_prob", job.hidden_dropout_prob},
+      {"attention_probs_dropout_prob", job.attention_probs_dropout_prob}};
+  for (const auto& [key, rate] : rates) {
+    if (rate < 0) {
+      continue;
+    }
+    const std::vector<std::string> names = dropout_names(config, key);
+    if (names.empty() && rate > 0) {
       return refusal(job.settings.cite(key),
                      " asks for dropout, which this model does not have.\n  Set it to 0.");
+    }
+    for (const std::string& name : names) {
+      config[name] = rate;
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status override_shape(const Job& job, JsonDocument& config) {
-  // The job's key, ChatGLM2's and GPT-2's names for it, and its value.
-  const std::tuple<const char*, const char*, const char*, int64_t> shape[] = {
-      {"num_hidden_layers", "num_layers", "n_layer", job.num_hidden_layers},
-      {"hidden_size", "hidden_size", "n_embd", job.hidden_size},
-      {"intermediate_size", "ffn_hidden_size", "n_inner", job.intermediate_size},
-      {"num_attention_heads", "num_attention_heads", "n_head", job.num_attention_heads},
-      {"num_key_value_heads", "multi_query_group_num", "n_head", job.num_key_value_heads},
-      {"vocab_size", "padded_vocab_size", "vocab_size", job.vocab_size}};
-  const Json type = member(config.object, "model_type");
-  if (type == "gpt2" && job.num_key_value_heads != 0 &&
+absl::Status override_shape(const ModelKeys& job, JsonDocument& config) {
+  const std::pair<const char*, int64_t> shape[] = {{"num_hidden_layers", job.num_hidden_layers},
+                                                   {"hidden_size", job.hidden_size},
+                                                   {"intermediate_size", job.intermediate_size},
+                                                   {"num_attention_heads", job.num_attention_heads},
+                                                   {"num_key_value_heads", job.num_key_value_heads},
+                                                   {"vocab_size", job.vocab_size}};
+  const ModelFamily* family = find_model_family(config.object);
+  if (family != nullptr && !family->can_share_key_value_heads && job.num_key_value_heads != 0 &&
       job.num_key_value_heads != job.num_attention_heads) {
-    return refusal(job.settings.cite("num_key_value_heads"),
-                   " cannot be used: GPT-2 has a KV head for each head.\n  Remove the key.");
+    return refusal(job.settings.cite("num_key_value_heads"), " cannot be used: ", family->name,
+                   " has a KV head for each head.\n  Remove the key.");
   }
 
   std::string overrides;
-  for (const auto& [key, chatglm_name, gpt2_name, size] : shape) {
-    const char* other_name = type == "gpt2" ? gpt2_key(config.object, gpt2_name) : key;
-    const char* name = type == "chatglm" ? chatglm_name : other_name;
+  const bool has_own_names = family != nullptr && family->shape_name != nullptr;
+  for (const auto& [key, size] : shape) {
+    const char* name = has_own_names ? family->shape_name(config.object, key) : key;
     if (size == 0 || config.object.value(name, Json()) == size) {
       continue;
     }
@@ -74,7 +82,7 @@ absl::Status override_shape(const Job& job, JsonDocument& config) {
   return absl::OkStatus();
 }
 
-absl::Status override_flags(const Job& job, JsonDocument& config) {
+absl::Status override_flags(const GivenKeys& job, JsonDocument& config) {
   for (const ConfigFlag& flag : kConfigFlags) {
     if (!job.settings.has(flag.name)) {
       continue;
@@ -89,7 +97,7 @@ absl::Status override_flags(const Job& job, JsonDocument& config) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<JsonDocument> read_given_config(const Job& job) {
+absl::StatusOr<JsonDocument> read_given_config(const ModelKeys& job) {
   const std::string known = known_model_config(job.model_name_or_path);
   if (!known.empty() && !find_input(job, job.model_name_or_path)) {
     return parse_json_document(known, job.model_name_or_path + " (built in)");
@@ -100,12 +108,12 @@ absl::StatusOr<JsonDocument> read_given_config(const Job& job) {
 
 }  // namespace
 
-std::string revision_of(const Job& job, const std::string& name) {
+std::string revision_of(const ModelKeys& job, const std::string& name) {
   return name == job.model_name_or_path && !job.model_revision.empty() ? job.model_revision
                                                                        : "main";
 }
 
-absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part) {
+absl::StatusOr<std::filesystem::path> find_model(const ModelKeys& job, ModelPart part) {
   const bool has_own = part == ModelPart::kTokenizer && !job.tokenizer_name_or_path.empty();
   const std::string& name = has_own ? job.tokenizer_name_or_path : job.model_name_or_path;
   if (std::optional<std::filesystem::path> found = find_input(job, name)) {
@@ -127,30 +135,16 @@ absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part)
 }
 
 bool takes_shape_key(const JsonDocument& config, const std::string& key) {
-  const Json type = member(config.object, "model_type");
-  return type == "llama" || type == "chatglm" || type == "gpt2" || config.object.contains(key);
+  return find_model_family(config.object) != nullptr || config.object.contains(key);
 }
 
 bool asks_for_tied_head(const Json& config) {
+  const ModelFamily* family = find_model_family(config);
   return as_boolean(member(config, "tie_word_embeddings"))
-      .value_or(member(config, "model_type") == "gpt2");
+      .value_or(family != nullptr && family->ties_head_by_default);
 }
 
-const char* gpt2_key(const Json& config, const char* key) {
-  constexpr std::pair<std::string_view, const char*> kCommonNames[] = {
-      {"n_layer", "num_hidden_layers"},
-      {"n_embd", "hidden_size"},
-      {"n_head", "num_attention_heads"},
-      {"n_positions", "max_position_embeddings"}};
-  for (const auto& [own, common] : kCommonNames) {
-    if (own == key && !member(config, common).is_null()) {
-      return common;
-    }
-  }
-  return key;
-}
-
-absl::StatusOr<JsonDocument> read_model_config(const Job& job) {
+absl::StatusOr<JsonDocument> read_model_config(const ModelKeys& job) {
   ASSIGN_OR_RETURN(JsonDocument config, read_given_config(job));
   RETURN_IF_ERROR(override_shape(job, config));
   RETURN_IF_ERROR(override_flags(job, config));

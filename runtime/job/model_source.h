@@ -7,13 +7,13 @@
 namespace lockstep {
 
 // The branch, tag or commit that the job wants of the hub's `name`.
-std::string revision_of(const Job& job, const std::string& name);
+std::string revision_of(const ModelKeys& job, const std::string& name);
 
 // The folder that holds `part`. A tokenizer may also be a single file.
-absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part);
+absl::StatusOr<std::filesystem::path> find_model(const ModelKeys& job, ModelPart part);
 
 // The model's config.json, with the job's overrides of its shape.
-absl::StatusOr<JsonDocument> read_model_config(const Job& job);
+absl::StatusOr<JsonDocument> read_model_config(const ModelKeys& job);
 
 // A user's own model takes only those of a job's shape keys that its config.json has.
 bool takes_shape_key(const JsonDocument& config, const std::string& key);
@@ -22,7 +22,7 @@ bool takes_shape_key(const JsonDocument& config, const std::string& key);
 bool asks_for_tied_head(const Json& config);
 
 // The key that counts in a GPT-2's config.json. As in transformers, a name that all families share,
-// such as num_hidden_layers, wins over GPT-2's own `key`.
+// such as num_hidden_layers, wins over GPT-2's own `key`. models/families/ defines it.
 const char* gpt2_key(const Json& config, const char* key);
 
 // Such a key of config.json says how the weights were saved, and may differ for one model.

@@ -32,12 +32,12 @@ std::vector<Argument> all_arguments() {
           {"decay_type", {kStable}}};
 }
 
-std::optional<double> argument(const Job& job, const char* name) {
+std::optional<double> argument(const OptimizerKeys& job, const char* name) {
   return as_number(member(job.lr_scheduler_kwargs, name));
 }
 
 // Each way that the schedule has to name its last rate, as far as the job uses them.
-std::vector<double> given_floors(const Job& job) {
+std::vector<double> given_floors(const OptimizerKeys& job) {
   const std::tuple<const char*, const char*, double> ways[] = {
       {"cosine_with_min_lr", "min_lr", 1},
       {"cosine_with_min_lr", "min_lr_rate", job.learning_rate},
@@ -55,7 +55,7 @@ std::vector<double> given_floors(const Job& job) {
   return floors;
 }
 
-double floor_of(const Job& job) {
+double floor_of(const OptimizerKeys& job) {
   if (const std::vector<double> floors = given_floors(job); !floors.empty()) {
     return floors.front();
   }
@@ -77,7 +77,7 @@ double decayed(const Json& shape, double progress, double cycles) {
 }
 
 // The share of the way from the floor to the peak. This schedule's warm-up starts at the floor.
-double stable_height(const Job& job, double step, double warmup, double end) {
+double stable_height(const OptimizerKeys& job, double step, double warmup, double end) {
   if (step < warmup) {
     const Json& shape = member(job.lr_scheduler_kwargs, "warmup_type");
     return decayed(shape.is_null() ? Json("linear") : shape, 1 - step / warmup, 0.5);
@@ -96,7 +96,7 @@ double stable_height(const Job& job, double step, double warmup, double end) {
                  argument(job, "num_cycles").value_or(0.5));
 }
 
-double height(const Job& job, double progress) {
+double height(const OptimizerKeys& job, double progress) {
   const std::string& type = job.lr_scheduler_type;
   if (type == "linear") {
     return 1 - progress;
@@ -110,7 +110,7 @@ double height(const Job& job, double progress) {
   return cosine(progress, argument(job, "num_cycles").value_or(0.5));
 }
 
-absl::Status check_argument(const Job& job, const std::string& name, const Json& value) {
+absl::Status check_argument(const GivenKeys& job, const std::string& name, const Json& value) {
   const std::vector<Argument> all = all_arguments();
   const std::string cited = job.settings.cite(job.settings.has(name) ? name : kArguments);
   if (std::ranges::count(all, name, &Argument::name) == 0) {
@@ -131,7 +131,7 @@ absl::Status check_argument(const Job& job, const std::string& name, const Json&
 
 }  // namespace
 
-absl::Status check_rate_curve(const Job& job) {
+absl::Status check_rate_curve(const OptimizerKeys& job) {
   for (const auto& [name, value] : job.lr_scheduler_kwargs.items()) {
     RETURN_IF_ERROR(check_argument(job, name, value));
   }
@@ -149,7 +149,7 @@ absl::Status check_rate_curve(const Job& job) {
   return absl::OkStatus();
 }
 
-std::vector<std::string> unused_rate_arguments(const Job& job) {
+std::vector<std::string> unused_rate_arguments(const OptimizerKeys& job) {
   std::vector<std::string> names;
   for (const Argument& each : all_arguments()) {
     if (!member(job.lr_scheduler_kwargs, each.name).is_null() &&
@@ -160,7 +160,7 @@ std::vector<std::string> unused_rate_arguments(const Job& job) {
   return names;
 }
 
-double rate_on_curve(const Job& job, int64_t step, int64_t warmup, int64_t end) {
+double rate_on_curve(const OptimizerKeys& job, int64_t step, int64_t warmup, int64_t end) {
   const std::string& type = job.lr_scheduler_type;
   const double peak = job.learning_rate;
   const double floor = floor_of(job);

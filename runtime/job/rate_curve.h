@@ -18,12 +18,12 @@ inline constexpr std::array kRateSchedules = {"linear",
                                               "warmup_stable_decay"};
 
 // Refuses lr_scheduler_kwargs that no schedule takes, or that leave this one undefined.
-absl::Status check_rate_curve(const Job& job);
+absl::Status check_rate_curve(const OptimizerKeys& job);
 
 // The names in lr_scheduler_kwargs that belong to other schedules.
-std::vector<std::string> unused_rate_arguments(const Job& job);
+std::vector<std::string> unused_rate_arguments(const OptimizerKeys& job);
 
 // The rate of update `step`, from 0. The decay ends at update `end`.
-double rate_on_curve(const Job& job, int64_t step, int64_t warmup, int64_t end);
+double rate_on_curve(const OptimizerKeys& job, int64_t step, int64_t warmup, int64_t end);
 
 }  // namespace lockstep

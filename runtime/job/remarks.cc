@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 #include "runtime/job/keys.h"
@@ -13,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-int count_corpora(const Job& job) {
+int count_corpora(const DataKeys& job) {
   int count = 0;
   std::error_code error;
   for (fs::directory_iterator entry(find_input(job, job.input_dir).value_or(""), error), end;
@@ -36,7 +37,7 @@ std::string other_task_in_keys(const Settings& settings) {
   return settings.has("beta") ? "KTO" : "a reward model";
 }
 
-std::string other_task_in_names(const Job& job) {
+std::string other_task_in_names(const OutputKeys& job) {
   const std::string names = absl::AsciiStrToLower(absl::StrCat(
       job.settings.job_file.stem().string(), " ", fs::path(job.output_dir).filename().string()));
   for (const absl::string_view word : absl::StrSplit(names, absl::ByAnyChar("_-. "))) {
@@ -45,6 +46,11 @@ std::string other_task_in_names(const Job& job) {
     }
   }
   return "";
+}
+
+// 1e-5, as jobs write it, for 1e-05.
+std::string short_number(double number) {
+  return absl::StrReplaceAll(absl::StrCat(number), {{"e-0", "e-"}});
 }
 
 class Remarks {
@@ -98,11 +104,11 @@ class Remarks {
         " gives plain data parallelism, as sharding is not set.");
     add(job_.label_smoothing != 0 && job_.loss_type != "sigmoid" && job_.loss_type != "simpo",
         "label_smoothing", " has no part in this loss_type.");
-    add(job_.task != "dpo" && !job_.has_own_loss(), "loss_type",
+    add(!has_pairs() && !job_.has_own_loss(), "loss_type",
         " has no effect, as the task is not DPO.");
-    add(job_.task != "dpo" && job_.disable_dropout, "disable_dropout",
+    add(!task_.disables_dropout && job_.disable_dropout, "disable_dropout",
         " has no effect, as the task is not DPO.");
-    const bool has_no_dropout = job_.task == "dpo" && job_.disable_dropout;
+    const bool has_no_dropout = task_.disables_dropout && job_.disable_dropout;
     for (const char* key : {"hidden_dropout_prob", "attention_probs_dropout_prob"}) {
       add(has_no_dropout && value_in(job_, key) > 0, key,
           " has no effect in DPO, unless disable_dropout is false.");
@@ -140,10 +146,10 @@ class Remarks {
     const std::string named = other_task_in_names(job_);
     const std::string other_task = named.empty() ? other_task_in_keys(settings_) : named;
     add_default(
-        job_.task == "dpo" && !settings_.has("loss_type") && !other_task.empty(), "task",
+        has_pairs() && !settings_.has("loss_type") && !other_task.empty(), "task",
         absl::StrCat(", so this is DPO. The job's ", named.empty() ? "keys" : "names", " suggest ",
                      other_task, ", which this version lacks. If DPO is meant, set loss_type."));
-    if (job_.task != "pretrain") {
+    if (task_.row_form != RowForm::kWindows) {
       return;
     }
     add(has_warmup(), job_.warmup_steps > 0 ? "warmup_steps" : "warmup_ratio",
@@ -164,9 +170,10 @@ class Remarks {
         " turns evaluation off. In transformers, eval_strategy wins.");
     add_default(dialect_ == Dialect::kLlamaFactory, "finetuning_type",
                 ", so every weight is trained. LLaMA-Factory's default is LoRA.");
-    add_default(job_.task == "pretrain", "min_learning_rate",
-                ", so the rate ends at 1e-5, where transformers ends at 0.");
-    if (job_.task == "dpo") {
+    add_default(task_.min_learning_rate != 0, "min_learning_rate",
+                absl::StrCat(", so the rate ends at ", short_number(task_.min_learning_rate),
+                             ", where transformers ends at 0."));
+    if (has_pairs()) {
       add(true, "max_seq_len",
           " holds the prompt and both replies. In TRL and LLaMA-Factory it holds one reply.");
       add_default(true, "zero_padding",
@@ -175,7 +182,8 @@ class Remarks {
       add(job_.label_smoothing != 0 && job_.loss_type == "sigmoid" && dialect_ == Dialect::kTrl,
           "label_smoothing", " smooths the sigmoid loss, which newer versions of TRL do not.");
     }
-    add_default(job_.task == "sft" && dialect_ == Dialect::kTrl, "assistant_only_loss",
+    add_default(task_.row_form == RowForm::kSequences && dialect_ == Dialect::kTrl,
+                "assistant_only_loss",
                 ", so rows of messages label only the assistant's tokens. TRL labels all.");
   }
 
@@ -187,7 +195,7 @@ class Remarks {
         differing.push_back(absl::StrCat(key, " ", value_in(job_, key).dump(), " (", theirs, ")"));
       }
     };
-    compare(is_trl, "learning_rate", job_.task == "dpo" ? "1e-06" : "2e-05");
+    compare(is_trl, "learning_rate", has_pairs() ? "1e-06" : "2e-05");
     compare(job_.max_steps < 0, "num_train_epochs", "3");
     compare(job_.global_batch_size == 0, "per_device_train_batch_size", "8");
     compare(is_trl, "max_seq_len", "1024");
@@ -199,10 +207,12 @@ class Remarks {
     }
   }
 
+  bool has_pairs() const { return task_.row_form == RowForm::kPairs; }
   bool has_warmup() const { return job_.warmup_steps > 0 || job_.warmup_ratio > 0; }
 
   const Job& job_;
   const Settings& settings_;
+  const Task& task_ = task_named(job_.task);
   const Dialect dialect_ = dialect_of(settings_);
 };
 

@@ -5,6 +5,7 @@
 #include "absl/strings/strip.h"
 
 #include "runtime/io/file.h"
+#include "runtime/job/task.h"
 #include "runtime/job/values.h"
 
 namespace lockstep {
@@ -64,8 +65,11 @@ Result task(const Json& value, const fs::path& /*job_folder*/) {
   constexpr std::pair<const char*, const char*> kLacking[] = {
       {"rm", "a reward model"}, {"ppo", "PPO"}, {"kto", "KTO"}, {"grpo", "GRPO"}};
   for (const auto& [name, feature] : kLacking) {
-    if (value == name) {
-      return lacks(feature, "Its tasks are dpo, sft and pretrain.");
+    if (value == name && find_task(name) == nullptr) {
+      const std::vector<std::string> names = task_names();
+      return lacks(feature, absl::StrCat("Its tasks are ",
+                                         absl::StrJoin(names.begin(), names.end() - 1, ", "),
+                                         " and ", names.back(), "."));
     }
   }
   return Keys{{"task", value}};

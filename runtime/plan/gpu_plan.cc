@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-auto adds_up_for(const Job& job) {
+auto adds_up_for(const NumericsKeys& job) {
   return [is_exact = job.is_exact()](ElementType parts, ElementType result) {
     return nccl_adds_up(parts, result, is_exact);
   };
@@ -16,7 +16,7 @@ auto adds_up_for(const Job& job) {
 
 // The workspace for large pieces, or zero if the instruction's own will do. Partners on other
 // stages have the same tensors, so they cut the same pieces.
-int64_t wider_workspace(const Job& job, const plan::Instruction& instruction) {
+int64_t wider_workspace(const NumericsKeys& job, const plan::Instruction& instruction) {
   const bool scatters = instruction.op() == plan_ops::kReduceScatter;
   if (!scatters &&
       (instruction.op() != plan_ops::kAllReduce || is_native_sum(instruction, adds_up_for(job)))) {
@@ -39,7 +39,7 @@ int64_t wider_workspace(const Job& job, const plan::Instruction& instruction) {
 
 // A stream works on one collective at a time, so all of its reductions share one room.
 struct Rooms {
-  Rooms(const Job& job, const plan::Stage& stage) : arena_bytes(stage.arena_bytes()) {
+  Rooms(const NumericsKeys& job, const plan::Stage& stage) : arena_bytes(stage.arena_bytes()) {
     std::map<int, int64_t> bytes;
     for (const plan::Function& function : stage.functions()) {
       for (const plan::Instruction& instruction : function.instructions()) {
@@ -58,7 +58,7 @@ struct Rooms {
   int64_t arena_bytes;
 };
 
-void widen_reductions(const Job& job, plan::Stage& stage) {
+void widen_reductions(const NumericsKeys& job, plan::Stage& stage) {
   const Rooms rooms(job, stage);
   stage.set_arena_bytes(rooms.arena_bytes);
   for (plan::Function& function : *stage.mutable_functions()) {
@@ -73,7 +73,7 @@ void widen_reductions(const Job& job, plan::Stage& stage) {
 
 }  // namespace
 
-void adapt_to_device(const Job& job, plan::Plan& plan) {
+void adapt_to_device(const KeyGroups<DeviceKeys, NumericsKeys>& job, plan::Plan& plan) {
   if (!uses_gpu(job)) {
     return;
   }
@@ -85,7 +85,8 @@ void adapt_to_device(const Job& job, plan::Plan& plan) {
   }
 }
 
-std::vector<MemoryUse> memory_on_device(const Job& job, const plan::Plan& plan) {
+std::vector<MemoryUse> memory_on_device(const KeyGroups<DeviceKeys, NumericsKeys>& job,
+                                        const plan::Plan& plan) {
   std::vector<MemoryUse> stages = memory_by_stage(plan);
   for (int stage = 0; uses_gpu(job) && stage < plan.stages_size(); ++stage) {
     stages[stage].total = Rooms(job, plan.stages(stage)).arena_bytes;
@@ -93,7 +94,7 @@ std::vector<MemoryUse> memory_on_device(const Job& job, const plan::Plan& plan) 
   return with_scratch(job, std::move(stages));
 }
 
-int64_t estimate_nccl_bytes(const Job& job, const plan::Plan& plan, int stage) {
+int64_t estimate_nccl_bytes(const NumericsKeys& job, const plan::Plan& plan, int stage) {
   Communicators communicators;
   for_each_route(plan, static_cast<int>(stage * layout_of(plan).ranks_per_stage()),
                  adds_up_for(job),

@@ -154,7 +154,8 @@ absl::StatusOr<double> idle_time(const plan::Plan& plan, double forward, double 
   return idle;
 }
 
-absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job) {
+absl::StatusOr<std::string> inspect(const plan::Plan& plan,
+                                    const KeyGroups<DeviceKeys, NumericsKeys, LayoutKeys>& job) {
   const Layout layout = layout_of(plan);
   std::string text = absl::StrCat("Mesh: ", layout.ranks(), " rank(s): ", layout.describe(), "\n");
   const char* half = job.bf16 ? "bf16" : "fp16";

@@ -28,6 +28,7 @@ struct Traffic {
 std::vector<Traffic> traffic_of(const plan::Plan& plan, int stage);
 
 // The mesh, and each stage's weights, memory, schedule and collectives. The plan must be verified.
-absl::StatusOr<std::string> inspect(const plan::Plan& plan, const Job& job);
+absl::StatusOr<std::string> inspect(const plan::Plan& plan,
+                                    const KeyGroups<DeviceKeys, NumericsKeys, LayoutKeys>& job);
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include "runtime/job/model_source.h"
 #include "runtime/plan/executor.h"
 #include "runtime/plan/gpu_plan.h"
+#include "runtime/plan/plan_task.h"
 #include "runtime/plan/verifier/checks.h"
 #include "runtime/plan/verifier/verifier.h"
 
@@ -21,7 +22,7 @@ absl::StatusOr<Job> resolved_job(const Layout& layout, Settings settings) {
   return make_job(std::move(settings));
 }
 
-absl::Status check_same_model(const Job& job, const Json& compiled_for) {
+absl::Status check_same_model(const ModelKeys& job, const Json& compiled_for) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   for (const Json* side : {&config.object, &compiled_for}) {
     for (const auto& [key, value] : side->items()) {
@@ -66,13 +67,15 @@ void store_program(const Program& program, plan::Plan& plan) {
   plan.mutable_transposed_tensors()->Assign(program.transposed_tensors.begin(),
                                             program.transposed_tensors.end());
   set_layout(program.layout, plan);
+  store_task(task_named(program.job.task), plan);
 }
 
-absl::Status verify_for_job(const plan::Plan& plan, const Job& job) {
+absl::Status verify_for_job(const plan::Plan& plan, const KeyGroups<DeviceKeys, RowKeys>& job) {
   return verify_plan(plan, *kernels_for(job), job);
 }
 
-absl::Status check_suits_device(const plan::Plan& plan, const Job& job) {
+absl::Status check_suits_device(const plan::Plan& plan,
+                                const KeyGroups<DeviceKeys, NumericsKeys, LayoutKeys>& job) {
   return check_memory_limit(job, memory_on_device(job, plan));
 }
 
@@ -81,6 +84,7 @@ absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::s
                    parse_json_document(plan.settings(), "the plan's job"));
   ASSIGN_OR_RETURN(Settings settings, Settings::from_json(stored.object));
   ASSIGN_OR_RETURN(const auto overrides, parse_overrides(arguments));
+  RETURN_IF_ERROR(adopt_task(plan));
   ASSIGN_OR_RETURN(const Job given, make_job(settings));
   // Another data key must not turn it into another task.
   settings.set("task", given.task);

@@ -11,9 +11,10 @@ namespace lockstep {
 void store_program(const Program& program, plan::Plan& plan);
 
 // Runs the verifier against the job's kind of device.
-absl::Status verify_for_job(const plan::Plan& plan, const Job& job);
+absl::Status verify_for_job(const plan::Plan& plan, const KeyGroups<DeviceKeys, RowKeys>& job);
 // Refuses a sound plan that passes the job's memory_limit on its device.
-absl::Status check_suits_device(const plan::Plan& plan, const Job& job);
+absl::Status check_suits_device(const plan::Plan& plan,
+                                const KeyGroups<DeviceKeys, NumericsKeys, LayoutKeys>& job);
 
 // The plan's own job with `--key value` arguments. Refuses one that would change the plan.
 absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::string>& arguments);

@@ -67,8 +67,8 @@ std::set<std::string> names_of_model_files(const fs::path& folder, const Carried
   return names;
 }
 
-std::vector<fs::path> find_replaced(const Job& job, const fs::path& folder, int64_t resumed_step,
-                                    const CarriedFiles& carried) {
+std::vector<fs::path> find_replaced(const RunKeys& job, const fs::path& folder,
+                                    int64_t resumed_step, const CarriedFiles& carried) {
   std::vector<fs::path> found;
   // An unfinished run has nothing but what the resumed one writes again.
   if (resumed_step == 0 || fs::exists(folder / run_files::kSummary)) {
@@ -101,8 +101,8 @@ std::vector<const char*> output_names() {
   return names;
 }
 
-absl::Status clear_earlier_run(const Job& job, const fs::path& folder, Resumption resumed,
-                               const CarriedFiles& carried, std::ostream& log) {
+absl::Status clear_earlier_run(const KeyGroups<OutputKeys, RunKeys>& job, const fs::path& folder,
+                               Resumption resumed, const CarriedFiles& carried, std::ostream& log) {
   delete_incomplete(folder);
   const std::vector<fs::path> replaced = find_replaced(job, folder, resumed.step, carried);
   fs::path aside;

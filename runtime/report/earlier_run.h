@@ -19,7 +19,8 @@ struct Resumption {
 
 // What the run would replace moves to `previous-N`, unless the job says to overwrite it. Throws
 // what std::filesystem throws.
-absl::Status clear_earlier_run(const Job& job, const std::filesystem::path& folder,
-                               Resumption resumed, const CarriedFiles& carried, std::ostream& log);
+absl::Status clear_earlier_run(const KeyGroups<OutputKeys, RunKeys>& job,
+                               const std::filesystem::path& folder, Resumption resumed,
+                               const CarriedFiles& carried, std::ostream& log);
 
 }  // namespace lockstep

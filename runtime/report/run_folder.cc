@@ -23,8 +23,8 @@ absl::Status on_first_process(absl::FunctionRef<absl::Status()> work) {
 
 }  // namespace
 
-absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const Inputs& inputs,
-                                            std::ostream& log) {
+absl::StatusOr<RunFolder> RunFolder::create(const KeyGroups<OutputKeys, RunKeys>& job,
+                                            const Inputs& inputs, std::ostream& log) {
   RunFolder folder;
   folder.path_ = output_folder(job);
   if (!job.do_train &&
@@ -35,7 +35,8 @@ absl::StatusOr<RunFolder> RunFolder::create(const Job& job, const Inputs& inputs
   return folder;
 }
 
-absl::Status RunFolder::prepare(const Job& job, const Inputs& inputs, std::ostream& log) {
+absl::Status RunFolder::prepare(const KeyGroups<OutputKeys, RunKeys>& job, const Inputs& inputs,
+                                std::ostream& log) {
   std::error_code ignored;
   for (const fs::path& input : inputs.models) {
     if (job.do_train && !input.empty() &&

@@ -40,7 +40,8 @@ class RunFolder {
   // Makes the folder, and room in it: see earlier_run.h. Refuses one that another run is using. A
   // run that does not train leaves a training run's files alone, and writes into `evaluation`
   // there.
-  static absl::StatusOr<RunFolder> create(const Job& job, const Inputs& inputs, std::ostream& log);
+  static absl::StatusOr<RunFolder> create(const KeyGroups<OutputKeys, RunKeys>& job,
+                                          const Inputs& inputs, std::ostream& log);
 
   const std::filesystem::path& path() const { return path_; }
 
@@ -57,7 +58,8 @@ class RunFolder {
   absl::Status keep_checkpoints(int64_t limit, int64_t kept_step) const;
 
  private:
-  absl::Status prepare(const Job& job, const Inputs& inputs, std::ostream& log);
+  absl::Status prepare(const KeyGroups<OutputKeys, RunKeys>& job, const Inputs& inputs,
+                       std::ostream& log);
 
   std::filesystem::path path_;
   std::unique_ptr<FolderLock> lock_;

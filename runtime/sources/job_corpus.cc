@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 using Sources = std::vector<CorpusSource>;
 
 // A prefix names no file itself.
-absl::StatusOr<fs::path> find_corpus(const Job& job, const std::string& path) {
+absl::StatusOr<fs::path> find_corpus(const GivenKeys& job, const std::string& path) {
   if (std::optional<fs::path> index = find_input(job, path + ".idx");
       index && !find_input(job, path)) {
     return *std::move(index);
@@ -21,7 +21,7 @@ absl::StatusOr<fs::path> find_corpus(const Job& job, const std::string& path) {
   return find_path(job, "input_dir", path);
 }
 
-absl::StatusOr<Sources> read_input_dir(const Job& job) {
+absl::StatusOr<Sources> read_input_dir(const DataKeys& job) {
   Sources sources;
   const std::vector<std::string> words =
       absl::StrSplit(job.input_dir, absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
@@ -46,18 +46,19 @@ absl::StatusOr<Sources> read_input_dir(const Job& job) {
   return sources;
 }
 
-absl::StatusOr<Sources> find_as_rows(const Job& job, DataPart part) {
+absl::StatusOr<Sources> find_as_rows(const DataKeys& job, DataPart part) {
   ASSIGN_OR_RETURN(RowSource rows, find_rows(job, part));
   return Sources{{.path = rows.name, .rows = std::move(rows)}};
 }
 
 // Such a key may name any form of corpus, and not only rows.
-absl::StatusOr<Sources> find_by_path(const Job& job, const char* key, const std::string& path) {
+absl::StatusOr<Sources> find_by_path(const GivenKeys& job, const char* key,
+                                     const std::string& path) {
   ASSIGN_OR_RETURN(const fs::path found, find_path(job, key, path));
   return Sources{{.path = found}};
 }
 
-absl::StatusOr<Sources> find_training_sources(const Job& job) {
+absl::StatusOr<Sources> find_training_sources(const DataKeys& job) {
   const bool draws_rows = job.max_samples > 0 || job.val_size > 0;
   if (reads_input_dir(job) && draws_rows) {
     return refusal(job.settings.cite(job.max_samples > 0 ? "max_samples" : "val_size"),
@@ -81,12 +82,13 @@ absl::StatusOr<Sources> find_training_sources(const Job& job) {
 
 }  // namespace
 
-bool reads_input_dir(const Job& job) {
-  return job.task == "pretrain" && job.train_dataset_path.empty() && job.dataset_name.empty() &&
-         job.dataset.empty() && (!job.input_dir.empty() || job.dataset_name_or_path.empty());
+bool reads_input_dir(const DataKeys& job) {
+  return job.row_form == RowForm::kWindows && job.train_dataset_path.empty() &&
+         job.dataset_name.empty() && job.dataset.empty() &&
+         (!job.input_dir.empty() || job.dataset_name_or_path.empty());
 }
 
-absl::StatusOr<Sources> find_corpus_sources(const Job& job, DataPart part) {
+absl::StatusOr<Sources> find_corpus_sources(const DataKeys& job, DataPart part) {
   if (part == DataPart::kTrain) {
     return find_training_sources(job);
   }
@@ -100,7 +102,7 @@ absl::StatusOr<Sources> find_corpus_sources(const Job& job, DataPart part) {
   return has_rows ? find_as_rows(job, part) : Sources();
 }
 
-absl::StatusOr<std::array<double, 3>> parse_split(const Job& job) {
+absl::StatusOr<std::array<double, 3>> parse_split(const DataKeys& job) {
   const std::vector<std::string> words = absl::StrSplit(job.split, absl::ByAnyChar(",/"));
   std::array<double, 3> shares{};
   bool is_sound = words.size() <= shares.size();

@@ -10,11 +10,11 @@
 
 namespace lockstep {
 
-bool reads_input_dir(const Job& job);
+bool reads_input_dir(const DataKeys& job);
 
 // For training, several if it is a blend. For another part, none if `split` is to provide it.
-absl::StatusOr<std::vector<CorpusSource>> find_corpus_sources(const Job& job, DataPart part);
+absl::StatusOr<std::vector<CorpusSource>> find_corpus_sources(const DataKeys& job, DataPart part);
 
-absl::StatusOr<std::array<double, 3>> parse_split(const Job& job);
+absl::StatusOr<std::array<double, 3>> parse_split(const DataKeys& job);
 
 }  // namespace lockstep

@@ -15,17 +15,19 @@ struct Use {
   std::unique_ptr<Dataset>& dataset;
 };
 
-absl::Status load_rows(const Job& job, const DataOptions& options, const Use& use, JobData& data) {
+absl::Status load_rows(const KeyGroups<DataKeys, RunKeys>& job, const DataOptions& options,
+                       const Use& use, JobData& data) {
   ASSIGN_OR_RETURN(const RowSource source, find_rows(job, use.part));
   data.files.insert(data.files.end(), source.files.begin(), source.files.end());
-  ASSIGN_OR_RETURN(use.dataset, job.task == "dpo" ? load_preference_dataset(source, options)
-                                                  : load_instruction_dataset(source, options));
+  ASSIGN_OR_RETURN(use.dataset, job.row_form == RowForm::kPairs
+                                    ? load_preference_dataset(source, options)
+                                    : load_instruction_dataset(source, options));
   return absl::OkStatus();
 }
 
 // The training corpus gives all three parts, and a part's own source then takes its place.
-absl::Status load_windows(const Job& job, const DataOptions& options, const Use& use,
-                          JobData& data) {
+absl::Status load_windows(const KeyGroups<DataKeys, RunKeys>& job, const DataOptions& options,
+                          const Use& use, JobData& data) {
   ASSIGN_OR_RETURN(const std::vector<CorpusSource> sources, find_corpus_sources(job, use.part));
   for (const CorpusSource& source : sources) {
     const std::vector<fs::path> files = source.rows ? source.rows->files : std::vector{source.path};
@@ -47,7 +49,7 @@ absl::Status load_windows(const Job& job, const DataOptions& options, const Use&
   ASSIGN_OR_RETURN(CorpusSplits splits, load_corpus(sources, shares, options));
   if (job.do_train && splits.train->size() == 0) {
     return refusal(sources.front().path.string(), ": its training split has no window of ",
-                   job.max_seq_len + 1,
+                   options.row_length + 1,
                    " tokens.\n  Add text, lower max_seq_length, or change split.");
   }
   data.train = std::move(splits.train);
@@ -56,11 +58,11 @@ absl::Status load_windows(const Job& job, const DataOptions& options, const Use&
   return absl::OkStatus();
 }
 
-absl::Status load_part(const Job& job, const ObserverOfPart& observers, const Use& use,
-                       JobData& data) {
+absl::Status load_part(const KeyGroups<DataKeys, RunKeys>& job, const ObserverOfPart& observers,
+                       const Use& use, JobData& data) {
   DataOptions options = data.options;
   options.observe = observers ? observers(use.part) : nullptr;
-  const bool is_corpus = job.task == "pretrain";
+  const bool is_corpus = job.row_form == RowForm::kWindows;
   if (use.is_wanted || (is_corpus && use.part == DataPart::kTrain)) {
     RETURN_IF_ERROR((is_corpus ? load_windows : load_rows)(job, options, use, data));
   }
@@ -76,7 +78,8 @@ absl::Status load_part(const Job& job, const ObserverOfPart& observers, const Us
   return absl::OkStatus();
 }
 
-absl::Status load_parts(const Job& job, const ObserverOfPart& observers, JobData& data) {
+absl::Status load_parts(const KeyGroups<DataKeys, RunKeys>& job, const ObserverOfPart& observers,
+                        JobData& data) {
   for (const Use& use : {Use{DataPart::kTrain, job.do_train, "train", data.train},
                          Use{DataPart::kEvaluation, job.do_eval, "dev", data.evaluation},
                          Use{DataPart::kTest, job.do_predict, "test", data.test}}) {

@@ -27,7 +27,7 @@ struct PartKeys {
   const char* splits_key;  // To end the advice "Set ...".
 };
 
-PartKeys keys_of(const Job& job, DataPart part) {
+PartKeys keys_of(const DataKeys& job, DataPart part) {
   if (part == DataPart::kTrain) {
     return {"train_dataset_path",
             job.train_dataset_path,
@@ -49,7 +49,8 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-absl::Status allow_one_of(const Job& job, const std::vector<std::pair<const char*, bool>>& keys,
+absl::Status allow_one_of(const GivenKeys& job,
+                          const std::vector<std::pair<const char*, bool>>& keys,
                           const char* purpose) {
   const char* first = nullptr;
   for (const auto& [key, is_given] : keys) {
@@ -62,7 +63,7 @@ absl::Status allow_one_of(const Job& job, const std::vector<std::pair<const char
   return absl::OkStatus();
 }
 
-absl::Status check_keys(const Job& job) {
+absl::Status check_keys(const DataKeys& job) {
   // These two go together: the folder has what the path leaves open.
   const char* older_key =
       job.train_dataset_path.empty() ? "dataset_name_or_path" : "train_dataset_path";
@@ -134,7 +135,7 @@ std::optional<fs::path> find_by_stem(const fs::path& folder, const std::string& 
   return std::nullopt;
 }
 
-absl::StatusOr<RowSource> find_by_paths(const Job& job, DataPart part) {
+absl::StatusOr<RowSource> find_by_paths(const DataKeys& job, DataPart part) {
   const PartKeys keys = keys_of(job, part);
   const bool is_train = part == DataPart::kTrain;
   const bool names_split = is_train ? job.dataset_train_split != "train"
@@ -205,7 +206,7 @@ absl::StatusOr<RowSource> find_entry_files(const DatasetEntry& entry, const fs::
                        : source_of_split(place.string(), place, {"all files", files});
 }
 
-absl::StatusOr<JsonDocument> read_dataset_info(const Job& job) {
+absl::StatusOr<JsonDocument> read_dataset_info(const DataKeys& job) {
   for (const char* name : {"dataset_info.json", "dataset_info.JSON"}) {
     if (const std::optional<fs::path> file = find_input(job, fs::path(job.dataset_dir) / name)) {
       return read_json_document(*file);
@@ -216,16 +217,16 @@ absl::StatusOr<JsonDocument> read_dataset_info(const Job& job) {
                  "\n  Set dataset_dir to its folder, or name a file by dataset_name.");
 }
 
-absl::StatusOr<DatasetEntry> find_entry(const Job& job, const char* key, const JsonDocument& info,
-                                        const std::string& name) {
+absl::StatusOr<DatasetEntry> find_entry(const DataKeys& job, const char* key,
+                                        const JsonDocument& info, const std::string& name) {
   if (!info.object.contains(name)) {
     return refusal(job.settings.cite(key), " names ", excerpt(name), ", which ", info.name,
                    " lacks.\n  Correct the name, or add an entry for it there.");
   }
   const std::string origin = absl::StrCat(info.place(name), ": ", excerpt(name));
-  ASSIGN_OR_RETURN(DatasetEntry entry,
-                   parse_dataset_entry(info.object[name], origin, job.task == "pretrain"));
-  if (job.settings.has("task") && entry.is_ranking != (job.task == "dpo")) {
+  ASSIGN_OR_RETURN(DatasetEntry entry, parse_dataset_entry(info.object[name], origin,
+                                                           job.row_form == RowForm::kWindows));
+  if (job.settings.has("task") && entry.is_ranking != (job.row_form == RowForm::kPairs)) {
     return refusal(origin, entry.is_ranking ? " has" : " lacks", R"( "ranking": true, so it )",
                    "does not fit ", job.settings.cite("task"),
                    ".\n  DPO needs pairs, and only DPO takes them. Correct the task or the entry.");
@@ -233,7 +234,8 @@ absl::StatusOr<DatasetEntry> find_entry(const Job& job, const char* key, const J
   return entry;
 }
 
-absl::StatusOr<RowSource> find_by_names(const Job& job, const char* key, const std::string& names) {
+absl::StatusOr<RowSource> find_by_names(const DataKeys& job, const char* key,
+                                        const std::string& names) {
   // LLaMA-Factory's word for names that are all the hub's.
   const bool is_online = job.dataset_dir == "ONLINE";
   JsonDocument info = {.name = job.settings.job_name, .object = Json::object()};
@@ -261,7 +263,7 @@ absl::StatusOr<RowSource> find_by_names(const Job& job, const char* key, const s
   return source;
 }
 
-absl::StatusOr<RowSource> find_all_rows(const Job& job, DataPart part) {
+absl::StatusOr<RowSource> find_all_rows(const DataKeys& job, DataPart part) {
   if (part == DataPart::kTrain && !job.dataset.empty()) {
     return find_by_names(job, "dataset", job.dataset);
   }
@@ -274,7 +276,7 @@ absl::StatusOr<RowSource> find_all_rows(const Job& job, DataPart part) {
 
 }  // namespace
 
-absl::StatusOr<fs::path> find_path(const Job& job, const char* key, const std::string& path) {
+absl::StatusOr<fs::path> find_path(const GivenKeys& job, const char* key, const std::string& path) {
   if (std::optional<fs::path> found = find_input(job, path)) {
     return *std::move(found);
   }
@@ -282,7 +284,7 @@ absl::StatusOr<fs::path> find_path(const Job& job, const char* key, const std::s
                  "\n  Correct the path, or put the file there.");
 }
 
-absl::StatusOr<RowSource> find_rows(const Job& job, DataPart part) {
+absl::StatusOr<RowSource> find_rows(const DataKeys& job, DataPart part) {
   RETURN_IF_ERROR(check_keys(job));
   const bool is_held_out = job.val_size > 0 && part != DataPart::kTest;
   ASSIGN_OR_RETURN(RowSource source, find_all_rows(job, is_held_out ? DataPart::kTrain : part));

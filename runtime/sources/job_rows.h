@@ -11,10 +11,10 @@ namespace lockstep {
 enum class DataPart : uint8_t { kTrain, kEvaluation, kTest };
 
 // Like find_input(), but refuses a path that does not exist, as the value of `key`.
-absl::StatusOr<std::filesystem::path> find_path(const Job& job, const char* key,
+absl::StatusOr<std::filesystem::path> find_path(const GivenKeys& job, const char* key,
                                                 const std::string& path);
 
 // Fetches a data set of the hub, and reads no rows.
-absl::StatusOr<RowSource> find_rows(const Job& job, DataPart part);
+absl::StatusOr<RowSource> find_rows(const DataKeys& job, DataPart part);
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-bool has_keys_of_dpo(const Job& job) {
+bool has_keys_of_dpo(const GivenKeys& job) {
   const auto keys = {"beta",           "loss_type",       "simpo_gamma",    "dpop_lambda",
                      "reference_free", "pref_loss_ratio", "sft_loss_ratio", "label_smoothing"};
   return std::ranges::any_of(keys, [&](const char* key) { return job.settings.has(key); });
@@ -35,8 +35,8 @@ std::optional<Record> read_first_row(Job job) {
 }  // namespace
 
 absl::StatusOr<Job> with_task_of_rows(Job job, std::ostream& log) {
-  if (job.settings.has("task") || job.task == "pretrain" ||
-      (job.task == "dpo" && has_keys_of_dpo(job))) {
+  if (job.settings.has("task") || job.row_form() == RowForm::kWindows ||
+      (job.row_form() == RowForm::kPairs && has_keys_of_dpo(job))) {
     return job;
   }
   const std::optional<Record> row = read_first_row(job);
@@ -48,12 +48,12 @@ absl::StatusOr<Job> with_task_of_rows(Job job, std::ostream& log) {
   if (fits_dpo && fits_sft && !job.dataset_name.empty()) {
     log << "note: the rows fit both dpo and sft. task is not given, so it is " << job.task << ".\n";
   }
-  const std::string task = fits_dpo ? "dpo" : "sft";
-  if (fits_dpo == fits_sft || task == job.task) {
+  const Task& task = built_in_task(fits_dpo ? RowForm::kPairs : RowForm::kSequences);
+  if (fits_dpo == fits_sft || task.row_form == job.row_form()) {
     return job;
   }
-  log << "note: task is not given, and the rows fit " << task << ".\n";
-  return changed_job(job, {{"task", task}});
+  log << "note: task is not given, and the rows fit " << task.name << ".\n";
+  return changed_job(job, {{"task", task.name}});
 }
 
 }  // namespace lockstep

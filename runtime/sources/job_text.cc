@@ -27,7 +27,7 @@ constexpr char kHumanAndAssistant[] = R"(
 {%- endfor %}
 {{- speakers.assistant if add_generation_prompt else '' }})";
 
-absl::Status read_chat_template(const Job& job, DataOptions& options) {
+absl::Status read_chat_template(const TextKeys& job, DataOptions& options) {
   const std::string& given = job.chat_template;
   options.chat_template = given;
   if (is_template_name(given)) {
@@ -55,7 +55,7 @@ absl::Status read_chat_template(const Job& job, DataOptions& options) {
 }
 
 // LLaMA-Factory has its own copy of each family's template. The model's is the one met in use.
-absl::Status follow_template_name(const Job& job, DataOptions& options, std::string& notes) {
+absl::Status follow_template_name(const TextKeys& job, DataOptions& options, std::string& notes) {
   const std::string& name = job.template_name;
   const std::string cited = job.settings.cite("template");
   if (!job.chat_template.empty()) {
@@ -79,7 +79,7 @@ absl::Status follow_template_name(const Job& job, DataOptions& options, std::str
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> read_date(const Job& job) {
+absl::StatusOr<std::string> read_date(const TextKeys& job) {
   absl::CivilDay day = absl::ToCivilDay(absl::Now(), absl::LocalTimeZone());
   if (const std::string& given = job.chat_template_date;
       !given.empty() &&
@@ -90,7 +90,7 @@ absl::StatusOr<std::string> read_date(const Job& job) {
   return absl::FormatCivilTime(day);
 }
 
-absl::StatusOr<TextOptions> text_options_of(const Job& job) {
+absl::StatusOr<TextOptions> text_options_of(const TextKeys& job) {
   const Json& variables = job.chat_template_kwargs;
   if (!variables.is_null() && !variables.is_object()) {
     return refusal(job.settings.cite("chat_template_kwargs"),
@@ -158,10 +158,10 @@ absl::Status record_end_of_sequence(const std::string& token, int32_t id, const 
 }  // namespace
 
 absl::StatusOr<DataOptions> data_options_of(const Program& program, std::string& notes) {
-  const Job& job = program.job;
+  const KeyGroups<RowKeys, TextKeys, DeviceKeys> job = program.job;
   const Packing packed = job.greedy_zero_padding ? Packing::kGreedy : Packing::kInOrder;
   DataOptions options = {
-      .find_tokenizer = [&] { return find_model(job, ModelPart::kTokenizer); },
+      .find_tokenizer = [&] { return find_model(program.job, ModelPart::kTokenizer); },
       .model_type = program.model_config.value("model_type", ""),
       .vocabulary_size = program.vocabulary,
       .row_length = job.max_seq_len,
@@ -169,10 +169,10 @@ absl::StatusOr<DataOptions> data_options_of(const Program& program, std::string&
       .packing = job.zero_padding ? packed : Packing::kNone,
       .threads = job.threads > 0 ? static_cast<int>(job.threads) : cpu::available_cores(),
       .cache_folder = default_cache_folder(),
-      .overwrites_cache = job.overwrite_cache};
+      .overwrites_cache = program.job.overwrite_cache};
   ASSIGN_OR_RETURN(options.text, text_options_of(job));
   RETURN_IF_ERROR(read_chat_template(job, options));
-  if (!job.template_name.empty() && job.task != "pretrain") {
+  if (!job.template_name.empty() && job.row_form != RowForm::kWindows) {
     RETURN_IF_ERROR(follow_template_name(job, options, notes));
   }
   return options;

@@ -87,7 +87,8 @@ bool is_earlier_result(const fs::path& path) {
          line == R"({"input_ids":[]"labels":[]})" || line == R"({"input_ids":[]})";
 }
 
-absl::Status check_may_replace(const Job& job, const fs::path& path, std::vector<fs::path> inputs) {
+absl::Status check_may_replace(const DataKeys& job, const fs::path& path,
+                               std::vector<fs::path> inputs) {
   for (const std::string& named :
        {job.train_dataset_path, job.dev_dataset_path, job.test_dataset_path}) {
     inputs.push_back(find_input(job, named).value_or(""));
@@ -104,7 +105,7 @@ absl::Status check_may_replace(const Job& job, const fs::path& path, std::vector
 }
 
 // The keys that chose among the original rows must not apply a second time.
-std::string keys_to_remove(const Job& job) {
+std::string keys_to_remove(const GivenKeys& job) {
   std::string flags;
   for (const char* key :
        {"dataset_name", "dataset_config", "dataset_train_split", "dataset_test_split", "dataset",
@@ -114,8 +115,8 @@ std::string keys_to_remove(const Job& job) {
   return flags;
 }
 
-absl::Status commit_files(const Job& job, const JobData& data, std::map<DataPart, PartFile>& files,
-                          std::ostream& output) {
+absl::Status commit_files(const KeyGroups<DataKeys, LossKeys>& job, const JobData& data,
+                          std::map<DataPart, PartFile>& files, std::ostream& output) {
   std::erase_if(files, [](const auto& entry) { return !entry.second.file.has_rows(); });
   for (const auto& [part, named] : files) {
     RETURN_IF_ERROR(check_may_replace(job, named.file.path(), data.files));
@@ -162,14 +163,14 @@ absl::Status show_examples(const JobData& data, int64_t count, std::ostream& out
 }  // namespace
 
 absl::Status prepare_job_data(const Program& program, const PreparationOptions& options) {
-  const Job& job = program.job;
+  const KeyGroups<DataKeys, LossKeys> job = program.job;
   std::map<DataPart, PartFile> files = name_files(options.file);
   ObserverOfPart observers;
   if (!options.file.empty()) {
     RETURN_IF_ERROR(check_may_replace(job, options.file, {}));
     observers = [&](DataPart part) {
       return [&job, &file = files.at(part).file](const Row& item) {
-        return file.add(as_ids(item, job.task == "pretrain"));
+        return file.add(as_ids(item, job.row_form == RowForm::kWindows));
       };
     };
   }

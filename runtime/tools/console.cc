@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "runtime/cuda/back_end.h"
-#include "runtime/job/remarks.h"
 #include "runtime/python/caller.h"
 #include "runtime/transport/exceptions.h"
 #include "runtime/transport/processes.h"
@@ -62,9 +61,9 @@ absl::Status join_and_run(const Arguments& arguments, absl::Status (*command)(co
 
 }  // namespace
 
-void print_notes(const Job& job) {
-  for (const std::string& remark : remarks_on(job)) {
-    std::cerr << "note: " << remark << "\n";
+void print_notes(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) {
+    std::cerr << "note: " << note << "\n";
   }
 }
 

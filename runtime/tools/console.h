@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// On standard error: the job's keys that have no effect, or a surprising one.
-void print_notes(const Job& job);
+// On standard error, a line each.
+void print_notes(const std::vector<std::string>& notes);
 
 // Progress goes to standard output.
 TrainingOptions console_options();

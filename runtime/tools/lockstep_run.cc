@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "common/installation.h"
+#include "runtime/job/remarks.h"
 #include "runtime/plan/plan_file.h"
 #include "runtime/plan/plan_program.h"
 #include "runtime/tools/console.h"
@@ -21,7 +22,7 @@ absl::Status run_plan(const Invocation& given) {
   }
   ASSIGN_OR_RETURN(plan::Plan plan, read_plan(arguments.front()));
   ASSIGN_OR_RETURN(Job job, job_of_plan(plan, {arguments.begin() + 1, arguments.end()}));
-  print_notes(job);
+  print_notes(remarks_on(job));
   ASSIGN_OR_RETURN(const Program program, load_program(std::move(plan), std::move(job)));
   return train(program, console_options());
 }

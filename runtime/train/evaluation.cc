@@ -75,7 +75,7 @@ absl::StatusOr<Json> evaluate(const Program& program, Cluster& cluster, const Da
   for (const MetricSum& metric : sums) {
     line[prefix + metric.name] = counts.mean_of(metric);
   }
-  if (program.job.task != "dpo" && !program.job.has_own_loss()) {
+  if (program.job.group<LossKeys>().has_perplexity()) {
     line[prefix + "ppl"] = std::exp(line[prefix + step_names::kLoss].get<double>());
   }
   return line;

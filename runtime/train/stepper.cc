@@ -15,17 +15,16 @@ constexpr int64_t kMostFaultsInARow = 20;
 
 }  // namespace
 
-absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data,
-                                                    const RowSchedule& schedule, double rate,
-                                                    RunState& state) {
-  const std::vector<int64_t> indices = schedule.rows_of(state.step);
+absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data, const RowOrder& row_order,
+                                                    double rate, RunState& state) {
+  const std::vector<int64_t> indices = row_order.rows_of(state.step);
   const absl::StatusOr<std::vector<Row>> read = read_same_rows(data, indices);
   if (!read.ok()) {
     return Outcome{.halt = read.status()};
   }
   const std::vector<Row>& rows = *read;
   const std::vector<RowReference> references =
-      references_.look_up(indices, rows, !schedule.is_in_last_epoch(state.step));
+      references_.look_up(indices, rows, !row_order.is_in_last_epoch(state.step));
   const std::vector<int64_t> order =
       deal_rows(rows, program_.layout.data, program_.layout.micro_batch);
   const StepCounts counts = count_step(rows, job_.block_tokens());

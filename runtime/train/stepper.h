@@ -4,8 +4,8 @@
 #include "runtime/checkpoint/run_state.h"
 #include "runtime/engine/batch.h"
 #include "runtime/report/run_folder.h"
+#include "runtime/train/cadence.h"
 #include "runtime/train/reference_cache.h"
-#include "runtime/train/schedule.h"
 #include "runtime/train/step_fault.h"
 #include "runtime/train/trainer.h"
 
@@ -28,7 +28,7 @@ class Stepper {
   };
 
   // Advances `state`. After an error it must not be saved.
-  absl::StatusOr<Outcome> take_step(const Dataset& data, const RowSchedule& schedule, double rate,
+  absl::StatusOr<Outcome> take_step(const Dataset& data, const RowOrder& row_order, double rate,
                                     RunState& state);
 
   // Whether the last step was not finite, and whether so many were that the run must stop.
@@ -64,7 +64,7 @@ class Stepper {
   absl::Status log_digests(int64_t step, const Json& gradients);
 
   const Program& program_;
-  const Job& job_;
+  const KeyGroups<RowKeys, NumericsKeys, OutputKeys> job_;
   const TrainingOptions& options_;
   Cluster& cluster_;
   const RunFolder& folder_;

@@ -15,8 +15,8 @@
 #include "runtime/python/caller.h"
 #include "runtime/report/progress.h"
 #include "runtime/report/wandb_run.h"
+#include "runtime/train/cadence.h"
 #include "runtime/train/evaluation.h"
-#include "runtime/train/schedule.h"
 #include "runtime/train/stepper.h"
 #include "runtime/train/stop_signal.h"
 #include "runtime/transport/exceptions.h"
@@ -48,16 +48,16 @@ class Run {
     stop_.emplace(options.stops_on_signal && job_.do_train);
   }
 
-  absl::Status take_steps(const RowSchedule& schedule) {
-    Progress progress(options_.log, state_.step, schedule.steps(),
+  absl::Status take_steps(const RowOrder& row_order) {
+    Progress progress(options_.log, state_.step, row_order.steps(),
                       options_.log_is_terminal && !job_.disable_tqdm);
-    while (state_.step < schedule.steps()) {
-      RETURN_IF_ERROR(take_step(schedule, progress));
+    while (state_.step < row_order.steps()) {
+      RETURN_IF_ERROR(take_step(row_order, progress));
       const auto is_due = [&](const std::string& strategy, int64_t interval) {
-        return strategy == "epoch" ? schedule.ends_epoch(state_.step)
+        return strategy == "epoch" ? row_order.ends_epoch(state_.step)
                                    : strategy == "steps" && state_.step % interval == 0;
       };
-      const bool is_last = state_.step == schedule.steps();
+      const bool is_last = state_.step == row_order.steps();
       if (is_last || is_due(job_.evaluation_strategy, job_.eval_steps)) {
         RETURN_IF_ERROR(save_if_halted(evaluate_now(progress), progress));
       }
@@ -71,7 +71,7 @@ class Run {
                             : absl::OkStatus());
       }
       if (must_stop && !is_last) {
-        return failure("Stopped by a signal after step ", state_.step, " of ", schedule.steps(),
+        return failure("Stopped by a signal after step ", state_.step, " of ", row_order.steps(),
                        ".\n  ", how_to_resume(), ", on this layout or any other.");
       }
     }
@@ -172,10 +172,10 @@ class Run {
     return folder_.log_metrics(line);
   }
 
-  absl::Status take_step(const RowSchedule& schedule, Progress& progress) {
-    const double rate = learning_rate_at(job_, state_.updates, schedule.steps());
+  absl::Status take_step(const RowOrder& row_order, Progress& progress) {
+    const double rate = learning_rate_at(job_, state_.updates, row_order.steps());
     ASSIGN_OR_RETURN(const Stepper::Outcome outcome,
-                     stepper_.take_step(*data_.train, schedule, rate, state_));
+                     stepper_.take_step(*data_.train, row_order, rate, state_));
     RETURN_IF_ERROR(outcome.line.is_null() ? absl::OkStatus() : log_step(outcome.line, progress));
     if (!outcome.remark.empty()) {
       progress.say(outcome.remark);
@@ -190,7 +190,7 @@ class Run {
       progress.finish_step(line, is_logged);
     }
     // The batch of those tools is a count of pairs.
-    if (state_.step == first_step_ + 1 && job_.task == "dpo" && job_.zero_padding &&
+    if (state_.step == first_step_ + 1 && job_.row_form() == RowForm::kPairs && job_.zero_padding &&
         dialect_of(job_.settings) != Dialect::kOursOrPaddleNlp) {
       progress.say(absl::StrCat("step ", state_.step, " had ", stepper_.pairs(), " pairs in its ",
                                 program_.layout.global_batch(), " packed rows."));
@@ -340,18 +340,18 @@ absl::Status ending_all_on_error(absl::FunctionRef<absl::Status()> work) {
 }
 
 absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOptions& options,
-                      const JobData& data, const RowSchedule& schedule,
+                      const JobData& data, const RowOrder& row_order,
                       const std::vector<fs::path>& checkpoints) {
-  const Job& job = program.job;
+  const KeyGroups<ModelKeys, DeviceKeys, OutputKeys, RunKeys> job = program.job;
   RETURN_IF_ERROR(initialize_weights(program, cluster, must_stay_tied(program), options.log));
   ASSIGN_OR_RETURN(const CarriedFiles carried, find_carried_files(job, options.log));
   ASSIGN_OR_RETURN(LoadedCheckpoint start, start_or_resume(program, data, cluster, checkpoints,
-                                                           schedule.steps(), options.log));
+                                                           row_order.steps(), options.log));
   const RunFolder::Inputs inputs = {
       {find_input(job, job.model_name_or_path).value_or(""), carried.tokenizer},
       data.files,
       start.path,
-      {start.state.step, start.state.step == schedule.steps()},
+      {start.state.step, start.state.step == row_order.steps()},
       carried};
   ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::create(job, inputs, options.log));
   RETURN_IF_ERROR(folder.carry(carried, data.options));
@@ -361,9 +361,9 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
               << (program.layout.pipeline > 1 ? ", up to " : ", ")
               << format_bytes(peak_bytes(program.memory)) << " a rank.\n"
               << note_on_binding(job);
-  Run run(program, options, data, cluster, folder, std::move(start), schedule.steps());
+  Run run(program, options, data, cluster, folder, std::move(start), row_order.steps());
   RETURN_IF_ERROR(ending_all_on_error([&] {
-    RETURN_IF_ERROR(job.do_train ? run.take_steps(schedule) : absl::OkStatus());
+    RETURN_IF_ERROR(job.do_train ? run.take_steps(row_order) : absl::OkStatus());
     return run.finish();
   }));
   options.log << "Saved the " << (job.do_train ? "model and its " : "") << "metrics in "
@@ -376,20 +376,20 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
 
 absl::Status train(const Program& program, const TrainingOptions& options) {
   const BrokenPipeGuard guard;
-  const Job& job = program.job;
+  const KeyGroups<DataKeys, OutputKeys, RunKeys> job = program.job;
   ASSIGN_OR_RETURN(const std::string note, check_unconnected_tasks());
   options.log << note;
   ASSIGN_OR_RETURN(const auto checkpoints, find_checkpoints_to_resume(job));
   ASSIGN_OR_RETURN(const JobData data, load_resumed_data(program, checkpoints, options.log));
-  RowSchedule schedule;
+  RowOrder row_order;
   if (job.do_train) {
-    ASSIGN_OR_RETURN(schedule,
-                     RowSchedule::create(job, program.layout.global_batch(), data.train->size()));
+    ASSIGN_OR_RETURN(row_order,
+                     RowOrder::create(job, program.layout.global_batch(), data.train->size()));
   }
   RETURN_IF_ERROR(check_processes_agree(program, data, checkpoints));
   ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));
   return ending_all_on_error(
-      [&] { return train_on(cluster, program, options, data, schedule, checkpoints); });
+      [&] { return train_on(cluster, program, options, data, row_order, checkpoints); });
 }
 
 }  // namespace lockstep

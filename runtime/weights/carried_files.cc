@@ -26,7 +26,7 @@ constexpr size_t kMostModules = 100;
 class Owner {
  public:
   explicit Owner(fs::path folder) : folder_(std::move(folder)) {}
-  Owner(const Job& job, const std::string& name) {
+  Owner(const ModelKeys& job, const std::string& name) {
     if (const std::optional<fs::path> found = find_input(job, name)) {
       folder_ = tokenizer_folder(*found);
     } else {
@@ -176,7 +176,8 @@ absl::Status CarriedFiles::copy_to(const fs::path& folder) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<CarriedFiles> find_carried_files(const Job& job, std::ostream& log) {
+absl::StatusOr<CarriedFiles> find_carried_files(const KeyGroups<ModelKeys, RunKeys>& job,
+                                                std::ostream& log) {
   if (!job.do_train) {
     return CarriedFiles();
   }
@@ -214,7 +215,7 @@ CarriedFiles carried_files_in(const fs::path& folder, const Json& model_config) 
   return files;
 }
 
-Json completed_config(const Job& job, const Json& model_config) {
+Json completed_config(const ModelKeys& job, const Json& model_config) {
   const std::string& name = job.model_name_or_path;
   if (known_model_config(name).empty() || find_input(job, name)) {
     return model_config;

@@ -18,13 +18,14 @@ struct CarriedFiles {
 };
 
 // Rows of token ids need none of the files, so a hub that fails draws only a warning.
-absl::StatusOr<CarriedFiles> find_carried_files(const Job& job, std::ostream& log);
+absl::StatusOr<CarriedFiles> find_carried_files(const KeyGroups<ModelKeys, RunKeys>& job,
+                                                std::ostream& log);
 
 // Those that were copied to `folder` for a model with this config.json.
 CarriedFiles carried_files_in(const std::filesystem::path& folder, const Json& model_config);
 
 // A built-in config has only a model's shape. This adds the rest of the published one, if
 // find_carried_files() has fetched it.
-Json completed_config(const Job& job, const Json& model_config);
+Json completed_config(const ModelKeys& job, const Json& model_config);
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ absl::Status draw_weights(uint64_t seed, cpu::ThreadPool& pool, const StateTenso
   return absl::OkStatus();
 }
 
-absl::Status draw_all_weights(const Job& job, Cluster& cluster) {
+absl::Status draw_all_weights(const KeyGroups<ModelKeys, DeviceKeys>& job, Cluster& cluster) {
   const int64_t threads = job.threads > 0 ? job.threads : cpu::available_cores();
   const auto threads_a_rank =
       static_cast<int>(std::max<int64_t>(threads / std::ssize(cluster.ranks()), 1));

@@ -39,7 +39,8 @@ plan::Plan evaluation_of(plan::Plan plan) {
   return plan;
 }
 
-absl::Status find_fault(const plan::Plan& plan, const KernelSet& device, const Job& job) {
+absl::Status find_fault(const plan::Plan& plan, const KernelSet& device,
+                        const KeyGroups<DeviceKeys, RowKeys>& job) {
   RETURN_IF_ERROR(verifier::check_layout(plan));
   RETURN_IF_ERROR(verifier::check_fields(plan));
   const verifier::Target target = {std::max<int64_t>(plan.arithmetic_version(), 1), uses_gpu(job)};
@@ -58,7 +59,8 @@ absl::Status find_fault(const plan::Plan& plan, const KernelSet& device, const J
 
 }  // namespace
 
-absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device, const Job& job) {
+absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device,
+                         const KeyGroups<DeviceKeys, RowKeys>& job) {
   const absl::Status fault = find_fault(plan, device, job);
   return fault.ok() ? fault
                     : refusal("the plan is unsound: ", fault.message(),

@@ -15,6 +15,7 @@ namespace lockstep {
 // - every pass runs once on each micro-batch;
 // - no rank waits for ever, although sends are not buffered;
 // - every buffer still holds its tensor when it is read, and none is touched while in flight.
-absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device, const Job& job);
+absl::Status verify_plan(const plan::Plan& plan, const KernelSet& device,
+                         const KeyGroups<DeviceKeys, RowKeys>& job);
 
 }  // namespace lockstep

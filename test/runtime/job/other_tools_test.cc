@@ -5,7 +5,7 @@
 #include "runtime/job/key_table.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/remarks.h"
-#include "runtime/train/schedule.h"
+#include "runtime/train/cadence.h"
 #include "test/runtime/job/yaml_fixture.h"
 #include "test/support/paths.h"
 

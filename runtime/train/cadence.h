@@ -6,14 +6,15 @@
 namespace lockstep {
 
 // The rate of update `step`, from 0, in a run of `steps`.
-double learning_rate_at(const Job& job, int64_t step, int64_t steps);
+double learning_rate_at(const OptimizerKeys& job, int64_t step, int64_t steps);
 
 // The job, with those intervals counted that it gives as shares of a run of `steps`.
 Job with_intervals_in_steps(Job job, int64_t steps);
 
-class RowSchedule {
+class RowOrder {
  public:
-  static absl::StatusOr<RowSchedule> create(const Job& job, int64_t batch, int64_t count);
+  static absl::StatusOr<RowOrder> create(const KeyGroups<DataKeys, RunKeys>& job, int64_t batch,
+                                         int64_t count);
 
   int64_t steps() const { return steps_; }
 

@@ -1,4 +1,4 @@
-#include "runtime/train/schedule.h"
+#include "runtime/train/cadence.h"
 
 #include "common/numerics.h"
 #include "runtime/engine/random.h"
@@ -31,7 +31,7 @@ int64_t permuted(uint64_t index, uint64_t count, const RandomStream& random) {
 
 }  // namespace
 
-double learning_rate_at(const Job& job, int64_t step, int64_t steps) {
+double learning_rate_at(const OptimizerKeys& job, int64_t step, int64_t steps) {
   const int64_t warmup =
       job.warmup_steps > 0 ? job.warmup_steps : share_of(job.warmup_ratio, steps);
   return rate_on_curve(job, step, warmup, job.decay_steps > 0 ? job.decay_steps : steps);
@@ -52,25 +52,26 @@ Job with_intervals_in_steps(Job job, int64_t steps) {
   return job;
 }
 
-absl::StatusOr<RowSchedule> RowSchedule::create(const Job& job, int64_t batch, int64_t count) {
-  RowSchedule schedule;
-  schedule.rows_ = count;
-  schedule.batch_ = batch;
+absl::StatusOr<RowOrder> RowOrder::create(const KeyGroups<DataKeys, RunKeys>& job, int64_t batch,
+                                          int64_t count) {
+  RowOrder order;
+  order.rows_ = count;
+  order.batch_ = batch;
   if (job.dataloader_shuffle) {
-    schedule.shuffle_seed_ = job.seed;
+    order.shuffle_seed_ = job.seed;
   }
-  schedule.steps_per_epoch_ = job.dataloader_drop_last ? count / batch : divide_up(count, batch);
-  if (schedule.steps_per_epoch_ == 0) {
+  order.steps_per_epoch_ = job.dataloader_drop_last ? count / batch : divide_up(count, batch);
+  if (order.steps_per_epoch_ == 0) {
     return refusal(job.settings.cite("dataloader_drop_last"), " leaves no step: the data has ",
                    count, " rows, and a step takes ", batch,
                    ".\n  Set it to false, or lower the batch size.");
   }
-  schedule.steps_ =
-      job.max_steps > 0 ? job.max_steps : share_of(job.num_train_epochs, schedule.steps_per_epoch_);
-  return schedule;
+  order.steps_ =
+      job.max_steps > 0 ? job.max_steps : share_of(job.num_train_epochs, order.steps_per_epoch_);
+  return order;
 }
 
-std::vector<int64_t> RowSchedule::rows_of(int64_t step) const {
+std::vector<int64_t> RowOrder::rows_of(int64_t step) const {
   const RandomStream random(shuffle_seed_.value_or(0),
                             absl::StrCat("epoch ", step / steps_per_epoch_));
   const int64_t first = step % steps_per_epoch_ * batch_;

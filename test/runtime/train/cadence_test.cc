@@ -1,4 +1,4 @@
-#include "runtime/train/schedule.h"
+#include "runtime/train/cadence.h"
 
 #include <cmath>
 
@@ -33,14 +33,14 @@ TEST(LearningRateTest, WarmsUpAndThenDecays) {
   EXPECT_EQ(rates(job, 25)[24], 10);
 }
 
-class RowScheduleTest : public ::testing::Test {
+class RowOrderTest : public ::testing::Test {
  protected:
   // The rows of some steps by their indices, with -1 for an empty one.
   std::vector<int64_t> order(const Job& job, int64_t batch, int64_t first, int64_t steps) {
-    const RowSchedule schedule = RowSchedule::create(job, batch, rows_).value();
+    const RowOrder row_order = RowOrder::create(job, batch, rows_).value();
     std::vector<int64_t> indices;
     for (int64_t step = first; step < first + steps; ++step) {
-      std::ranges::copy(schedule.rows_of(step), std::back_inserter(indices));
+      std::ranges::copy(row_order.rows_of(step), std::back_inserter(indices));
     }
     return indices;
   }
@@ -48,16 +48,16 @@ class RowScheduleTest : public ::testing::Test {
   int64_t rows_ = 7;
 };
 
-TEST_F(RowScheduleTest, AnEpochsLastStepIsFilledOrDropped) {
+TEST_F(RowOrderTest, AnEpochsLastStepIsFilledOrDropped) {
   Job job = {.dataloader_shuffle = false, .num_train_epochs = 1.5};
   EXPECT_THAT(order(job, 3, 1, 3), ElementsAre(3, 4, 5, 6, -1, -1, 0, 1, 2));
-  EXPECT_EQ(RowSchedule::create(job, 3, rows_)->steps(), 5);
+  EXPECT_EQ(RowOrder::create(job, 3, rows_)->steps(), 5);
   job.dataloader_drop_last = true;
   EXPECT_THAT(order(job, 3, 1, 2), ElementsAre(3, 4, 5, 0, 1, 2));
-  EXPECT_THAT(refusal_message(RowSchedule::create(job, 8, rows_)), has_all("7 rows", "takes 8"));
+  EXPECT_THAT(refusal_message(RowOrder::create(job, 8, rows_)), has_all("7 rows", "takes 8"));
 }
 
-TEST_F(RowScheduleTest, EachSeedAndEpochHasItsOwnPermutation) {
+TEST_F(RowOrderTest, EachSeedAndEpochHasItsOwnPermutation) {
   const std::vector<int64_t> first = order({}, 7, 0, 1);
   EXPECT_THAT(first, ::testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6));
   EXPECT_EQ(first, order({}, 1, 0, 7));
@@ -65,7 +65,7 @@ TEST_F(RowScheduleTest, EachSeedAndEpochHasItsOwnPermutation) {
   EXPECT_NE(first, order({.seed = 43}, 7, 0, 1));
 }
 
-TEST_F(RowScheduleTest, AShuffleVisitsEveryRowOnceAndMixesThem) {
+TEST_F(RowOrderTest, AShuffleVisitsEveryRowOnceAndMixesThem) {
   for (const int64_t count : {1, 2, 17, 1000, 4097}) {
     rows_ = count;
     std::vector<int64_t> rows = order({}, count, 0, 1);

@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+
+#include "common/check.h"
+#include "common/step_names.h"
+#include "models/objective.h"
+#include "models/objectives/token_inputs.h"
+#include "runtime/engine/batch.h"
+
+namespace lockstep {
+namespace {
+
+namespace names = batch_names;
+
+Replies declare_ranges(Graph& graph, const BatchShape& shape, const std::string& prefix) {
+  const auto ranges = [&](const char* name) {
+    return graph.row_input(prefix + name, {shape.most_pairs, 2}, names::kPairCounts);
+  };
+  return {ranges(names::kChosenRanges), ranges(names::kRejectedRanges)};
+}
+
+Replies sum_replies(Tensor per_label, const Replies& ranges) {
+  return {segment_sum(per_label, ranges.chosen), segment_sum(per_label, ranges.rejected)};
+}
+
+// A row's sums are either computed or known from an earlier epoch, and the other is zero.
+Replies reference_sums(Graph& graph, const LanguageModel& model, const BatchShape& shape) {
+  std::optional<Replies> sums;
+  graph.with_reference_weights([&] {
+    const TokenBatch tokens = declare_token_inputs(graph, shape, names::kOfReference);
+    const Tensor per_label = model.label_log_probs(tokens);
+    const Replies computed =
+        sum_replies(per_label, declare_ranges(graph, shape, names::kOfReference));
+    graph.record(computed.chosen, computed.rejected,
+                 graph.row_input(names::kRecordPlaces, {shape.most_pairs}, names::kPairCounts));
+    const auto known = [&](const char* name) {
+      return graph.float_row_input(name, {shape.most_pairs}, names::kPairCounts);
+    };
+    sums = {computed.chosen + known(names::kKnownChosen),
+            computed.rejected + known(names::kKnownRejected)};
+  });
+  return *sums;
+}
+
+std::string listed(const std::vector<std::string>& names) {
+  return names.empty() ? "nothing" : absl::StrJoin(names, ", ");
+}
+
+}  // namespace
+
+Replies PairLogProbs::ratios() const {
+  return reference
+             ? Replies{policy.chosen - reference->chosen, policy.rejected - reference->rejected}
+             : policy;
+}
+
+ForwardPass::ForwardPass(Graph& graph, const LanguageModel& model, const Job& job,
+                         const Layout& layout, RowForm form)
+    : job(job), graph_(graph), scope_(graph, job.task) {
+  const BatchShape shape = batch_shape(job, layout);
+  const TokenBatch tokens = declare_noisy_inputs(graph, shape);
+  if (form != RowForm::kPairs) {
+    label_log_probs_ = model.label_log_probs(tokens);
+    return;
+  }
+  graph.declare_counts(names::kPairCounts);
+  ranges_ = declare_ranges(graph, shape, "");
+  // The reference goes first, so that its activations are gone before the policy's pile up.
+  std::optional<Replies> reference;
+  if (!job.reference_free) {
+    reference = reference_sums(graph, model, shape);
+  }
+  label_log_probs_ = model.label_log_probs(tokens);
+  pairs_ = {sum_replies(*label_log_probs_, *ranges_), reference};
+}
+
+const PairLogProbs& ForwardPass::pair_log_probs() const {
+  LOCKSTEP_CHECK(pairs_.has_value());
+  return *pairs_;
+}
+
+Replies ForwardPass::reply_lengths() const {
+  LOCKSTEP_CHECK(ranges_.has_value());
+  return sum_replies(constant_like(1, *label_log_probs_), *ranges_);
+}
+
+void ForwardPass::minimize(Tensor terms) {
+  losses_ = terms;
+  report(step_names::kLoss, terms);
+}
+
+void ForwardPass::report(const std::string& name, Tensor terms) {
+  reported_.push_back(name);
+  graph_.report(name, terms, pairs_ ? names::kPairCounts : names::kLabelCounts);
+}
+
+absl::Status ForwardPass::finish(const Task& task) {
+  if (!losses_) {
+    return refusal("the objective ", task.name, " has no loss.\n  Call minimize() in it.");
+  }
+  std::vector<std::string> metrics = reported_;
+  metrics.erase(std::ranges::find(metrics, step_names::kLoss));
+  if (!std::ranges::is_permutation(metrics, task.metrics)) {
+    return refusal("the objective ", task.name, " reports ", listed(metrics),
+                   " besides its loss, but its task lists ", listed(task.metrics),
+                   ".\n  Report each metric of the task once.");
+  }
+  graph_.minimize(*losses_, graph_.scalar_input(pairs_ ? names::kPairWeight : names::kLabelWeight));
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep
