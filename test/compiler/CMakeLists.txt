@@ -18,6 +18,8 @@ lockstep_test(compiler
 target_compile_definitions(compiler_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_dependencies(compiler_test lockstep-opt)
 
+lockstep_test(objective SOURCES objective_test.cc LIBRARIES lockstep_job_fixture)
+
 lockstep_test(input_limits SOURCES input_limits_test.cc LIBRARIES lockstep_job_fixture ZLIB::ZLIB)
 
 add_test(NAME planner/published_runs
