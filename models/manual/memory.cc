@@ -112,7 +112,7 @@ const Weight* Memory::add_weight(const WeightDescription& description, size_t in
                    is_owner, use.weights),
       .reference = setup_.job.reference_free
                        ? TensorView()
-                       : add(StateRole::kFrozen, precision_, is_owner, use.reference),
+                       : add(StateRole::kReference, precision_, is_owner, use.reference),
       .gradient = add(StateRole::kGradient, setup_.job.gradient_type(),
                       is_first_of_tensor || setup_.layout.sequence_parallel, use.gradients),
       .fault = part_of(outputs.faults, static_cast<int64_t>(index), {1}),
@@ -194,7 +194,8 @@ void Memory::lay_out_inputs_and_outputs() {
     const TensorView sum =
         part_of(metric_sums, std::ssize(outputs.metrics) * kWideSumWords, {kWideSumWords});
     outputs.metrics.push_back(
-        {name, setup_.job.task == "dpo" ? names::kPairCounts : names::kLabelCounts, sum});
+        {name, setup_.job.row_form() == RowForm::kPairs ? names::kPairCounts : names::kLabelCounts,
+         sum});
     outputs.parts.push_back({name, sum, groups_.tensor.index == 0});
   }
   gradient_squares = take(kWord, {kWideSumWords});
