@@ -52,9 +52,10 @@ Launcher::Launcher(Device& device, Transport& transport, std::span<std::byte> wo
 void Launcher::operator()(const char* kernel, Tensors inputs, Tensors outputs,
                           std::vector<KernelAttribute> attributes, const RankGroup& shards) {
   if (status_.ok()) {
-    status_ = device_.launch(Stream::kCompute,
-                             {kernel, std::move(inputs), std::move(outputs), std::move(attributes),
-                              workspace_, shards.index, shards.size()});
+    KernelCall call = {kernel,     std::move(inputs), std::move(outputs), std::move(attributes),
+                       workspace_, shards.index,      shards.size()};
+    named_kernels_.spell_out(call);
+    status_ = device_.launch(Stream::kCompute, call);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/device/named_kernels.h"
 #include "runtime/job/layout.h"
 #include "runtime/transport/communication_stream.h"
 
@@ -60,6 +61,7 @@ class Launcher {
 
   Device& device_;
   std::span<std::byte> workspace_;
+  NamedKernels named_kernels_;
   absl::Status status_;
   std::function<void()> meanwhile_;
   std::function<absl::Status()> held_send_;

@@ -1,1 +1,1 @@
-lockstep_library(abi SOURCES signatures.cc PUBLIC lockstep_common)
+lockstep_library(abi SOURCES signatures.cc PUBLIC lockstep_rowwise)

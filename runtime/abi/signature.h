@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/element_type.h"
+#include "runtime/rowwise/expression.h"
 
 namespace lockstep::abi {
 
@@ -37,7 +38,7 @@ struct Operand {
   // the counts as well as for the size. If that letter is a capital, ranks may not share a row.
   //
   // "*" is any shape, with its counts. "%" is that of "*" after the signature's `splits` and
-  // `joins`.
+  // `joins`. A last "~" stands for any further dimensions.
   std::string_view shape;
   // It is there only if the instruction has, or lacks, this attribute.
   const char* with = nullptr;
@@ -116,6 +117,8 @@ struct Signature {
 using Signatures = std::map<std::string_view, Signature>;
 
 const Signatures& kernel_signatures();
+// That of `rowwise`, or of `rowwise_weight_grad`. The expression also says how wide its tensors are.
+Signature rowwise_signature(const rowwise::Expression& expression, bool adds_to_a_weight);
 // Collectives, transfers, and the `finish` that waits for one.
 const Signatures& communication_signatures();
 

@@ -241,11 +241,11 @@ Signature adamw(const std::vector<Operand>& inputs, const std::vector<Operand>& 
 // The table. Each entry has its inputs, then its outputs, attributes and relations.
 // clang-format off
 
-Signatures elementwise_kernels() {
+// Names for rowwise expressions: see runtime/device/named_kernels.h.
+Signatures named_kernels() {
   return {
     {"constant", {{}, {{"result", kFloat, "*"}}, {{"value", kNumber}}}},
     {"broadcast", {{{"scalar", kFloat32, ""}}, {{"result", kFloat, "*"}}}},
-    {"convert", elementwise({"input"})},
     {"add", elementwise({"left", "right"})},
     {"subtract", elementwise({"left", "right"})},
     {"multiply", elementwise({"left", "right"})},
@@ -261,40 +261,11 @@ Signatures elementwise_kernels() {
     {"gelu_grad", elementwise({"input", "gradient"})},
     {"swiglu", elementwise({"gate", "up"})},
     {"swiglu_grad", elementwise({"gate", "up", "gradient"}, {"gate_gradient", "up_gradient"})},
-  };
-}
-
-Signatures layer_kernels() {
-  return {
-    {"linear", {
-      {{"input", kFactor, "rtk"}, {"weight", kFactor, "nk"}},
-      {{"result", kFloat, "rtn"}},
-      {kGrains}, {has_whole_grains}}},
-    {"linears", {
-      {{"input", kFactor, "rtk"}, each("weight", kFactor, "nk")},
-      {each("result", kFloat, "rtn")},
-      {kGrains}, {has_whole_grains}}},
-    {"linear_input_grad", {
-      {each("gradient", kSameFloat, "rtk"), each("weight", kSameFloat, "kn")},
-      {{"result", kFloat, "rtn"}},
-      {kGrains}, {has_whole_grains}}},
-    {"linear_weight_grad", adding_to("nk", {
-      {{"gradient", kFactor, "rTn"}, {"input", kFactor, "rTk"}},
-      {},
-      {kBlock}})},
     {"add_bias", {
       {{"input", kFloat, "rtn"}, {"bias", kFloat, "n"}},
       {{"result", kFloat, "rtn"}}}},
     {"bias_grad", adding_to("n", {
       {{"gradient", kFloat, "rtn"}}})},
-    {"embedding", {
-      {{"ids", kInt32, "rt"}, {"table", kFloat, "vh"}},
-      {{"result", kFloat, "rth"}},
-      {optional("padding", kIndex, 2)}}},
-    {"embedding_grad", adding_to("vh", {
-      {{"ids", kInt32, "rt"}, {"gradient", kFloat, "rth"}},
-      {},
-      {optional("padding", kIndex, 2)}})},
     {"dropout", {
       {{"input", kFloat, "rth"}, {"noise", kInt32, "rt"}},
       {{"result", kFloat, "rth"}},
@@ -318,6 +289,39 @@ Signatures layer_kernels() {
       {{"input", kFloat, "rth"}, {"gradient", kFloat, "rth"}},
       {},
       {kEpsilon}})},
+    {"rotary", {
+      {{"input", kFloat, "rth"}, {"angles", kFloat32, "rta"}},
+      {{"result", kFloat, "rth"}},
+      {{"inverse", kFlag}, optional("interleaved_head", kCount)}, {turns_whole_heads}}},
+  };
+}
+
+Signatures layer_kernels() {
+  return {
+    {"linear", {
+      {{"input", kFactor, "rtk"}, {"weight", kFactor, "nk"}},
+      {{"result", kFloat, "rtn"}},
+      {kGrains}, {has_whole_grains}}},
+    {"linears", {
+      {{"input", kFactor, "rtk"}, each("weight", kFactor, "nk")},
+      {each("result", kFloat, "rtn")},
+      {kGrains}, {has_whole_grains}}},
+    {"linear_input_grad", {
+      {each("gradient", kSameFloat, "rtk"), each("weight", kSameFloat, "kn")},
+      {{"result", kFloat, "rtn"}},
+      {kGrains}, {has_whole_grains}}},
+    {"linear_weight_grad", adding_to("nk", {
+      {{"gradient", kFactor, "rTn"}, {"input", kFactor, "rTk"}},
+      {},
+      {kBlock}})},
+    {"embedding", {
+      {{"ids", kInt32, "rt"}, {"table", kFloat, "vh"}},
+      {{"result", kFloat, "rth"}},
+      {optional("padding", kIndex, 2)}}},
+    {"embedding_grad", adding_to("vh", {
+      {{"ids", kInt32, "rt"}, {"gradient", kFloat, "rth"}},
+      {},
+      {optional("padding", kIndex, 2)}})},
   };
 }
 
@@ -327,10 +331,6 @@ Signatures attention_kernels() {
       {{"positions", kInt32, "rt"}},
       {{"result", kFloat32, "rta"}},
       {{.name = "frequencies", .range = kNumber, .is_list = true}}, {has_two_angles_a_frequency}}},
-    {"rotary", {
-      {{"input", kFloat, "rth"}, {"angles", kFloat32, "rta"}},
-      {{"result", kFloat, "rth"}},
-      {{"inverse", kFlag}, optional("interleaved_head", kCount)}, {turns_whole_heads}}},
     {"attention", attention("rQq", {
       {},
       {{"result", kSameFloat, "rQq"}, {"normalizers", kFloat32, "rQn"}},
@@ -383,6 +383,7 @@ Signatures loss_kernels() {
 
 Signatures update_kernels() {
   return {
+    {"convert", elementwise({"input"})},
     {"add_to", {
       {{"value", kSameGradient, "*"}},
       {updated("sum", kSameGradient, "*")}}},
@@ -445,13 +446,31 @@ Signatures communications() {
 const Signatures& kernel_signatures() {
   static const Signatures kAll = [] {
     Signatures all;
-    for (const auto family : {elementwise_kernels, layer_kernels, attention_kernels, loss_kernels,
+    for (const auto family : {named_kernels, layer_kernels, attention_kernels, loss_kernels,
                               update_kernels, movement_kernels}) {
       all.merge(family());
     }
     return all;
   }();
   return kAll;
+}
+
+Signature rowwise_signature(const rowwise::Expression& expression, bool adds_to_a_weight) {
+  Signature signature;
+  for (const rowwise::Node& input : expression.inputs()) {
+    if (input.op == rowwise::Op::kNoise) {
+      signature.inputs.push_back({"noise", kInt32, "rt"});
+    } else if (rowwise::is_weight(input.op)) {
+      signature.inputs.push_back({"weight", kFloat, "~"});
+    } else {
+      signature.inputs.push_back({"input", kFloat, "rt~"});
+    }
+  }
+  if (adds_to_a_weight) {
+    return adding_to("~", signature);
+  }
+  signature.outputs.resize(expression.results.size(), {"result", kFloat, "rt~"});
+  return signature;
 }
 
 const Signatures& communication_signatures() {

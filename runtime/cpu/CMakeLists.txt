@@ -9,10 +9,10 @@ endif()
 
 lockstep_library(cpu
   SOURCES ${vector_sources} simd/primitives.cc control_groups.cc cpu_device.cc machine.cc
-          matrix_product.cc operands.cc thread_pool.cc workers.cc
+          matrix_product.cc operands.cc strip_program.cc thread_pool.cc workers.cc
           kernels/attention.cc kernels/elementwise.cc kernels/head.cc kernels/linear.cc
-          kernels/lookup.cc kernels/movement.cc kernels/norm.cc kernels/optimizer.cc
-          kernels/rotary.cc
+          kernels/lookup.cc kernels/movement.cc kernels/optimizer.cc
+          kernels/rotary.cc kernels/rowwise.cc
   PUBLIC lockstep_device Threads::Threads)
 # Lets sqrt and rint vectorize. It changes no result.
 target_compile_options(lockstep_cpu PRIVATE -fno-math-errno)

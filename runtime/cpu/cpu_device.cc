@@ -106,7 +106,7 @@ KernelTable all_kernels() {
   KernelTable table;
   for (const auto family :
        {attention_kernels, elementwise_kernels, head_kernels, linear_kernels, lookup_kernels,
-        movement_kernels, norm_kernels, optimizer_kernels, rotary_kernels}) {
+        movement_kernels, optimizer_kernels, rotary_kernels, rowwise_kernels}) {
     table.merge(family());
   }
   return table;

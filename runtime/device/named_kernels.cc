@@ -164,9 +164,9 @@ void give_tokens(TensorView& view) {
 
 bool NamedKernels::has(const std::string& kernel) { return formulas().contains(kernel); }
 
-KernelCall NamedKernels::spell_out(KernelCall call) {
+void NamedKernels::spell_out(KernelCall& call) {
   if (!has(call.kernel)) {
-    return call;
+    return;
   }
   std::shared_ptr<const rowwise::Expression>& expression = known_[key_of(call)];
   if (expression == nullptr) {
@@ -185,7 +185,6 @@ KernelCall NamedKernels::spell_out(KernelCall call) {
   }
   call.kernel = adds_to_weight ? kRowwiseWeightGrad : kRowwise;
   call.expression = expression;
-  return call;
 }
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@ class NamedKernels {
   static bool has(const std::string& kernel);
 
   // Turns a call of one into the rowwise call that it stands for. Any other call stays as it is.
-  KernelCall spell_out(KernelCall call);
+  void spell_out(KernelCall& call);
 
  private:
   std::map<std::string, std::shared_ptr<const rowwise::Expression>> known_;

@@ -24,6 +24,7 @@ class Profiler final : public Device {
 
   absl::Status launch(Stream stream, const KernelCall& call) override;
 
+  absl::Status prepare(const KernelCall& call) override { return device_.prepare(call); }
   bool has_kernel(const std::string& name) const override { return device_.has_kernel(name); }
   std::string description() const override { return device_.description(); }
   absl::StatusOr<std::byte*> allocate_arena(int64_t bytes) override {

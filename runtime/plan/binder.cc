@@ -2,6 +2,7 @@
 
 #include "common/step_names.h"
 #include "runtime/engine/batch.h"
+#include "runtime/rowwise/text.h"
 
 namespace lockstep {
 namespace {
@@ -137,6 +138,12 @@ void Binder::bind(const plan::Instruction& instruction, BoundFunction& function)
       std::span(arena_ + instruction.workspace_offset(), instruction.workspace_bytes());
   bound.call.shard_index = bound.group.index;
   bound.call.shard_count = bound.group.size();
+  if (const std::string& text = instruction.expression(); !text.empty()) {
+    std::shared_ptr<const rowwise::Expression>& known = expressions_[text];
+    known = known ? known : std::make_shared<rowwise::Expression>(*rowwise::from_text(text));
+    bound.call.expression = known;
+  }
+  named_kernels_.spell_out(bound.call);
 }
 
 }  // namespace lockstep

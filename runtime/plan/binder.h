@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "runtime/device/named_kernels.h"
 #include "runtime/engine/step_buffers.h"
 #include "runtime/plan/plan_parts.h"
 
@@ -50,6 +51,8 @@ class Binder {
   const Layout layout_;
   const int rank_;
   std::byte* const arena_;
+  NamedKernels named_kernels_;
+  std::map<std::string, std::shared_ptr<const rowwise::Expression>> expressions_;  // By their text.
   std::deque<BoundFunction> functions_;
   const BoundFunction* update_ = nullptr;
 };

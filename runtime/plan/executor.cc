@@ -48,6 +48,15 @@ class Executor final : public Engine {
                    [&](const Route& route, RouteUse use) { transport.expect(route, use); });
   }
 
+  absl::Status prepare_kernels() {
+    for (const BoundFunction& function : binder_.functions()) {
+      for (const BoundInstruction& instruction : function.instructions) {
+        RETURN_IF_ERROR(located(instruction, device_.prepare(instruction.call)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
   const std::vector<StateTensor>& state() const override { return binder_.state; }
 
   absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
@@ -139,7 +148,9 @@ absl::StatusOr<std::unique_ptr<Engine>> make_executor(std::shared_ptr<const plan
   const plan::Stage& stage =
       plan->stages(static_cast<int>(layout_of(*plan).stage_of(transport.rank())));
   ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(stage.arena_bytes()));
-  return std::make_unique<Executor>(std::move(plan), stage, device, transport, arena);
+  auto executor = std::make_unique<Executor>(std::move(plan), stage, device, transport, arena);
+  RETURN_IF_ERROR(executor->prepare_kernels());
+  return executor;
 }
 
 }  // namespace lockstep

@@ -7,10 +7,11 @@ add_library(lockstep_kernel_suite OBJECT
   kernels/fused_test.cc kernels/head_test.cc
   kernels/kernel_runner.cc kernels/linear_test.cc kernels/movement_test.cc
   kernels/optimizer_test.cc kernels/pointwise_test.cc kernels/positions_test.cc
-  kernels/sixteen_bit_test.cc)
+  kernels/rowwise_test.cc kernels/sixteen_bit_test.cc rowwise/plain_evaluation.cc
+  rowwise/random_expression.cc)
 target_link_libraries(lockstep_kernel_suite PUBLIC lockstep_device lockstep_test_support)
 
-lockstep_test(kernels SOURCES cpu/cpu_runners.cc device/wide_sum_test.cc
+lockstep_test(kernels SOURCES cpu/cpu_runners.cc device/wide_sum_test.cc rowwise/expression_test.cc
               LIBRARIES lockstep_kernel_suite lockstep_cpu)
 foreach(unit amx avx512_bf16 tile_model)
   add_test(NAME kernels/${unit} COMMAND kernels_test --gtest_filter=*SixteenBit*/0:*Fused*:*Positions*)

@@ -19,9 +19,9 @@ KernelTable head_kernels();
 KernelTable linear_kernels();
 KernelTable lookup_kernels();
 KernelTable movement_kernels();
-KernelTable norm_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
+KernelTable rowwise_kernels();
 KernelTable all_kernels();
 
 // The last inputs and the last two outputs of a kernel that adds to a weight gradient.

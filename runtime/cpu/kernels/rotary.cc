@@ -1,5 +1,3 @@
-
-
 #include "runtime/cpu/kernels/kernels.h"
 
 namespace lockstep::cpu {
@@ -20,22 +18,8 @@ void rotary_angles(Workers& workers, const KernelCall& call) {
   });
 }
 
-void rotary(Workers& workers, const KernelCall& call) {
-  const int64_t width = call.inputs[0].width();
-  const int64_t half = call.inputs[1].width() / 2;
-  const bool is_interleaved = call.has("interleaved_head");
-  const int64_t head_size = is_interleaved ? call.integer("interleaved_head") : 2 * half;
-  const float direction = call.integer("inverse") != 0 ? -1 : 1;
-  workers.for_each_token(call.inputs[0], [&](Floats& floats, int64_t row, int64_t token) {
-    const float* input = floats.read_token(call.inputs[0], row, token);
-    workers.primitives().turn_heads(
-        {call.inputs[1].at(row, token), half, head_size, is_interleaved, direction}, input, width,
-        floats.write_token(call.outputs[0], row, token));
-  });
-}
-
 }  // namespace
 
-KernelTable rotary_kernels() { return {{"rotary_angles", rotary_angles}, {"rotary", rotary}}; }
+KernelTable rotary_kernels() { return {{"rotary_angles", rotary_angles}}; }
 
 }  // namespace lockstep::cpu

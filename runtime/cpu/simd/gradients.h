@@ -1,6 +1,7 @@
 // Adds to weight gradients, in fixed point or in floats, and applies them.
 #pragma once
 
+#include "common/numerics.h"
 #include "runtime/cpu/simd/primitives.h"
 #include "runtime/device/update_rules.h"
 

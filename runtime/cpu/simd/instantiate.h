@@ -5,13 +5,13 @@
 // a template on it: the linker keeps one copy of such a function, which might be the AVX-512 one.
 #pragma once
 
-#include "runtime/cpu/simd/activations.h"
 #include "runtime/cpu/simd/block_product.h"
 #include "runtime/cpu/simd/gradients.h"
 #include "runtime/cpu/simd/packing.h"
 #include "runtime/cpu/simd/primitives.h"
+#include "runtime/cpu/simd/scores.h"
 #include "runtime/cpu/simd/softmax.h"
-#include "runtime/cpu/simd/tokens.h"
+#include "runtime/cpu/simd/strips.h"
 
 namespace lockstep::cpu::simd {
 
@@ -38,16 +38,12 @@ constexpr Primitives instantiate(const char* name) {
           .score_gradients_by_row = score_gradients<Target, false>,
           .squash = squash<Target>,
           .scaled_exponentials = scaled_exponentials<Target>,
-          .swiglu = swiglu<Target>,
-          .swiglu_gradients = swiglu_gradients<Target>,
-          .gelu = gelu<Target>,
           .add = add<Target>,
           .multiply_by = multiply_by<Target>,
-          .center = center<Target>,
-          .inverse_root_mean_square = inverse_root_mean_square<Target>,
-          .rms_norm = rms_norm<Target>,
-          .rms_norm_gradient = rms_norm_gradient<Target>,
-          .turn_heads = turn_heads<Target>,
+          .map_strip = map_strip<Target>,
+          .reduce_groups = reduce_groups<Target>,
+          .drop = drop<Target>,
+          .copy_strided = copy_strided<Target>,
           .from_fixed_point = from_fixed_point<Target>,
           .adamw = adamw<Target>};
 }

@@ -10,6 +10,7 @@
 
 #include "common/element_type.h"
 #include "common/status.h"
+#include "runtime/rowwise/expression.h"
 
 namespace lockstep {
 struct AdamStep;
@@ -98,13 +99,11 @@ struct RunningSoftmax {
   float correction[kMaxBlockColumns];
 };
 
-// What rotary embedding does to each head of one token.
-struct Turn {
-  const float* cosines;  // The sines follow them.
-  int64_t pairs;
-  int64_t head_size;
-  bool is_interleaved;
-  float direction;
+// What a primitive of a rowwise expression reads.
+struct StripOperands {
+  const float* values[3];
+  int64_t count;
+  int repeated = -1;  // The operand of a binary one that is a single float, if any.
 };
 
 struct Primitives {
@@ -150,25 +149,17 @@ struct Primitives {
   // value = factor × exp(scale × value - shift)
   void (*scaled_exponentials)(float* values, int64_t count, float scale, float shift, float factor);
 
-  // A null `up` stands for ones, which gives plain SiLU. `up_gradient` is then unused. What
-  // would pass from one op to the next without the fusion is rounded to `type`.
-  void (*swiglu)(ElementType type, const float* gate, const float* up, int64_t count,
-                 float* result);
-  void (*swiglu_gradients)(ElementType type, const float* gate, const float* up,
-                           const float* gradient, int64_t count, float* gate_gradient,
-                           float* up_gradient);
-  // GELU, or with a `gradient`, that times its slope.
-  void (*gelu)(const float* input, const float* gradient, int64_t count, float* result);
-
   void (*add)(const float* left, const float* right, int64_t count, float* result);
   void (*multiply_by)(float* values, const float* factors, int64_t count);
-  void (*center)(const float* input, int64_t width, float* result);
-  float (*inverse_root_mean_square)(const float* input, int64_t width, float epsilon);
-  void (*rms_norm)(const float* input, const float* weight, int64_t width, float epsilon,
-                   float* result);
-  void (*rms_norm_gradient)(const float* input, const float* weight, const float* gradient,
-                            int64_t width, float epsilon, float* result);
-  void (*turn_heads)(const Turn& turn, const float* input, int64_t width, float* result);
+
+  // The steps of a rowwise expression. A result does not overlap its operands.
+  void (*map_strip)(rowwise::Op op, const StripOperands& strip, float* result);
+  void (*reduce_groups)(rowwise::Op op, const float* values, int64_t groups, int64_t width,
+                        float* results);
+  void (*drop)(const float* values, int64_t count, uint32_t seed, uint32_t first_index,
+               double probability, float* result);
+  void (*copy_strided)(const float* source, int64_t source_step, int64_t count, float* result,
+                       int64_t result_step);
 
   void (*from_fixed_point)(const int64_t* gradients, int64_t count, float unit, float* values);
   void (*adamw)(const AdamStep& step, const float* gradients, int64_t count, float* weights,

@@ -1,7 +1,7 @@
 // The softmax of attention and of the head, a tile at a time.
 #pragma once
 
-#include "runtime/cpu/simd/activations.h"
+#include "runtime/cpu/simd/scores.h"
 #include "runtime/cpu/simd/primitives.h"
 
 namespace lockstep::cpu::simd {
@@ -23,12 +23,12 @@ void softmax_step(const ScoreTile& tile, RunningSoftmax& softmax) {
   for (int64_t row = 0; row < tile.rows; ++row) {
     float* scores = tile.scores.data + row * tile.scores.stride;
     for (int64_t lane = 0; lane < lanes; ++lane) {
-      scores[lane] = exponential<Target>(scores[lane] * scale - maximum[lane]);
+      scores[lane] = rowwise::exp_of(scores[lane] * scale - maximum[lane]);
       total[lane] += scores[lane];
     }
   }
   for (int64_t lane = 0; lane < lanes; ++lane) {
-    softmax.correction[lane] = exponential<Target>(softmax.maximum[lane] - maximum[lane]);
+    softmax.correction[lane] = rowwise::exp_of(softmax.maximum[lane] - maximum[lane]);
     softmax.total[lane] = softmax.total[lane] * softmax.correction[lane] + total[lane];
     softmax.maximum[lane] = maximum[lane];
   }
@@ -53,7 +53,7 @@ void score_gradients(const ScoreTile& tile, const float* __restrict normalizers,
     float* row_gradients = gradients + row * tile.scores.stride;
     for (int64_t lane = 0; lane < lanes; ++lane) {
       const int64_t query = kByLane ? lane : row;
-      const float probability = exponential<Target>(scores[lane] * scale - normalizers[query]);
+      const float probability = rowwise::exp_of(scores[lane] * scale - normalizers[query]);
       scores[lane] = probability;
       row_gradients[lane] = probability * (row_gradients[lane] - deltas[query]) * scale;
     }

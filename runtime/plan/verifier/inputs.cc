@@ -96,7 +96,7 @@ class InputCheck {
         block > 0 && block != batch_.block) {
       return absl::StrCat("has block ", block, ", but the job's rows need ", batch_.block);
     }
-    const auto operands = operands_of(instruction);
+    const auto [signature, operands] = operands_of(instruction);
     for (const BoundOperand& bound : operands) {
       if (std::string fault = fault_of_values(bound, operands); !fault.empty()) {
         return fault;

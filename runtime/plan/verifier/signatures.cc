@@ -5,6 +5,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 
+#include "runtime/device/rowwise_call.h"
+#include "runtime/plan/verifier/groups.h"
+#include "runtime/rowwise/text.h"
+
 namespace lockstep::verifier {
 namespace {
 
@@ -20,6 +24,15 @@ const abi::Signature* signature_of(const plan::Instruction& instruction) {
     }
   }
   return nullptr;
+}
+
+bool is_rowwise(const plan::Instruction& instruction) {
+  return instruction.op() == kRowwise || instruction.op() == kRowwiseWeightGrad;
+}
+
+abi::Signature signature_of(const plan::Instruction& instruction,
+                            const rowwise::Expression& expression) {
+  return abi::rowwise_signature(expression, instruction.op() == kRowwiseWeightGrad);
 }
 
 std::span<const double> values_of(const plan::Instruction& instruction, std::string_view name) {
@@ -277,15 +290,17 @@ class CallCheck final : public abi::Match {
   }
 
   std::string fault_of_shape(const BoundOperand& bound) const {
-    const std::string_view letters = bound.operand->shape;
+    const bool is_open = bound.operand->shape.ends_with('~');
+    const std::string_view letters = bound.operand->shape.substr(0, bound.operand->shape.find('~'));
     const plan::Buffer& buffer = *bound.buffer;
     if (letters == "*" || letters == "%") {
       return fault_of_likeness(bound, first_with('*'), letters == "%");
     }
-    if (buffer.shape_size() != std::ssize(letters)) {
+    if (buffer.shape_size() < std::ssize(letters) ||
+        (!is_open && buffer.shape_size() > std::ssize(letters))) {
       return absl::StrCat(has(bound), "needs ", letters.size(), " dimension(s)");
     }
-    for (int dimension = 0; dimension < buffer.shape_size(); ++dimension) {
+    for (int dimension = 0; dimension < std::ssize(letters); ++dimension) {
       const std::optional<int64_t> fixed = fixed_size(letters[dimension]);
       const int64_t needed = fixed ? *fixed : size(letters[dimension]);
       if (buffer.shape(dimension) != needed) {
@@ -350,19 +365,44 @@ class CallCheck final : public abi::Match {
   std::string fault_;
 };
 
+std::string fault_against(const plan::Instruction& instruction, const abi::Signature& signature,
+                          Target target) {
+  const std::string fault = fault_of_attributes(instruction, signature, target.arithmetic_version);
+  return fault.empty() ? CallCheck(instruction, signature, target).run() : fault;
+}
+
+std::string fault_of_rowwise(const plan::Instruction& instruction, Target target) {
+  const absl::StatusOr<rowwise::Expression> expression =
+      rowwise::from_text(instruction.expression());
+  if (!expression.ok()) {
+    return absl::StrCat("has an expression that ", expression.status().message());
+  }
+  const std::string fault =
+      fault_against(instruction, signature_of(instruction, *expression), target);
+  return fault.empty() ? fault_of_groups(instruction, *expression) : fault;
+}
+
 }  // namespace
 
-Operands operands_of(const plan::Instruction& instruction) {
-  return OperandLists(instruction, *signature_of(instruction)).of_sibling(0);
+BoundOperands operands_of(const plan::Instruction& instruction) {
+  if (!is_rowwise(instruction)) {
+    return {nullptr, OperandLists(instruction, *signature_of(instruction)).of_sibling(0)};
+  }
+  const auto signature = std::make_shared<abi::Signature>(
+      signature_of(instruction, *rowwise::from_text(instruction.expression())));
+  return {signature, OperandLists(instruction, *signature).of_sibling(0)};
 }
 
 std::string fault_of_call(const plan::Instruction& instruction, Target target) {
+  if (is_rowwise(instruction)) {
+    return fault_of_rowwise(instruction, target);
+  }
   const abi::Signature* signature = signature_of(instruction);
   if (signature == nullptr) {
     return "is an op that has no signature in runtime/abi";
   }
-  const std::string fault = fault_of_attributes(instruction, *signature, target.arithmetic_version);
-  return fault.empty() ? CallCheck(instruction, *signature, target).run() : fault;
+  return instruction.expression().empty() ? fault_against(instruction, *signature, target)
+                                          : "has an expression, which only a rowwise op takes";
 }
 
 }  // namespace lockstep::verifier

@@ -1,6 +1,8 @@
 // Holds an instruction against its signature in runtime/abi.
 #pragma once
 
+#include <memory>
+
 #include "runtime/abi/signature.h"
 #include "runtime/plan/verifier/site.h"
 
@@ -11,9 +13,14 @@ struct BoundOperand {
   const plan::Buffer* buffer;
 };
 
+struct BoundOperands {
+  std::shared_ptr<const abi::Signature> signature;  // Keeps a rowwise one alive for the list.
+  absl::InlinedVector<BoundOperand, 12> list;
+};
+
 // The instruction's inputs and outputs, but for all siblings except the first. The instruction
 // must have passed fault_of_call().
-absl::InlinedVector<BoundOperand, 12> operands_of(const plan::Instruction& instruction);
+BoundOperands operands_of(const plan::Instruction& instruction);
 
 struct Target {
   int64_t arithmetic_version = 1;  // The plan's.

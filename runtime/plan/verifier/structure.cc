@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "common/step_names.h"
+#include "runtime/device/named_kernels.h"
+#include "runtime/device/rowwise_call.h"
 #include "runtime/plan/verifier/checks.h"
 
 namespace lockstep::verifier {
@@ -165,7 +167,7 @@ class StageCheck {
   // Empty if there is none.
   std::string fault_of(const plan::Instruction& instruction, const plan::Function& function) const {
     const bool is_kernel = !starts_work(instruction) && instruction.op() != plan_ops::kFinish;
-    if (is_kernel && !device_.has_kernel(instruction.op())) {
+    if (is_kernel && !device_.has_kernel(NamedKernels::has(instruction.op()) ? kRowwise : instruction.op())) {
       return absl::StrCat("needs an op that ", device_.description(), " lacks");
     }
     const auto is_placed = [&](const plan::Buffer& buffer) {

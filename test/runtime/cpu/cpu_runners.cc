@@ -8,6 +8,7 @@
 #include "runtime/cpu/simd/tile_unit_product.h"
 #include "test/runtime/cpu/tile_unit_model.h"
 #include "test/runtime/kernels/kernel_runner.h"
+#include "test/runtime/rowwise/random_expression.h"
 
 namespace lockstep::testing {
 namespace {
@@ -53,6 +54,8 @@ Tensors run_on(const cpu::DeviceOptions& options, KernelCall call, Tensors input
 }  // namespace
 
 bool has_tensor_cores() { return chosen_unit() != nullptr; }
+
+int expressions_to_run() { return kRandomExpressions; }
 
 std::vector<Runner> all_runners(ElementType precision) {
   std::vector<Runner> runners;

@@ -6,6 +6,8 @@
 #include <gtest/gtest.h>
 
 #include "common/numerics.h"
+#include "runtime/device/named_kernels.h"
+#include "runtime/device/rowwise_call.h"
 
 namespace lockstep::testing {
 namespace {
@@ -26,6 +28,22 @@ void expect_dead_untouched(const HostTensor& before, HostTensor after) {
                 after.bytes.begin() + run.offset * size);
   }
   EXPECT_TRUE(before.bytes == after.bytes) << "a kernel wrote past a live count";
+}
+
+Tensors run_everywhere(const KernelCall& call, const Tensors& inputs, const Tensors& outputs) {
+  const bool is_narrow = !inputs.empty() && element_bytes(inputs.front().type) == 2;
+  Tensors first;
+  for (const Runner& runner :
+       all_runners(is_narrow ? inputs.front().type : ElementType::kFloat32)) {
+    const Tensors results = runner.run(call, inputs, outputs);
+    first = first.empty() ? results : first;
+    for (size_t index = 0; index < results.size(); ++index) {
+      EXPECT_TRUE(results[index].bytes == first[index].bytes)
+          << call.kernel << ", output " << index << ", differs on " << runner.name;
+      expect_dead_untouched(outputs[index], results[index]);
+    }
+  }
+  return first;
 }
 
 }  // namespace
@@ -117,20 +135,35 @@ std::vector<HostTensor> run_kernel(const std::string& kernel, const std::vector<
                                    const std::vector<HostTensor>& outputs,
                                    const std::vector<KernelAttribute>& attributes,
                                    int64_t shard_index, int64_t shard_count) {
-  const KernelCall call = {kernel, {}, {}, attributes, {}, shard_index, shard_count};
-  const bool is_narrow = !inputs.empty() && element_bytes(inputs.front().type) == 2;
-  Tensors first;
-  for (const Runner& runner :
-       all_runners(is_narrow ? inputs.front().type : ElementType::kFloat32)) {
-    const Tensors results = runner.run(call, inputs, outputs);
-    first = first.empty() ? results : first;
-    for (size_t index = 0; index < results.size(); ++index) {
-      EXPECT_TRUE(results[index].bytes == first[index].bytes)
-          << kernel << ", output " << index << ", differs on " << runner.name;
-      expect_dead_untouched(outputs[index], results[index]);
+  KernelCall call = {kernel, {}, {}, attributes, {}, shard_index, shard_count};
+  std::ranges::transform(inputs, std::back_inserter(call.inputs), &HostTensor::view);
+  std::ranges::transform(outputs, std::back_inserter(call.outputs), &HostTensor::view);
+  NamedKernels().spell_out(call);
+  const auto reshaped = [](Tensors tensors, const std::vector<TensorView>& views) {
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      tensors[index].shape = views[index].shape;
     }
+    return tensors;
+  };
+  const Tensors given = reshaped(inputs, std::exchange(call.inputs, {}));
+  const Tensors wanted = reshaped(outputs, std::exchange(call.outputs, {}));
+  Tensors results = run_everywhere(call, given, wanted);
+  for (size_t index = 0; index < results.size(); ++index) {
+    results[index].shape = outputs[index].shape;
   }
-  return first;
+  return results;
+}
+
+std::vector<HostTensor> run_expression(const rowwise::Expression& expression, const Tensors& inputs,
+                                       const Tensors& outputs,
+                                       const std::vector<KernelAttribute>& attributes,
+                                       int64_t shard_index) {
+  KernelCall call = {.attributes = attributes,
+                     .shard_index = shard_index,
+                     .shard_count = shard_index + 1,
+                     .expression = std::make_shared<rowwise::Expression>(expression)};
+  call.kernel = call.has("fault_index") ? kRowwiseWeightGrad : kRowwise;
+  return run_everywhere(call, inputs, outputs);
 }
 
 void expect_near(const HostTensor& actual, double tolerance,

@@ -44,6 +44,8 @@ struct Runner {
 // and the head round their probabilities for them.
 std::vector<Runner> all_runners(ElementType precision);
 bool has_tensor_cores();
+// It defines this too. Fewer random expressions are run where each must first be compiled.
+int expressions_to_run();
 
 // All NaN, so that a kernel that reads what it should not, or skips what it should write, shows.
 HostTensor blank(const Shape& shape, std::vector<int32_t> live = {});
@@ -72,6 +74,12 @@ std::vector<HostTensor> run_kernel(const std::string& kernel, const std::vector<
                                    const std::vector<HostTensor>& outputs,
                                    const std::vector<KernelAttribute>& attributes = {},
                                    int64_t shard_index = 0, int64_t shard_count = 1);
+
+// The same for `rowwise`, or for `rowwise_weight_grad` if there is the attribute `fault_index`.
+std::vector<HostTensor> run_expression(const rowwise::Expression& expression, const Tensors& inputs,
+                                       const Tensors& outputs,
+                                       const std::vector<KernelAttribute>& attributes = {},
+                                       int64_t shard_index = 0);
 
 // Checks each live element against expected(row, token, feature).
 void expect_near(const HostTensor& actual, double tolerance,
