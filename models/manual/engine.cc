@@ -22,6 +22,18 @@ class ManualEngine final : public Engine {
     groups_.announce(transport);
   }
 
+  // A GPU cannot safely load kernels once the ranks communicate. All micro-batches, and evaluation,
+  // launch the kernels of this one.
+  absl::Status prepare_kernels() {
+    launch_.rehearse([&] {
+      passes_.find_angles();
+      forward(0, true);
+      backward(0);
+      update_weights(*setup_, groups_, memory_, launch_);
+    });
+    return launch_.status();
+  }
+
   const std::vector<StateTensor>& state() const override { return memory_.state; }
 
   absl::Status accumulate_gradients(MicroBatchSource micro_batch) override {
@@ -29,8 +41,14 @@ class ManualEngine final : public Engine {
     const int64_t lead = std::ssize(memory_.slots) - 1;
     uploaded_ = -1;
     for (int64_t index = 0; index < count + lead; ++index) {
-      RETURN_IF_ERROR(index < count ? forward(micro_batch, index, true) : absl::OkStatus());
-      RETURN_IF_ERROR(index >= lead ? backward(micro_batch, index - lead) : absl::OkStatus());
+      if (index < count) {
+        RETURN_IF_ERROR(take_inputs(micro_batch, index));
+        forward(index, true);
+      }
+      if (index >= lead) {
+        RETURN_IF_ERROR(take_inputs(micro_batch, index - lead));
+        backward(index - lead);
+      }
     }
     launch_.finish_send(Stream::kSendPrevious);
     return launch_.status();
@@ -39,7 +57,8 @@ class ManualEngine final : public Engine {
   absl::StatusOr<std::vector<MetricSum>> evaluate(MicroBatchSource micro_batch) override {
     uploaded_ = -1;
     for (int64_t index = 0; index < setup_->layout.accumulation; ++index) {
-      RETURN_IF_ERROR(forward(micro_batch, index, false));
+      RETURN_IF_ERROR(take_inputs(micro_batch, index));
+      forward(index, false);
       launch_.finish_send(Stream::kSendNext);
     }
     RETURN_IF_ERROR(launch_.status());
@@ -70,6 +89,7 @@ class ManualEngine final : public Engine {
   }
 
   absl::Status take_inputs(MicroBatchSource micro_batch, int64_t index) {
+    RETURN_IF_ERROR(launch_.status());
     if (std::exchange(uploaded_, index) != index) {
       RETURN_IF_ERROR(memory_.inputs.upload(device_, micro_batch(index)));
       passes_.find_angles();
@@ -77,9 +97,8 @@ class ManualEngine final : public Engine {
     return absl::OkStatus();
   }
 
-  absl::Status forward(MicroBatchSource micro_batch, int64_t index, bool trains) {
+  void forward(int64_t index, bool trains) {
     const Slot& slot = memory_.slots[index % memory_.slots.size()];
-    RETURN_IF_ERROR(take_inputs(micro_batch, index));
     if (!groups_.is_first_stage()) {
       launch_.receive(Stream::kReceivePrevious, neighbour(-1), streams(slot.stream.front(), slot));
     }
@@ -105,11 +124,9 @@ class ManualEngine final : public Engine {
     } else {
       launch_.start_send(Stream::kSendNext, neighbour(1), streams(slot.stream.back(), slot));
     }
-    return launch_.status();
   }
 
-  absl::Status backward(MicroBatchSource micro_batch, int64_t index) {
-    RETURN_IF_ERROR(take_inputs(micro_batch, index));
+  void backward(int64_t index) {
     if (!groups_.is_last_stage()) {
       launch_.receive(Stream::kReceiveNext, neighbour(1), {passes_.stream_gradient()});
       launch_.finish_send(Stream::kSendNext);
@@ -121,7 +138,6 @@ class ManualEngine final : public Engine {
       launch_("copy", {passes_.stream_gradient()}, {outgoing});
       launch_.start_send(Stream::kSendPrevious, neighbour(-1), {outgoing});
     }
-    return launch_.status();
   }
 
   const std::shared_ptr<const Setup> setup_;
@@ -140,7 +156,9 @@ absl::StatusOr<std::unique_ptr<Engine>> make_engine(std::shared_ptr<const Setup>
                                                     int64_t arena_bytes, Device& device,
                                                     Transport& transport) {
   ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(arena_bytes));
-  return std::make_unique<ManualEngine>(std::move(setup), device, transport, arena);
+  auto engine = std::make_unique<ManualEngine>(std::move(setup), device, transport, arena);
+  RETURN_IF_ERROR(engine->prepare_kernels());
+  return engine;
 }
 
 }  // namespace lockstep::manual

@@ -55,8 +55,14 @@ void Launcher::operator()(const char* kernel, Tensors inputs, Tensors outputs,
     KernelCall call = {kernel,     std::move(inputs), std::move(outputs), std::move(attributes),
                        workspace_, shards.index,      shards.size()};
     named_kernels_.spell_out(call);
-    status_ = device_.launch(Stream::kCompute, call);
+    status_ = is_rehearsing_ ? device_.prepare(call) : device_.launch(Stream::kCompute, call);
   }
+}
+
+void Launcher::rehearse(absl::FunctionRef<void()> step) {
+  is_rehearsing_ = true;
+  step();
+  is_rehearsing_ = false;
 }
 
 void Launcher::overlapping(std::function<void()> meanwhile) { meanwhile_ = std::move(meanwhile); }
@@ -64,7 +70,7 @@ void Launcher::overlapping(std::function<void()> meanwhile) { meanwhile_ = std::
 void Launcher::communicate(const RankGroup& group, const CommunicationStream::Work& work) {
   const std::function<void()> meanwhile = std::exchange(meanwhile_, nullptr);
   CommunicationStream& stream = on(Stream::kCommunication);
-  if (status_.ok() && group.size() > 1) {
+  if (communicates() && group.size() > 1) {
     status_ = meanwhile ? stream.start(work) : stream.run(work);
   }
   if (meanwhile) {
@@ -103,12 +109,15 @@ void Launcher::all_gather(const RankGroup& group, Tensors shards, Tensors wholes
 
 void Launcher::start_send(Stream stream, int peer, Tensors tensors) {
   hold_send(stream, peer, std::move(tensors));
-  if (status_.ok()) {
+  if (communicates()) {
     status_ = std::exchange(held_send_, nullptr)();
   }
 }
 
 void Launcher::hold_send(Stream stream, int peer, Tensors tensors) {
+  if (!communicates()) {
+    return;
+  }
   const PinnedCounts counts(tensors, [](const TensorView& view) {
     return std::vector(view.live, view.live + view.rows());
   });
@@ -132,7 +141,7 @@ void Launcher::receive(Stream stream, int peer, const Tensors& tensors) {
     return collectives.receive(peer, tensors);
   };
   const std::function<absl::Status()> send = std::exchange(held_send_, nullptr);
-  if (status_.ok()) {
+  if (communicates()) {
     status_ = send ? on(stream).start(work) : on(stream).run(work);
   }
   if (status_.ok() && send) {

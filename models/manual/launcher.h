@@ -1,5 +1,7 @@
 #pragma once
 
+#include "absl/functional/function_ref.h"
+
 #include "runtime/device/named_kernels.h"
 #include "runtime/job/layout.h"
 #include "runtime/transport/communication_stream.h"
@@ -35,6 +37,9 @@ class Launcher {
   void operator()(const char* kernel, Tensors inputs, Tensors outputs,
                   std::vector<KernelAttribute> attributes = {}, const RankGroup& shards = {{0}});
 
+  // The kernels that `step` launches are only prepared, and nothing is sent or received.
+  void rehearse(absl::FunctionRef<void()> step);
+
   // The next collective runs beside the kernels that `meanwhile` launches.
   void overlapping(std::function<void()> meanwhile);
 
@@ -57,12 +62,14 @@ class Launcher {
 
  private:
   void communicate(const RankGroup& group, const CommunicationStream::Work& work);
+  bool communicates() const { return status_.ok() && !is_rehearsing_; }
   CommunicationStream& on(Stream stream) { return streams_[static_cast<int>(stream)]; }
 
   Device& device_;
   std::span<std::byte> workspace_;
   NamedKernels named_kernels_;
   absl::Status status_;
+  bool is_rehearsing_ = false;
   std::function<void()> meanwhile_;
   std::function<absl::Status()> held_send_;
   std::deque<CommunicationStream> streams_;

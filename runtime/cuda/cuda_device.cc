@@ -16,9 +16,8 @@ absl::StatusOr<std::unique_ptr<Device>> CudaDevice::create(const GpuOptions& opt
 }
 
 CudaDevice::CudaDevice(int gpu, std::string name) : gpu_(gpu), name_(std::move(name)) {
-  for (const auto family :
-       {attention_kernels, elementwise_kernels, head_kernels, linear_kernels, lookup_kernels,
-        movement_kernels, norm_kernels, optimizer_kernels, rotary_kernels}) {
+  for (const auto family : {attention_kernels, elementwise_kernels, head_kernels, linear_kernels,
+                            lookup_kernels, movement_kernels, optimizer_kernels, rotary_kernels}) {
     kernels_.merge(family());
   }
 }
@@ -62,6 +61,7 @@ absl::Status CudaDevice::choose_kernels(ElementType precision) {
   cudaDeviceProp properties{};
   RETURN_IF_FAILED(cudaGetDeviceProperties, &properties, gpu_);
   compute.multiprocessors = properties.multiProcessorCount;
+  rowwise_.emplace(properties);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): the environment is set before any thread starts.
   const char* setting = std::getenv("LOCKSTEP_CUDA_KERNELS");
   const std::string wish = setting != nullptr ? setting : "";
@@ -121,14 +121,28 @@ absl::Status CudaDevice::copy(Stream stream, std::span<const std::byte> source,
   return absl::OkStatus();
 }
 
-absl::Status CudaDevice::launch(Stream stream, const KernelCall& call) {
-  const auto found = kernels_.find(call.kernel);
-  if (found == kernels_.end()) {
-    return failure("the CUDA device has no kernel named ", call.kernel, ".");
+bool CudaDevice::has_kernel(const std::string& name) const {
+  return kernels_.contains(name) || RowwiseKernels::has(name);
+}
+
+absl::Status CudaDevice::prepare(const KernelCall& call) {
+  if (!RowwiseKernels::has(call.kernel)) {
+    return absl::OkStatus();
   }
   RETURN_IF_ERROR(make_current());
+  return rowwise_->prepare(call);
+}
+
+absl::Status CudaDevice::launch(Stream stream, const KernelCall& call) {
+  RETURN_IF_ERROR(make_current());
   Queue& queue = queues_[static_cast<int>(stream)];
-  found->second(queue, call);
+  if (const auto found = kernels_.find(call.kernel); found != kernels_.end()) {
+    found->second(queue, call);
+  } else if (RowwiseKernels::has(call.kernel)) {
+    RETURN_IF_ERROR(rowwise_->launch(queue, call));
+  } else {
+    return failure("the CUDA device has no kernel named ", call.kernel, ".");
+  }
   return queue.error.empty() ? absl::OkStatus()
                              : failure("GPU ", gpu_, ": ", std::exchange(queue.error, ""), ".");
 }

@@ -3,6 +3,7 @@
 #include "runtime/cuda/back_end.h"
 #include "runtime/cuda/cublas_products.h"
 #include "runtime/cuda/event_pool.h"
+#include "runtime/cuda/rowwise/rowwise_kernels.h"
 #include "runtime/cuda/staging.h"
 
 namespace lockstep::cuda {
@@ -22,7 +23,8 @@ class CudaDevice final : public Device {
                         std::span<std::byte> destination) override;
   absl::Status copy(Stream stream, std::span<const std::byte> source,
                     std::byte* destination) override;
-  bool has_kernel(const std::string& name) const override { return kernels_.contains(name); }
+  bool has_kernel(const std::string& name) const override;
+  absl::Status prepare(const KernelCall& call) override;
   absl::Status launch(Stream stream, const KernelCall& call) override;
   absl::StatusOr<Event> record(Stream stream) override;
   absl::Status wait(Stream stream, Event event) override;
@@ -41,6 +43,7 @@ class CudaDevice final : public Device {
   const int gpu_;
   const std::string name_;
   KernelTable kernels_;
+  std::optional<RowwiseKernels> rowwise_;
   std::array<Queue, kStreamCount> queues_;
   std::byte* arena_ = nullptr;
   EventPool events_;

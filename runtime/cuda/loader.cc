@@ -22,7 +22,10 @@ absl::StatusOr<BackEnd*> load() {
   void* module = dlopen(chosen_module() != nullptr ? chosen_module() : own.c_str(), RTLD_NOW);
   void* entry = module != nullptr ? dlsym(module, "lockstep_cuda_back_end") : nullptr;
   if (entry == nullptr) {
-    return failure("the CUDA back end does not load: ", dlerror());
+    return failure(
+        "the CUDA back end does not load: ", dlerror(),
+        ". It needs cuBLASLt, NCCL and NVRTC: install the Python package's extra `cuda`, "
+        "or put their folders on LD_LIBRARY_PATH");
   }
   return reinterpret_cast<decltype(&lockstep_cuda_back_end)>(entry)();
 }

@@ -13,12 +13,18 @@ add_test(NAME cuda/no_register_spills
                  -DCUTLASS=${LOCKSTEP_CUTLASS_INCLUDE}
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/check_registers.cmake)
 
-add_executable(cuda_test device_test.cc gpu_runners.cc many_tiles_test.cc)
+add_executable(cuda_test device_test.cc gpu_runners.cc many_tiles_test.cc
+               rowwise_launch_test.cc)
 target_link_libraries(cuda_test PRIVATE lockstep_kernel_suite lockstep_cpu lockstep_gpu
                       GTest::gmock_main)
 set_target_properties(cuda_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 add_test(NAME cuda/kernels_on_a_real_gpu COMMAND cuda_test)
 set_tests_properties(cuda/kernels_on_a_real_gpu PROPERTIES SKIP_RETURN_CODE 77)
+
+# The real NVRTC. Of the kernel suite it takes only the random expressions and their tensors.
+lockstep_test(nvrtc LIBRARIES lockstep_cuda_source ${LOCKSTEP_NVRTC} SOURCES nvrtc_test.cc
+  "$<FILTER:$<TARGET_OBJECTS:lockstep_kernel_suite>,INCLUDE,random_expression|kernel_runner>")
+add_dependencies(nvrtc_test lockstep_kernel_suite)
 
 # The manual trainer without the compiler, for scripts/gpu-check.
 if(LOCKSTEP_BUILD_COMPILER)
@@ -35,9 +41,14 @@ endif()
 
 # The back end's module once more, on stand-ins. LOCKSTEP_CUDA_MODULE makes any command load it.
 add_library(emulated_cuda_objects OBJECT
-  emulator/copies.cc emulator/cublas_lt.cc emulator/kernels.cc emulator/machine.cc emulator/nccl.cc
-  emulator/runtime_api.cc emulator/tensor_cores.cc emulator/tensor_maps.cc emulator/threads.cc
+  emulator/copies.cc emulator/cublas_lt.cc emulator/kernels.cc emulator/libraries.cc
+  emulator/machine.cc emulator/nccl.cc emulator/nvrtc.cc emulator/runtime_api.cc
+  emulator/tensor_cores.cc emulator/tensor_maps.cc emulator/threads.cc
   emulator/warpgroup_products.cc $<$<BOOL:${LOCKSTEP_CUTLASS_INCLUDE}>:emulator/hopper_kernels.cc>)
+set_property(SOURCE emulator/nvrtc.cc PROPERTY COMPILE_DEFINITIONS
+             LOCKSTEP_HOST_COMPILER="${CMAKE_CXX_COMPILER}"
+             LOCKSTEP_GENERATED_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/shim/generated.h"
+             LOCKSTEP_GENERATED_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/generated")
 set_target_properties(emulated_cuda_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(emulated_cuda_objects BEFORE PRIVATE shim)
 target_compile_options(emulated_cuda_objects PRIVATE -O2 -march=native -fno-strict-aliasing

@@ -9,6 +9,7 @@
 #include "common/check.h"
 #include "common/numerics.h"
 #include "runtime/cuda/back_end.h"
+#include "test/cuda/expressions_wanted.h"
 #include "test/support/status_matchers.h"
 
 namespace lockstep::testing {
@@ -94,6 +95,8 @@ Tensors run_on(Gpu& gpu, KernelCall call, const Tensors& inputs, Tensors outputs
 }
 
 bool has_tensor_cores() { return true; }
+
+int expressions_to_run() { return expressions_wanted(60); }
 
 std::vector<Runner> all_runners(ElementType precision) {
   std::vector<Runner> runners;

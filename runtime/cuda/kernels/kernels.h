@@ -73,7 +73,6 @@ KernelTable head_kernels();
 KernelTable linear_kernels();
 KernelTable lookup_kernels();
 KernelTable movement_kernels();
-KernelTable norm_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
 

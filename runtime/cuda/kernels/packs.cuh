@@ -91,14 +91,6 @@ __device__ __forceinline__ PackOf<To> converted(const PackOf<From>& pack) {
   return result;
 }
 
-// The nearest value that `type` has.
-__device__ __forceinline__ float rounded_to(ElementType type, float value) {
-  if (type == ElementType::kBfloat16) {
-    return static_cast<float>(static_cast<__nv_bfloat16>(value));
-  }
-  return type == ElementType::kFloat16 ? static_cast<float>(static_cast<__half>(value)) : value;
-}
-
 // Floats of any type.
 struct Array {
   Array() = default;

@@ -5,10 +5,10 @@
 #include "runtime/cuda/kernels/head.cu"
 #include "runtime/cuda/kernels/lookup.cu"
 #include "runtime/cuda/kernels/movement.cu"
-#include "runtime/cuda/kernels/norm.cu"
 #include "runtime/cuda/kernels/optimizer.cu"
 #include "runtime/cuda/kernels/reference_attention.cu"
 #include "runtime/cuda/kernels/reference_attention_backward.cu"
 #include "runtime/cuda/kernels/reference_product.cu"
 #include "runtime/cuda/kernels/rotary.cu"
+#include "runtime/cuda/kernels/slabs.cu"
 // NOLINTEND(bugprone-suspicious-include)

@@ -4,12 +4,15 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/device/named_kernels.h"
+
 namespace lockstep::benchmark {
 namespace {
 
 constexpr ElementType kHalf = ElementType::kBfloat16;
 constexpr ElementType kFloat = ElementType::kFloat32;
 constexpr int64_t kGrains = 8;
+constexpr double kEpsilon = 1e-5;
 // Small enough that no contribution leaves the range of fixed point.
 constexpr float kGradientDeviation = 1.0F / 1024;
 
@@ -56,6 +59,8 @@ class Cases {
     add_weight_gradient("key", width, keys);
     add_attention();
     add_head();
+    add_norms();
+    add_swiglu_and_rotary();
     return std::move(cases_);
   }
 
@@ -188,6 +193,54 @@ class Cases {
       call.workspace = {gpu.allocate(kFloat, {divide_up(bytes, 4)}).data,
                         static_cast<size_t>(bytes)};
       return adding_to(gpu, {model.vocabulary, model.width}, call);
+    });
+  }
+
+  // `make` gives a call of the kernel with that name, which stands for a rowwise one.
+  void add_named(const char* kernel, const char* name,
+                 const std::function<KernelCall(Gpu&)>& make) {
+    add(kernel, name, 0, [=](Gpu& gpu) {
+      KernelCall call = make(gpu);
+      call.kernel = name;
+      NamedKernels().spell_out(call);
+      return call;
+    });
+  }
+
+  void add_rowwise(const char* name, const std::vector<Shape>& inputs, size_t outputs) {
+    add_named(kRowwise, name, [=](Gpu& gpu) {
+      KernelCall call = {.outputs = std::vector(outputs, TensorView{nullptr, kHalf, inputs[0]}),
+                         .attributes = {{"epsilon", kEpsilon}}};
+      for (const Shape& shape : inputs) {
+        call.inputs.push_back(random_tensor(gpu, kHalf, shape));
+      }
+      return call;
+    });
+  }
+
+  void add_norms() {
+    const Shape hidden = tokens_of(model_.width);
+    const Shape weight = {model_.width};
+    add_rowwise("add_rms_norm", {hidden, hidden, weight}, 2);
+    add_rowwise("rms_norm_input_grad", {hidden, weight, hidden}, 1);
+    add_named(kRowwiseWeightGrad, "rms_norm_weight_grad", [=](Gpu& gpu) {
+      return adding_to(gpu, weight,
+                       {.inputs = {random_tensor(gpu, kHalf, hidden),
+                                   random_tensor(gpu, kHalf, hidden, kGradientDeviation)},
+                        .attributes = {{"epsilon", kEpsilon}}});
+    });
+  }
+
+  void add_swiglu_and_rotary() {
+    const Shape inner = tokens_of(model_.intermediate);
+    const Shape queries = tokens_of(model_.heads * model_.head_size);
+    add_rowwise("swiglu", {inner, inner}, 1);
+    add_rowwise("swiglu_grad", {inner, inner, inner}, 2);
+    add_named(kRowwise, "rotary", [=, angles = tokens_of(model_.head_size)](Gpu& gpu) {
+      return KernelCall{
+          .inputs = {random_tensor(gpu, kHalf, queries), random_tensor(gpu, kFloat, angles)},
+          .outputs = {{nullptr, kHalf, queries}},
+          .attributes = {{"inverse", 0}}};
     });
   }
 

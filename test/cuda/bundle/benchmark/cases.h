@@ -1,4 +1,4 @@
-// The heavy kernels of one layer and of the head, with the operands that a job gives them.
+// The kernels of one layer and of the head, with the operands that a job gives them.
 #pragma once
 
 #include "test/cuda/bundle/benchmark/gpu.h"
@@ -16,7 +16,7 @@ Model model_named(const std::string& name);
 struct Case {
   std::string kernel;
   std::string name;  // Such as "1b/linear/down".
-  double flops = 0;
+  double flops = 0;  // Zero for a kernel that memory bounds.
   // Allocates and fills the inputs. The outputs have only types and shapes.
   std::function<KernelCall(Gpu&)> make;
 };

@@ -60,6 +60,7 @@ Gpu::Gpu(const std::string& variant, int multiprocessors) {
   for (const auto family : {cuda::attention_kernels, cuda::head_kernels, cuda::linear_kernels}) {
     kernels_.merge(family());
   }
+  rowwise_.emplace(properties_);
 }
 
 bool Gpu::has_hopper_kernels() const {
@@ -156,7 +157,11 @@ bool Gpu::launch(Path path, const KernelCall& call) {
   queue_.library = path == Path::kCublas ? this : nullptr;
   products_taken_ = 0;
   products_declined_ = 0;
-  kernels_.at(call.kernel)(queue_, call);
+  if (!cuda::RowwiseKernels::has(call.kernel)) {
+    kernels_.at(call.kernel)(queue_, call);
+  } else if (const absl::Status status = rowwise_->launch(queue_, call); !status.ok()) {
+    stop(std::string(status.message()));
+  }
   if (!queue_.error.empty()) {
     stop(absl::StrCat(call.kernel, " failed: ", queue_.error, "."));
   }

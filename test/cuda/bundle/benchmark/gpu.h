@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "runtime/cuda/cublas_products.h"
+#include "runtime/cuda/rowwise/rowwise_kernels.h"
 
 namespace lockstep::benchmark {
 
@@ -51,6 +52,7 @@ class Gpu final : private cuda::ProductLibrary {
   cudaDeviceProp properties_{};
   cuda::Queue queue_;
   cuda::KernelTable kernels_;
+  std::optional<cuda::RowwiseKernels> rowwise_;
   std::unique_ptr<cuda::CublasProducts> cublas_;
   int products_taken_ = 0;
   int products_declined_ = 0;

@@ -24,6 +24,7 @@ Commands:
   cases     Lists the cases.
   variants  Lists the tile variants.
   time      Holds each Hopper kernel against its reference, and times both and cuBLASLt.
+            Holds each rowwise kernel against a second run, and times it.
   check     The same without the timing, for compute-sanitizer.
   launch    Launches each case once, on the path that a job would take, for ncu.
 
@@ -145,6 +146,18 @@ std::string fault_of(Gpu& gpu, const KernelCall& reference, const KernelCall& ot
   return "";
 }
 
+// As if it read or wrote each tensor once.
+double gigabytes_a_second(Gpu& gpu, const KernelCall& call) {
+  int64_t bytes = 0;
+  for (const auto* tensors : {&call.inputs, &call.outputs}) {
+    for (const TensorView& tensor : *tensors) {
+      bytes += tensor.bytes();
+    }
+  }
+  return 1e-9 * static_cast<double>(bytes) /
+         gpu.seconds_of([&] { gpu.launch(Path::kReference, call); });
+}
+
 // Without Hopper kernels, the reference is held against a second run of itself.
 bool check_case(Gpu& gpu, const Case& one, bool is_timed, bool is_variant) {
   const Path best = gpu.has_hopper_kernels() ? Path::kHopper : Path::kReference;
@@ -159,10 +172,14 @@ bool check_case(Gpu& gpu, const Case& one, bool is_timed, bool is_variant) {
   const auto add_rate = [&](const char* key, Path path, const KernelCall& timed) {
     line.number(key, one.flops / gpu.seconds_of([&] { gpu.launch(path, timed); }) / kTera);
   };
-  if (is_timed && best == Path::kHopper) {
+  const bool has_products = one.flops > 0;
+  if (is_timed && !has_products) {
+    line.number("GB/s", gigabytes_a_second(gpu, other));
+  }
+  if (is_timed && has_products && best == Path::kHopper) {
     add_rate("hopper", Path::kHopper, other);
   }
-  if (is_timed && !is_variant) {
+  if (is_timed && has_products && !is_variant) {
     add_rate("reference", Path::kReference, reference);
     const KernelCall fast = with_fresh_outputs(gpu, as_fast(call));
     if (gpu.launch(Path::kCublas, fast)) {
