@@ -110,13 +110,14 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   }
   RETURN_IF_ERROR(set_recompute(*model, job));
 
-  Graph graph(layout);
+  Graph graph(layout, job.precision());
   {
     // Ops have the task's name as their location for as long as the pass lives.
     ForwardPass pass(graph, *model, job, layout, objective->task.row_form);
     objective->add_loss(pass);
     RETURN_IF_ERROR(pass.finish(objective->task));
   }
+  RETURN_IF_ERROR(graph.finish());
   RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
   plan::Plan plan;
   export_weights(graph, plan);

@@ -8,6 +8,7 @@
 #include "common/check.h"
 #include "frontend/graph_ir.h"
 #include "runtime/plan/plan_parts.h"
+#include "runtime/rowwise/text.h"
 
 namespace lockstep {
 namespace {
@@ -244,6 +245,9 @@ class StageExporter {
         exported.mutable_values()->Assign(numbers.begin(), numbers.end());
       }
     }
+    if (const auto expression = op->getAttrOfType<ls::ExpressionAttr>(ls::kExpressionName)) {
+      instruction.set_expression(to_text(expression.getValue()));
+    }
     const bool has_axes = mlir::isa<dist::DistDialect>(op->getDialect());
     *instruction.mutable_group() =
         group_of(dist::axes_named(op, has_axes ? "axes" : dist::kIndexAxesName));
@@ -274,8 +278,8 @@ void export_weights(Graph& graph, plan::Plan& plan) {
     }
   });
   for (ls::GlobalOp global : graph.ir().module->getOps<ls::GlobalOp>()) {
-    if (global.getRole() == ls::Role::Parameter) {
-      plan::Weight& weight = *plan.add_weights();
+    if (global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Frozen) {
+      plan::Weight& weight = global.getRole() == ls::Role::Frozen ? *plan.add_frozen_weights() : *plan.add_weights();
       weight.set_name(global.getSource()->str());
       assign(weight.mutable_shape(), global.getTensorType().getShape());
       assign(weight.mutable_padding_rows(), padding_rows[global.getSymName()]);

@@ -52,6 +52,9 @@ void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& la
         createShardStatePass({.level = layout.sharding_level, .degree = layout.sharding}));
   }
   passes.push_back(createInsertReshardsPass({.wide_partials = job.is_exact()}));
+  if (fuses) {
+    passes.push_back(createRematerializePass());
+  }
   if (job.recompute) {
     passes.push_back(createRecomputePass());
   }
@@ -61,7 +64,7 @@ void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& la
   passes.push_back(createSplitStagesPass({layout.pipeline, layout.chunks(), schedule}));
   if (fuses) {
     passes.push_back(createFuseSiblingsPass());
-    passes.push_back(createFuseResidualNormPass());
+    passes.push_back(createFuseRowwisePass());
     passes.push_back(createFuseUpdatePass());
   }
   passes.push_back(
@@ -131,10 +134,6 @@ absl::Status run_pipeline(Graph& graph,
   Passes passes;
   if (job.chooses_shardings()) {
     passes.push_back(createChooseShardingsPass({.splits_tokens = layout.sequence_parallel}));
-  }
-  if (!options.is_plain) {
-    // The one fusion that has a gradient rule, so it comes before autodiff.
-    passes.push_back(createFuseSwigluPass());
   }
   add_arithmetic(job, layout.grains, passes);
   add_layout(job, layout, /*fuses=*/!options.is_plain, passes);

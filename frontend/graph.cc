@@ -1,5 +1,7 @@
 #include "frontend/graph.h"
 
+#include "absl/strings/str_join.h"
+
 #include "common/step_names.h"
 #include "frontend/graph_ir.h"
 #include "frontend/module.h"
@@ -14,6 +16,13 @@ mlir::Location named_location(mlir::MLIRContext* context, const llvm::Twine& pat
 mlir::ModuleOp make_module(mlir::MLIRContext& context) {
   context.loadDialect<ls::LsDialect, mlir::func::FuncDialect>();
   return mlir::ModuleOp::create(named_location(&context, "step"));
+}
+
+mlir::Type float_type(mlir::Builder builder, ElementType type) {
+  if (type == ElementType::kFloat32) {
+    return builder.getF32Type();
+  }
+  return type == ElementType::kBfloat16 ? mlir::Type(builder.getBF16Type()) : builder.getF16Type();
 }
 
 // The mesh leaves out axes of one rank, and so does every annotation.
@@ -104,15 +113,16 @@ ls::GlobalOp add_weight(GraphIr& ir, const std::string& symbol, ls::Role role,
 
 }  // namespace
 
-GraphIr::GraphIr()
+GraphIr::GraphIr(ElementType precision)
     : context(mlir::MLIRContext::Threading::DISABLED),
       module(make_module(context)),
       symbols(*module),
       micro_batch(ls::add_function(*module, module->getLoc(), step_names::kMicroBatch)),
-      update(ls::add_function(*module, module->getLoc(), step_names::kUpdate)) {}
+      update(ls::add_function(*module, module->getLoc(), step_names::kUpdate)),
+      precision(float_type(mlir::Builder(&context), precision)) {}
 
-Graph::Graph(const Layout& layout)
-    : ir_(std::make_unique<GraphIr>()), rows_(layout.data * layout.micro_batch) {
+Graph::Graph(const Layout& layout, ElementType precision)
+    : ir_(std::make_unique<GraphIr>(precision)), rows_(layout.data * layout.micro_batch) {
   const dist::AxisList mesh =
       dist::concatenate({}, {{ir_->update.getStringAttr(step_names::kDataAxis), layout.data},
                              {ir_->update.getStringAttr(step_names::kTensorAxis), layout.tensor}});
@@ -143,11 +153,20 @@ Tensor Graph::scalar_input(const std::string& name) {
 }
 
 Tensor Graph::weight(const Parameter& parameter) {
-  const std::string symbol = (uses_reference_ ? "reference." : "") + parameter.name();
+  const std::vector<int64_t>& shape = parameter.options().shape;
+  if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1) {
+    ir_->misuse.Update(refusal("the parameter ", parameter.name(), " has the shape [",
+                               absl::StrJoin(shape, ", "),
+                               "].\n  Give it one or two positive sizes. A scalar has {1}."));
+    return scalar_input(parameter.name());
+  }
+  // The reference model shares what is not trained.
+  const bool is_reference = uses_reference_ && !parameter.is_frozen();
+  const std::string symbol = (is_reference ? "reference." : "") + parameter.name();
   auto global = ir_->symbols.lookup<ls::GlobalOp>(symbol);
   if (!global) {
-    global = add_weight(*ir_, symbol, uses_reference_ ? ls::Role::Reference : ls::Role::Parameter,
-                        parameter);
+    const ls::Role own_role = parameter.is_frozen() ? ls::Role::Frozen : ls::Role::Parameter;
+    global = add_weight(*ir_, symbol, is_reference ? ls::Role::Reference : own_role, parameter);
   }
   return tensor_of(*this, ls::load(ir_->micro_batch, global));
 }
@@ -186,6 +205,9 @@ void Graph::begin_section() {
 }
 
 Tensor Graph::place(Tensor tensor, Placement placement, const std::string& cause) {
+  if (dist::is_state(value_of(tensor))) {
+    return tensor;
+  }
   const size_t rank = dist::shape_of(value_of(tensor)).size();
   if (placement.dimension >= rank) {
     misfit.Update(refusal(cause, " splits dimension ", placement.dimension,
@@ -194,9 +216,10 @@ Tensor Graph::place(Tensor tensor, Placement placement, const std::string& cause
     return tensor;
   }
   const dist::Sharding sharding = sharding_for(*ir_, rank, placement, cause);
-  return tensor_of(*this, dist::ConstrainOp::create(
-                              ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
-                              dist::ShardingAttr::get(&ir_->context, sharding)));
+  const mlir::Value placed =
+      dist::ConstrainOp::create(ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
+                                dist::ShardingAttr::get(&ir_->context, sharding));
+  return tensor.with(placed.getAsOpaquePointer(), tensor.group_size());
 }
 
 void Graph::minimize(Tensor terms, Tensor weight) {
@@ -217,6 +240,22 @@ void Graph::record(Tensor first, Tensor second, Tensor places) {
       mlir::RankedTensorType::get({step_names::kRecordedWords}, ir_->micro_batch.getI64Type());
   sum_over_step<ls::RecordOp>(*ir_, step_names::kRecorded, type,
                               {value_of(first), value_of(second), value_of(places)});
+}
+
+absl::Status Graph::finish() {
+  for (const auto& [op, place] : ir_->formulas) {
+    if (!op->use_empty()) {
+      ir_->misuse.Update(refusal(place, ": a tensor that is computed from parameters alone goes into ",
+                                 op->user_begin()->getName().stripDialect().str(),
+                                 ".\n  Give that the parameter itself, and do the arithmetic on ",
+                                 "its input or result."));
+    }
+  }
+  RETURN_IF_ERROR(ir_->misuse);
+  for (const auto& [op, place] : std::exchange(ir_->formulas, {})) {
+    op->erase();
+  }
+  return absl::OkStatus();
 }
 
 Graph::Scope::Scope(Graph& graph, const std::string& path)

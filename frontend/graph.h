@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/element_type.h"
 #include "frontend/tensor.h"
 #include "runtime/job/layout.h"
 
@@ -25,7 +26,7 @@ struct Placement {
 class Graph {
  public:
   // The layout gives only the mesh that annotations refer to, and the rows that it takes at once.
-  explicit Graph(const Layout& layout);
+  explicit Graph(const Layout& layout, ElementType precision = ElementType::kFloat32);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph();
@@ -81,6 +82,9 @@ class Graph {
     Graph& graph_;
     const void* outer_location_;
   };
+
+  // Ends the step. It fails with the first misuse of a function, if there was one.
+  absl::Status finish();
 
   // For the compiler; see frontend/graph_ir.h.
   GraphIr& ir() { return *ir_; }

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 struct GraphIr {
-  GraphIr();
+  explicit GraphIr(ElementType precision);
 
   mlir::MLIRContext context;
   mlir::OwningOpRef<mlir::ModuleOp> module;
@@ -17,14 +17,26 @@ struct GraphIr {
   // At the ends of the step's two functions.
   mlir::ImplicitLocOpBuilder micro_batch;
   mlir::ImplicitLocOpBuilder update;
+
+  mlir::Type precision;  // Of activations.
+  absl::Status misuse;   // The first.
+  // The ops on parameters alone, each with its place in the model. See rowwise_op.cc.
+  std::vector<std::pair<mlir::Operation*, std::string>> formulas;
 };
 
-inline mlir::Value value_of(Tensor tensor) {
+inline mlir::Value value_of(const Tensor& tensor) {
   return mlir::Value::getFromOpaquePointer(tensor.value());
 }
 
 inline Tensor tensor_of(Graph& graph, mlir::Value value) {
   return {graph, value.getAsOpaquePointer()};
 }
+
+// The one that knows best where the model called a function on them.
+const Tensor& first_with_line(llvm::ArrayRef<Tensor> tensors);
+// Its file and line, and the module that is running.
+std::string place_of(const Tensor& tensor);
+// Notes the error, and returns a tensor with which the model can go on to its end.
+Tensor misuse(const char* function, llvm::ArrayRef<Tensor> operands, const std::string& reason);
 
 }  // namespace lockstep

@@ -17,9 +17,11 @@ Tensor annotate(Tensor tensor, const std::vector<ModuleAnnotations::Request>& re
 }  // namespace
 
 Parameter::Parameter(const Module& owner, const std::string& name, ParameterOptions options)
-    : name_(path_in(owner, name)), options_(std::move(options)) {}
+    : owner_(&owner), name_(path_in(owner, name)), options_(std::move(options)) {}
 
-Module::Module(Module& parent, const std::string& name) : path_(path_in(parent, name)) {
+bool Parameter::is_frozen() const { return options_.is_frozen || owner_->is_frozen(); }
+
+Module::Module(Module& parent, const std::string& name) : parent_(&parent), path_(path_in(parent, name)) {
   parent.children_.push_back(this);
 }
 
@@ -41,7 +43,8 @@ std::vector<Tensor> Module::call_for_several(
   const auto body = [&] {
     outputs = forward(annotate(input, annotations.input));
     for (Tensor& output : outputs) {
-      output = annotate(output, annotations.output);
+      // For messages, a result is from the line that called the module.
+      output = annotate(input.with(output.value(), output.group_size()), annotations.output);
     }
     return outputs.front();
   };

@@ -17,6 +17,7 @@ struct ParameterOptions {
   double mean = 0;
   double deviation = 0;
   bool decays = true;
+  bool is_frozen = false;  // See Module::freeze().
 };
 
 class Parameter {
@@ -33,8 +34,10 @@ class Parameter {
   const ParameterOptions& options() const { return options_; }
   const std::optional<Split>& split() const { return split_; }
   void set_split(Split split) { split_ = std::move(split); }
+  bool is_frozen() const;
 
  private:
+  const Module* owner_;
   std::string name_;
   ParameterOptions options_;
   std::optional<Split> split_;
@@ -86,6 +89,11 @@ class Module {
   // False for a mere container.
   virtual bool is_called() const { return false; }
 
+  // Its parameters, and its children's, keep their starting values. They get no gradient and no
+  // optimizer state, and are held once, in the job's precision. Call it before the model runs.
+  void freeze() { is_frozen_ = true; }
+  bool is_frozen() const { return is_frozen_ || (parent_ != nullptr && parent_->is_frozen()); }
+
   ModuleAnnotations annotations;
 
  protected:
@@ -95,6 +103,8 @@ class Module {
       Tensor input, const std::function<std::vector<Tensor>(Tensor)>& forward) const;
 
  private:
+  const Module* parent_ = nullptr;
+  bool is_frozen_ = false;
   std::string path_;
   std::vector<Module*> children_;
 };

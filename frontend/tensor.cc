@@ -1,58 +1,61 @@
-// Each function works out its result's type. The ops' verifiers report operands that do not fit.
+// The functions of tensor.h that are ops of their own. Each works out its result's type, and the
+// op's verifier reports operands that do not fit. functions.cc has the rowwise ones.
 #include "frontend/tensor.h"
 
-#include "common/check.h"
-#include "frontend/graph_ir.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/IR/Verifier.h"
+
+#include "frontend/rowwise_op.h"
 
 namespace lockstep {
 namespace {
 
-llvm::ArrayRef<int64_t> shape_of(Tensor tensor) { return dist::shape_of(value_of(tensor)); }
-mlir::Type type_of(Tensor tensor) { return value_of(tensor).getType(); }
-mlir::ImplicitLocOpBuilder& builder_of(Tensor tensor) { return tensor.graph().ir().micro_batch; }
+mlir::Type type_of(const Tensor& tensor) { return value_of(tensor).getType(); }
 
-int64_t size_of(Tensor tensor, size_t dimension) {
-  LOCKSTEP_CHECK(dimension < shape_of(tensor).size());
-  return shape_of(tensor)[dimension];
+mlir::ImplicitLocOpBuilder& builder_of(const Tensor& tensor) {
+  return tensor.graph().ir().micro_batch;
 }
 
-// Floats for the rows and live tokens of `tokens`, with or without features.
-mlir::Type per_token(Tensor tokens, llvm::ArrayRef<int64_t> features = {}) {
+// The verifier reports a dimension that is not there.
+int64_t size_of(const Tensor& tensor, size_t dimension) {
+  const llvm::ArrayRef<int64_t> shape = dist::shape_of(value_of(tensor));
+  return dimension < shape.size() ? shape[dimension] : 1;
+}
+
+// Float32 for the rows and live tokens of `tokens`, with or without features.
+mlir::RankedTensorType per_token(const Tensor& tokens, llvm::ArrayRef<int64_t> features = {}) {
   llvm::SmallVector<int64_t> shape = {size_of(tokens, 0), size_of(tokens, 1)};
   llvm::append_range(shape, features);
   return ls::with_shape(type_of(tokens), shape).clone(builder_of(tokens).getF32Type());
 }
 
+mlir::Type activation(const Tensor& tokens, int64_t features) {
+  return per_token(tokens, features).clone(tokens.graph().ir().precision);
+}
+
+// Products take the job's precision, as under PyTorch's autocast.
+Tensor in_precision(const Tensor& input) { return converted(input, input.graph().ir().precision); }
+
 template <typename Op>
-Tensor emit(mlir::TypeRange results, llvm::ArrayRef<Tensor> operands,
+Tensor emit(const char* name, mlir::TypeRange results, llvm::ArrayRef<Tensor> operands,
             llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
-  const Op op = ls::create<Op>(builder_of(operands.front()), results,
-                               llvm::map_to_vector(operands, value_of), attributes);
-  return tensor_of(operands.front().graph(), static_cast<mlir::Operation*>(op)->getResult(0));
+  mlir::ImplicitLocOpBuilder& builder = builder_of(operands.front());
+  mlir::Operation* op =
+      ls::create<Op>(builder, results, llvm::map_to_vector(operands, value_of), attributes);
+  const mlir::ScopedDiagnosticHandler handler(builder.getContext(), [&](mlir::Diagnostic& report) {
+    misuse(name, operands,
+           absl::StrCat("does not fit: ", report.str(), ".\n  Check the sizes of this module."));
+  });
+  const Tensor result = first_with_line(operands).with(op->getResult(0).getAsOpaquePointer(), 0);
+  return succeeded(mlir::verify(op)) ? result : operands.front();
 }
 
-template <typename Op>
-Tensor binary(Tensor left, Tensor right) {
-  if (shape_of(right).empty() && !shape_of(left).empty()) {
-    right = broadcast_like(right, left);
-  } else if (shape_of(left).empty() && !shape_of(right).empty()) {
-    left = broadcast_like(left, right);
+// In PyTorch it would work on each group alone.
+bool refuses_view(const char* name, const Tensor& input) {
+  if (grouping_of(input).groups > 1) {
+    misuse(name, input, "works on all of a token's features.\n  Give it flatten(x).");
   }
-  return emit<Op>(type_of(left), {left, right});
-}
-
-// Gives an op its last operand and two attributes, if it is to drop anything.
-bool add_dropout(const Dropout& dropout, llvm::SmallVectorImpl<Tensor>& operands,
-                 mlir::NamedAttrList& attributes) {
-  LOCKSTEP_CHECK(dropout.probability >= 0 && dropout.probability < 1);
-  if (!dropout.noise || dropout.probability == 0) {
-    return false;
-  }
-  mlir::Builder& builder = builder_of(*dropout.noise);
-  operands.push_back(*dropout.noise);
-  attributes.set("probability", builder.getF64FloatAttr(dropout.probability));
-  attributes.set("site", builder.getI64IntegerAttr(dropout.noise->graph().next_dropout_site()));
-  return true;
+  return grouping_of(input).groups > 1;
 }
 
 void set_if_given(mlir::NamedAttrList& attributes, mlir::Builder& builder, llvm::StringRef name,
@@ -64,81 +67,35 @@ void set_if_given(mlir::NamedAttrList& attributes, mlir::Builder& builder, llvm:
 
 }  // namespace
 
-Tensor operator+(Tensor left, Tensor right) { return binary<ls::AddOp>(left, right); }
-Tensor operator-(Tensor left, Tensor right) { return binary<ls::SubtractOp>(left, right); }
-Tensor operator*(Tensor left, Tensor right) { return binary<ls::MultiplyOp>(left, right); }
-Tensor operator>(Tensor left, Tensor right) { return binary<ls::GreaterOp>(left, right); }
-
-Tensor operator/(Tensor left, Tensor right) { return binary<ls::DivideOp>(left, right); }
-Tensor operator+(Tensor left, double right) { return left + constant_like(right, left); }
-Tensor operator*(Tensor left, double right) { return left * constant_like(right, left); }
-Tensor operator-(Tensor input) { return input * -1; }
-
-Tensor constant_like(double value, Tensor model) {
-  mlir::ImplicitLocOpBuilder& builder = builder_of(model);
-  const mlir::FloatAttr attribute = builder.getF32FloatAttr(static_cast<float>(value));
-  return tensor_of(model.graph(), ls::ConstantOp::create(builder, type_of(model), attribute));
-}
-
-Tensor broadcast_like(Tensor scalar, Tensor model) {
-  return emit<ls::BroadcastOp>(type_of(model), scalar);
-}
-
-Tensor silu(Tensor input) { return emit<ls::SiluOp>(type_of(input), input); }
-Tensor gelu(Tensor input) { return emit<ls::GeluOp>(type_of(input), input); }
-Tensor log_sigmoid(Tensor input) { return emit<ls::LogSigmoidOp>(type_of(input), input); }
-Tensor exp(Tensor input) { return emit<ls::ExpOp>(type_of(input), input); }
-Tensor log_complement(Tensor input) { return emit<ls::LogComplementOp>(type_of(input), input); }
-
-Tensor add_bias(Tensor input, Tensor bias) {
-  return emit<ls::AddBiasOp>(type_of(input), {input, bias});
-}
-
 Tensor linear(Tensor input, Tensor weight) {
-  return emit<ls::LinearOp>(per_token(input, size_of(weight, 0)), {input, weight});
+  if (refuses_view("linear", input)) {
+    return input;
+  }
+  return emit<ls::LinearOp>("linear", activation(input, size_of(weight, 0)),
+                            {in_precision(input), weight});
 }
 
 Tensor embedding(Tensor ids, Tensor table) { return embedding(ids, table, std::nullopt); }
 
 Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding) {
   mlir::NamedAttrList attributes;
+  if (padding && (*padding < 0 || *padding >= size_of(table, 0))) {
+    return misuse("embedding", {ids, table}, "needs a padding row that the table has.");
+  }
   if (padding) {
-    LOCKSTEP_CHECK(*padding >= 0 && *padding < size_of(table, 0));
     attributes.set("padding", builder_of(ids).getI64IntegerAttr(*padding));
   }
-  return emit<ls::EmbeddingOp>(per_token(ids, size_of(table, 1)), {ids, table}, attributes);
-}
-
-Tensor rms_norm(Tensor input, Tensor weight, double epsilon) {
-  return emit<ls::RmsNormOp>(type_of(input), {input, weight},
-                             {{"epsilon", builder_of(input).getF64FloatAttr(epsilon)}});
-}
-
-Tensor center(Tensor input) { return emit<ls::CenterOp>(type_of(input), input); }
-
-Tensor dropout(Tensor input, const Dropout& dropout) {
-  llvm::SmallVector<Tensor> operands = {input};
-  mlir::NamedAttrList attributes;
-  return add_dropout(dropout, operands, attributes)
-             ? emit<ls::DropoutOp>(type_of(input), operands, attributes)
-             : input;
+  return emit<ls::EmbeddingOp>("embedding", activation(ids, size_of(table, 1)), {ids, table},
+                               attributes);
 }
 
 Tensor rotary_angles(Tensor positions, const std::vector<float>& frequencies) {
+  if (frequencies.empty()) {
+    return misuse("rotary_angles", positions, "needs at least one frequency.");
+  }
   return emit<ls::RotaryAnglesOp>(
-      per_token(positions, 2 * std::ssize(frequencies)), positions,
+      "rotary_angles", per_token(positions, 2 * std::ssize(frequencies)), positions,
       {{"frequencies", builder_of(positions).getDenseF32ArrayAttr(frequencies)}});
-}
-
-Tensor rotary(Tensor input, Tensor angles) {
-  return emit<ls::RotaryOp>(type_of(input), {input, angles},
-                            {{"inverse", builder_of(input).getBoolAttr(false)}});
-}
-
-Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size) {
-  return emit<ls::RotaryOp>(type_of(input), {input, angles},
-                            {{"inverse", builder_of(input).getBoolAttr(false)},
-                             {"interleaved_head", builder_of(input).getI64IntegerAttr(head_size)}});
 }
 
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
@@ -148,25 +105,40 @@ Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int6
 
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
                  const Dropout& dropout, const ScoreOptions& options) {
-  LOCKSTEP_CHECK(head_size > 0);
-  llvm::SmallVector<Tensor> operands = {query, key, value, key_limits};
-  mlir::NamedAttrList attributes;
-  attributes.set("head_size", builder_of(query).getI64IntegerAttr(head_size));
-  set_if_given(attributes, builder_of(query), "scale", options.scale);
-  set_if_given(attributes, builder_of(query), "cap", options.cap);
-  if (options.window) {
-    attributes.set("window", builder_of(query).getI64IntegerAttr(*options.window));
+  if (head_size < 1 || !(dropout.probability >= 0 && dropout.probability < 1)) {
+    return misuse("attention", {query, key, value},
+                  "needs a positive head size, and a probability from 0 and below 1.");
   }
-  add_dropout(dropout, operands, attributes);
+  Graph& graph = query.graph();
+  mlir::Builder& builder = builder_of(query);
+  llvm::SmallVector<Tensor> operands = {in_precision(query), in_precision(key), in_precision(value),
+                                        key_limits};
+  mlir::NamedAttrList attributes;
+  attributes.set("head_size", builder.getI64IntegerAttr(head_size));
+  set_if_given(attributes, builder, "scale", options.scale);
+  set_if_given(attributes, builder, "cap", options.cap);
+  if (options.window) {
+    attributes.set("window", builder.getI64IntegerAttr(*options.window));
+  }
+  if (dropout.noise && dropout.probability > 0) {
+    operands.push_back(*dropout.noise);
+    attributes.set("probability", builder.getF64FloatAttr(dropout.probability));
+    attributes.set("site", builder.getI64IntegerAttr(graph.next_dropout_site()));
+  }
   const auto attend = [&] {
-    return emit<ls::AttentionOp>({type_of(query), per_token(query, size_of(query, 2) / head_size)},
-                                 operands, attributes);
+    return emit<ls::AttentionOp>(
+        "attention", {type_of(operands.front()), per_token(query, size_of(query, 2) / head_size)},
+        operands, attributes);
   };
-  return query.graph().recomputes_attention ? query.graph().recomputed(attend) : attend();
+  const Tensor result = graph.recomputes_attention ? graph.recomputed(attend) : attend();
+  return result.with(result.value(), query.group_size());
 }
 
 Tensor select_tokens(Tensor input, Tensor places) {
-  return emit<ls::SelectTokensOp>(per_token(places, size_of(input, 2)), {input, places});
+  const mlir::Type type =
+      per_token(places, size_of(input, 2)).clone(mlir::getElementTypeOrSelf(type_of(input)));
+  const Tensor result = emit<ls::SelectTokensOp>("select_tokens", type, {input, places});
+  return result.with(result.value(), input.group_size());
 }
 
 Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels) {
@@ -174,12 +146,16 @@ Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels) {
 }
 
 Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels, const LogitOptions& options) {
+  if (refuses_view("label_log_probs", hidden)) {
+    return hidden;
+  }
   mlir::NamedAttrList attributes;
   attributes.set("vocabulary", builder_of(hidden).getI64IntegerAttr(size_of(weight, 0)));
   set_if_given(attributes, builder_of(hidden), "cap", options.cap);
   set_if_given(attributes, builder_of(hidden), "temperature", options.temperature);
-  return emit<ls::HeadOp>({per_token(labels), per_token(labels), per_token(labels)},
-                          {hidden, weight, labels}, attributes);
+  const mlir::Type type = per_token(labels);
+  return emit<ls::HeadOp>("label_log_probs", {type, type, type},
+                          {in_precision(hidden), weight, labels}, attributes);
 }
 
 Tensor label_hits(Tensor log_probs) {
@@ -188,16 +164,19 @@ Tensor label_hits(Tensor log_probs) {
     value = annotation.getInput();
   }
   auto head = value.getDefiningOp<ls::HeadOp>();
-  LOCKSTEP_CHECK(head);
-  return tensor_of(log_probs.graph(), head.getHits());
+  if (!head) {
+    return misuse("label_hits", log_probs,
+                  "needs a result of label_log_probs().\n  Return the head's result as it is.");
+  }
+  return log_probs.with(mlir::Value(head.getHits()).getAsOpaquePointer(), 0);
 }
 
 Tensor segment_spread(Tensor values, Tensor ranges, Tensor model) {
-  return emit<ls::SegmentSumGradOp>(type_of(model), {values, ranges});
+  return emit<ls::SegmentSumGradOp>("segment_spread", type_of(model), {values, ranges});
 }
 
 Tensor segment_sum(Tensor input, Tensor ranges) {
-  return emit<ls::SegmentSumOp>(per_token(ranges), {input, ranges});
+  return emit<ls::SegmentSumOp>("segment_sum", per_token(ranges), {input, ranges});
 }
 
 }  // namespace lockstep

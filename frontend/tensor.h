@@ -1,8 +1,10 @@
 // Tensors of one device, and the functions on them. Calling one adds an op to the step.
+// functions.h has more. A misuse is reported with the line of the model that it is in.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <source_location>
 #include <vector>
 
 namespace lockstep {
@@ -13,17 +15,28 @@ class Graph;
 class Tensor {
  public:
   Tensor(Graph& graph, void* value) : graph_(&graph), value_(value) {}
+  // Functions take tensors by value, so the last copy that a model made knows the calling line.
+  Tensor(const Tensor& other, std::source_location line = std::source_location::current());
+  Tensor& operator=(const Tensor& other) = default;
 
   Graph& graph() const { return *graph_; }
   // An mlir::Value, kept opaque so that models need no MLIR header.
   void* value() const { return value_; }
+  // See unflatten(). Zero if the features are not viewed as groups.
+  int64_t group_size() const { return group_size_; }
+  const std::source_location& line() const { return line_; }
+
+  // Another value of the same graph, from the same line.
+  Tensor with(void* value, int64_t group_size) const;
 
  private:
   Graph* graph_;
   void* value_;
+  int64_t group_size_ = 0;
+  std::source_location line_;
 };
 
-// Elementwise, on tensors of one shape. A scalar tensor or a number stands for itself everywhere.
+// Element by element, on activations and parameters. Operands broadcast: see functions.h.
 Tensor operator+(Tensor left, Tensor right);
 Tensor operator-(Tensor left, Tensor right);
 Tensor operator*(Tensor left, Tensor right);
@@ -51,8 +64,9 @@ Tensor embedding(Tensor ids, Tensor table);
 // `padding` is nn.Embedding's padding_idx, from 0: that row gets no gradient from being looked up,
 // and is zeros in a table that starts at random.
 Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding);
+// Over the last dimension, like the next one.
 Tensor rms_norm(Tensor input, Tensor weight, double epsilon);
-// Takes each token's mean off its features.
+// Takes the mean off.
 Tensor center(Tensor input);
 
 // `noise` is the batch's. Without it, as in the reference model, nothing is dropped.

@@ -2,10 +2,11 @@ lockstep_tablegen(generated passes.td passes.h.inc -gen-pass-decls -name Lockste
 
 lockstep_library(passes
   SOURCES ${generated} arithmetic/add_optimizer.cc arithmetic/autodiff.cc arithmetic/cut_blocks.cc
-          arithmetic/cut_grains.cc arithmetic/lower_precision.cc arithmetic/merge_siblings.cc
+          arithmetic/cut_grains.cc arithmetic/cut_token_sums.cc
+          arithmetic/lower_precision.cc arithmetic/merge_siblings.cc
           arithmetic/scale_loss.cc arithmetic/sum_batch_in_fixed_point.cc
-          arithmetic/sum_batch_in_floats.cc fusion/fuse_residual_norm.cc fusion/fuse_siblings.cc
-          fusion/fuse_swiglu.cc fusion/fuse_update.cc layout/choose_shardings.cc
+          arithmetic/sum_batch_in_floats.cc fusion/fuse_rowwise.cc fusion/fuse_siblings.cc
+          fusion/fuse_update.cc fusion/rematerialize.cc layout/choose_shardings.cc
           layout/discrete_minimum.cc layout/factor_sharding.cc layout/insert_reshards.cc
           layout/localize.cc layout/lower_reshards.cc layout/propagate.cc layout/reshard_remarks.cc
           layout/shard_state.cc layout/split_stages.cc layout/split_update.cc memory/arena_space.cc

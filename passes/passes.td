@@ -20,14 +20,6 @@ def ChooseShardingsPass : StepPass<"dist-choose-shardings"> {
   let options = [Option<"splits_tokens", "splits-tokens", "bool", "false", "Allows sequence parallelism">];
 }
 
-def FuseSwigluPass : StepPass<"ls-fuse-swiglu"> {
-  let summary = "Turns silu(gate) × up into one op, so that silu(gate) is never stored";
-  let description = [{
-    It leaves the two alone if an op between them reads the gate, since the gate's gradients would
-    then add up in another order.
-  }];
-}
-
 def ScaleLossPass : StepPass<"ls-scale-loss"> {
   let summary = "Multiplies the loss by the input `loss_scale`";
   let description = "The pass that chooses how the batch is summed divides it out again.";
@@ -37,7 +29,8 @@ def AutodiffPass : StepPass<"ls-autodiff"> {
   let summary = "Replaces `ls.minimize` by the backward pass";
   let description = [{
     Each parameter gets a gradient global, to which the backward ops add. Only values that depend
-    on a parameter get a gradient, so a frozen model costs a forward pass and nothing more. Sections are mirrored.
+    on a parameter get a gradient, so a frozen weight or a reference model costs a forward pass and
+    nothing more. Sections are mirrored.
   }];
 }
 
@@ -53,10 +46,10 @@ def AddOptimizerPass : StepPass<"ls-add-optimizer"> {
 }
 
 def LowerPrecisionPass : StepPass<"ls-lower-precision"> {
-  let summary = "Rounds every activation, and the weights that it meets, to 16 bits";
+  let summary = "Gives the passes 16-bit weights";
   let description = [{
-    Parameters stay float32, and the update rounds each into a copy. Ops compute in float32 and round
-    their results once. Tensors without features, such as losses, stay float32.
+    Parameters stay float32, and the update rounds each into a copy. Weights that are not trained are
+    only kept rounded. Activations have had their types from the start.
   }];
   let options = [Option<"type", "type", "std::string", "\"bf16\"", "bf16 or f16">];
 }
@@ -66,7 +59,8 @@ def CutGrainsPass : StepPass<"ls-cut-grains"> {
   let description = [{
     Dimensions that share a factor anywhere form a class. A class that no op needs whole may be
     split by some layout, so it is padded with zeros and its sums are cut into grains. Every other
-    sum gets one grain.
+    sum gets one grain. A rowwise sum over all features of such a class is found for each grain, by
+    an op of its own, and only those statistics are gathered.
   }];
   let options = [Option<"grains", "grains", "int64_t", "1", "The largest tensor-parallel degree">];
 }
@@ -128,6 +122,14 @@ def InsertReshardsPass : StepPass<"dist-insert-reshards"> {
   ];
 }
 
+def RematerializePass : StepPass<"ls-rematerialize"> {
+  let summary = "Makes a rowwise result again in the backward pass, where that keeps nothing more";
+  let description = [{
+    The gradient of silu(gate) × up needs the gate anyway, so silu(gate) need not be kept.
+    `ls-fuse-rowwise` then joins the copy with its users.
+  }];
+}
+
 def RecomputePass : StepPass<"ls-recompute"> {
   let summary = "Computes the results of recomputed sections again where the backward pass needs them";
   let description = "Only what it needs is computed again, with the collectives that that takes.";
@@ -162,8 +164,12 @@ def FuseSiblingsPass : StepPass<"ls-fuse-siblings"> {
   let description = "Weights that ZeRO gathers stay apart, so that they are not all needed at once.";
 }
 
-def FuseResidualNormPass : StepPass<"ls-fuse-residual-norm"> {
-  let summary = "Adds a residual inside the norm that follows it";
+def FuseRowwisePass : StepPass<"ls-fuse-rowwise"> {
+  let summary = "Joins neighbouring rowwise ops that share a tensor, and keeps their roundings";
+  let description = [{
+    So a residual is added inside the norm that follows it, and an activation is multiplied by its
+    gate without being stored. A pointwise op takes on the groups of the op that it joins.
+  }];
 }
 
 def FuseUpdatePass : StepPass<"ls-fuse-update"> {

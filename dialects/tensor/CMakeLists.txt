@@ -9,5 +9,6 @@ lockstep_tablegen(generated ops.td ops.cc.inc -gen-op-defs)
 lockstep_tablegen(generated interfaces.td interfaces.h.inc -gen-op-interface-decls)
 lockstep_tablegen(generated interfaces.td interfaces.cc.inc -gen-op-interface-defs)
 
-lockstep_library(tensor_dialect SOURCES ${generated} dialect.cc factor_rules.cc gradient_rules.cc
-                 PUBLIC lockstep_sharding_dialect)
+lockstep_library(tensor_dialect
+  SOURCES ${generated} dialect.cc factor_rules.cc gradient_rules.cc rowwise.cc rowwise_rules.cc
+  PUBLIC lockstep_rowwise lockstep_sharding_dialect)

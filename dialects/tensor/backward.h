@@ -13,6 +13,9 @@ class Backward {
   // Places ops at the end of the backward pass, with the forward op's location.
   virtual mlir::ImplicitLocOpBuilder& builder() = 0;
 
+  // Whether `value` depends on a parameter.
+  virtual bool is_trained(mlir::Value value) const = 0;
+
   // Adds make() to the gradient of `activation`. It is called only if that depends on a parameter.
   virtual void add(mlir::Value activation, llvm::function_ref<mlir::Value()> make) = 0;
 

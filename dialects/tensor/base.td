@@ -33,6 +33,15 @@ def Ls_LiveAttr : AttrDef<Ls_Dialect, "Live"> {
   let assemblyFormat = "`<` $counts (`rows` $rows^)? (`tokens` $tokens^)? `>`";
 }
 
+def Ls_ExpressionAttr : AttrDef<Ls_Dialect, "Expression"> {
+  let mnemonic = "expression";
+  let summary = "What a rowwise op computes for each group of a token's features";
+  let description = "It is written in the text of `runtime/rowwise/text.h`.";
+  let parameters = (ins AttrParameter<"::lockstep::rowwise::Expression", "",
+                                      "const ::lockstep::rowwise::Expression&">:$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
 def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
     I32EnumAttrCase<"Parameter", 0, "parameter">,
     I32EnumAttrCase<"Reference", 1, "reference">,
@@ -43,7 +52,8 @@ def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
     I32EnumAttrCase<"Output", 6, "output">,
     I32EnumAttrCase<"Sum", 7, "sum">,
     I32EnumAttrCase<"Rounded", 8, "rounded">,
-    I32EnumAttrCase<"Carried", 9, "carried">]> {
+    I32EnumAttrCase<"Carried", 9, "carried">,
+    I32EnumAttrCase<"Frozen", 10, "frozen">]> {
   let cppNamespace = "::lockstep::ls";
 }
 
@@ -67,16 +77,6 @@ class Ls_ComputeOp<string mnemonic, list<Trait> traits = []>
 }
 
 defvar Differentiable = DeclareOpInterfaceMethods<DifferentiableOpInterface>;
-
-class Ls_ElementwiseOp<string mnemonic, string text, dag inputs, list<Trait> traits = [],
-                       bit keepsZeros = 1> : Ls_ComputeOp<mnemonic, traits> {
-  let summary = text;
-  let arguments = inputs;
-  let results = (outs Ls_Floats:$result);
-  let extraClassDefinition = !strconcat(
-      "dist::FactorRule $cppClass::getFactorRule() { return dist::FactorRule::elementwise(*this)",
-      !if(keepsZeros, "", ".without_padding()"), "; }");
-}
 
 // On an op that reads or writes a gradient in fixed point: which word of the input `fraction_bits`
 // has that gradient's bits after the point.

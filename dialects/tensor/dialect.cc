@@ -53,7 +53,7 @@ int64_t head_workspace_of(Op op) {
 
 void LsDialect::initialize() {
   getContext()->loadDialect<dist::DistDialect>();
-  addAttributes<LiveAttr>();
+  addAttributes<ExpressionAttr, LiveAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/tensor/ops.cc.inc"
@@ -133,21 +133,6 @@ mlir::LogicalResult RotaryAnglesOp::verify() {
   if (width_of(getResult()) != 2 * std::ssize(getFrequencies())) {
     return emitOpError() << "needs two features for each of its " << getFrequencies().size()
                          << " frequencies, but has " << width_of(getResult());
-  }
-  return mlir::success();
-}
-
-int64_t RotaryOp::getHeadSize() {
-  return std::max<int64_t>(getInterleavedHead().value_or(width_of(getAngles())), 1);
-}
-
-mlir::LogicalResult RotaryOp::verify() {
-  if (width_of(getInput()) % getHeadSize() != 0) {
-    return emitOpError() << "has " << width_of(getInput())
-                         << " features, which are not whole heads of " << getHeadSize();
-  }
-  if (width_of(getAngles()) > getHeadSize()) {
-    return emitOpError("has more angles than a head has features");
   }
   return mlir::success();
 }

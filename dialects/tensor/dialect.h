@@ -8,6 +8,11 @@
 #include "common/step_names.h"
 #include "dialects/sharding/dialect.h"
 #include "dialects/tensor/backward.h"
+#include "runtime/rowwise/expression.h"
+
+namespace lockstep::rowwise {
+llvm::hash_code hash_value(const Expression& expression);
+}
 
 // Generated.
 #include "dialects/tensor/dialect.h.inc"
@@ -23,6 +28,7 @@ namespace lockstep::ls {
 // The inherent attribute of ops with a grained factor.
 inline constexpr char kGrainsName[] = "grains";
 // Inherent attributes too. See `ls-cut-blocks`, and GradientIndex in base.td.
+inline constexpr char kExpressionName[] = "expression";
 inline constexpr char kBlockName[] = "block";
 inline constexpr char kGradientIndexName[] = "gradient_index";
 // On an op that the backward pass runs a second time.
@@ -69,6 +75,11 @@ GlobalOp accessed_global(mlir::Operation* op, const mlir::SymbolTable& symbols);
 
 // The global that `value` was loaded from, perhaps with updates in place since. Null if none.
 GlobalOp root_global(mlir::Value value, const mlir::SymbolTable& symbols);
+
+// Trained or not. The globals that follow one are not weights.
+inline bool is_weight(Role role) {
+  return role == Role::Parameter || role == Role::Reference || role == Role::Frozen;
+}
 
 // The modules of a pipeline's stages, or else the step itself.
 llvm::SmallVector<mlir::ModuleOp> stages_of(mlir::ModuleOp step);

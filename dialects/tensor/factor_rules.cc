@@ -1,5 +1,5 @@
 // How each op may be split. `r` is rows and `t` tokens; dialects/sharding/factor_rule.h has the
-// notation. The rules of elementwise ops come from their class in base.td.
+// notation. rowwise_rules.cc derives those of rowwise ops.
 #include "dialects/tensor/dialect.h"
 
 namespace lockstep::ls {
@@ -48,12 +48,6 @@ FactorRule LinearWeightGradOp::getFactorRule() {
   return FactorRule(*this, "rTn,rTk,nk->nk").sum("r", Sum::kInteger);
 }
 
-FactorRule AddBiasOp::getFactorRule() { return {*this, "rtn,n->rtn"}; }
-
-FactorRule BiasGradOp::getFactorRule() {
-  return FactorRule(*this, "rtn,n->n").sum("rt", Sum::kInteger);
-}
-
 FactorRule EmbeddingOp::getFactorRule() {
   return FactorRule(*this, "rt,vh->rth").sum("v", Sum::kDisjoint).indexed('v');
 }
@@ -62,21 +56,7 @@ FactorRule EmbeddingGradOp::getFactorRule() {
   return FactorRule(*this, "rt,rth,vh->vh").sum("rt", Sum::kInteger).indexed('v');
 }
 
-FactorRule DropoutOp::getFactorRule() { return FactorRule(*this, "rth,rt->rth").indexed('h'); }
-FactorRule CenterOp::getFactorRule() { return {*this, "rtH->rtH"}; }
-FactorRule RmsNormOp::getFactorRule() { return {*this, "rtH,H->rtH"}; }
-FactorRule RmsNormInputGradOp::getFactorRule() { return {*this, "rtH,H,rtH->rtH"}; }
-
-FactorRule RmsNormWeightGradOp::getFactorRule() {
-  return FactorRule(*this, "rtH,rtH,H->H").sum("rt", Sum::kInteger);
-}
-
 FactorRule RotaryAnglesOp::getFactorRule() { return {*this, "rt->rt_"}; }
-
-FactorRule RotaryOp::getFactorRule() {
-  return FactorRule(*this, "rth,rt_->rth")
-      .size('h', dist::shape_of(getInput()).back() / getHeadSize());
-}
 
 FactorRule AttentionOp::getFactorRule() {
   return attention_rule(*this, "rQ(hg)", "", "rQ(hg),rQ(hg)");

@@ -25,6 +25,8 @@ def WeightGradientOpInterface : OpInterface<"WeightGradientOpInterface"> {
   let methods = [
     InterfaceMethod<"The name of the input that counts the op's contributions in a step.",
                     "::llvm::StringRef", "getContributionUnit">,
+    InterfaceMethod<"How many the op makes to one element, for each that that input counts.",
+                    "int64_t", "getContributionsPerUnit", (ins), "", "return 1;">,
     InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getContributionsAttr">,
     InterfaceMethod<"", "::mlir::FlatSymbolRefAttr", "getLossScaleAttr">,
     InterfaceMethod<"", "void", "setLossScaleAttr", (ins "::mlir::FlatSymbolRefAttr":$input)>,
@@ -35,11 +37,6 @@ def WeightGradientOpInterface : OpInterface<"WeightGradientOpInterface"> {
     InterfaceMethod<"", "void", "setContributionsAttr", (ins "::mlir::FlatSymbolRefAttr":$input)>,
     InterfaceMethod<"", "void", "setWriters", (ins "::std::optional<uint64_t>":$count)>
   ];
-}
-
-def Float32ResultOpInterface : OpInterface<"Float32ResultOpInterface"> {
-  let cppNamespace = "::lockstep::ls";
-  let description = "An op whose last result stays float32 in a 16-bit step.";
 }
 
 #endif

@@ -1,5 +1,6 @@
-// The tensor dialect's ops. A new op needs an entry here, a factor rule, a gradient rule if it is
-// differentiable, and a kernel on each device.
+// The tensor dialect's ops. Whatever works on one token's features is an expression in `rowwise`, and
+// needs nothing here. Any other op needs an entry, a factor rule, a gradient rule if it is
+// differentiable, a signature, and a kernel on each device.
 #ifndef LOCKSTEP_TENSOR_OPS_TD
 #define LOCKSTEP_TENSOR_OPS_TD
 
@@ -21,8 +22,9 @@ def Ls_GlobalOp : Ls_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">,
     - `padded_shape`: its shape before it was split, where that differs.
     - `copy`: an earlier stage has the same values.
 
-    A `rounded` global is the 16-bit copy of a parameter. A `carried` one exists once for each
-    micro-batch in flight, and takes a tensor from one function to another.
+    A `rounded` global is the 16-bit copy of a parameter, and a `frozen` one is a weight that is not
+    trained. A `carried` one exists once for each micro-batch in flight, and takes a tensor from one
+    function to another.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Ls_Role:$role,
                        TypeAttrOf<AnyStaticShapeTensor>:$type, OptionalAttr<StrAttr>:$source,
@@ -111,46 +113,43 @@ def Ls_RunOp : Ls_Op<"run"> {
   let assemblyFormat = "$function `on` $count `from` $first attr-dict";
 }
 
-// Elementwise
+// Token by token
 
-defvar Unary = (ins Ls_Floats:$input);
-defvar Binary = (ins Ls_Floats:$left, Ls_Floats:$right);
-defvar UnaryGradient = (ins Ls_Floats:$input, Ls_Floats:$gradient);
-defvar SameTypes = AllTypesMatch<["left", "right", "result"]>;
+defvar RowwiseOperands = (ins Variadic<StaticShapeTensorOf<[F32, BF16, F16, I32]>>:$inputs,
+                              Ls_ExpressionAttr:$expression);
+defvar RowwiseFormat = [{
+  `(` operands `)` `` $expression attr-dict `:` functional-type(operands, results)
+}];
 
-def Ls_ConstantOp : Ls_ElementwiseOp<"constant", "`value` everywhere", (ins F32Attr:$value), [], 0>;
-def Ls_BroadcastOp : Ls_ElementwiseOp<"broadcast", "A scalar everywhere",
-                                      (ins 0DTensorOf<[F32]>:$scalar), [], 0>;
-def Ls_ConvertOp : Ls_ComputeOp<"convert"> {
-  let summary = "The nearest value of another type";
-  let arguments = Unary;
-  let results = (outs Ls_Floats:$result);
+def Ls_RowwiseOp : Ls_ComputeOp<"rowwise", [Differentiable]> {
+  let summary = "An expression over each group of each token's features";
+  let description = [{
+    Norms, activations, rotary embedding, residuals, dropout and losses are all this op. It computes
+    in float32 and rounds each result to its type. Its sharding rule and its gradient follow from
+    the expression. It has several results only once it is fused.
+  }];
+  let arguments = RowwiseOperands;
+  let results = (outs Variadic<Ls_Floats>:$outputs);
+  let assemblyFormat = RowwiseFormat;
+  let hasVerifier = 1;
 }
-def Ls_AddOp : Ls_ElementwiseOp<"add", "left + right", Binary, [SameTypes, Differentiable]>;
-def Ls_SubtractOp
-    : Ls_ElementwiseOp<"subtract", "left - right", Binary, [SameTypes, Differentiable]>;
-def Ls_MultiplyOp
-    : Ls_ElementwiseOp<"multiply", "left × right", Binary, [SameTypes, Differentiable]>;
-def Ls_DivideOp
-    : Ls_ElementwiseOp<"divide", "left / right", Binary, [SameTypes, Differentiable], 0>;
-def Ls_ExpOp : Ls_ElementwiseOp<"exp", "e to the power of input", Unary, [Differentiable], 0>;
-def Ls_LogComplementOp
-    : Ls_ElementwiseOp<"log_complement", "ln(1 - exp(input))", Unary, [Differentiable], 0>;
-def Ls_GreaterOp : Ls_ElementwiseOp<"greater", "1 where left > right, else 0. Its slope is zero.",
-                                    Binary, [SameTypes, Differentiable]>;
-def Ls_LogSigmoidOp : Ls_ElementwiseOp<"log_sigmoid", "ln σ(input)", Unary, [Differentiable], 0>;
-def Ls_LogSigmoidGradOp
-    : Ls_ElementwiseOp<"log_sigmoid_grad", "gradient × σ(-input)", UnaryGradient>;
-def Ls_SiluOp : Ls_ElementwiseOp<"silu", "input × σ(input)", Unary, [Differentiable]>;
-def Ls_SiluGradOp : Ls_ElementwiseOp<"silu_grad", "gradient × the slope of SiLU", UnaryGradient>;
-def Ls_GeluOp
-    : Ls_ElementwiseOp<"gelu", "GELU, in its approximation by tanh", Unary, [Differentiable]>;
-def Ls_GeluGradOp : Ls_ElementwiseOp<"gelu_grad", "gradient × the slope of GELU", UnaryGradient>;
-def Ls_SwigluOp : Ls_ElementwiseOp<"swiglu", "silu(gate) × up, with the roundings of those two ops",
-                                   (ins Ls_Floats:$gate, Ls_Floats:$up), [Differentiable]>;
-def Ls_SwigluGradOp : Ls_ElementwiseOp<"swiglu_grad", "Both gradients of `swiglu`",
-                                       (ins Ls_Floats:$gate, Ls_Floats:$up, Ls_Floats:$gradient)> {
-  let results = (outs Ls_Floats:$gate_gradient, Ls_Floats:$up_gradient);
+
+def Ls_RowwiseWeightGradOp
+    : Ls_WeightGradientOp<"rowwise_weight_grad", RowwiseOperands, "kStepTokens"> {
+  let summary = "Adds an expression's result for each group of each token";
+  let description = "If `sum` has just the result's width, all groups add to the same elements.";
+  let assemblyFormat = RowwiseFormat;
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::llvm::StringRef getContributionUnit() { return step_names::kStepTokens; }
+    int64_t getContributionsPerUnit();
+  }];
+}
+
+def Ls_ConvertOp : Ls_ComputeOp<"convert"> {
+  let summary = "The nearest value of another type, for a tensor of any shape";
+  let arguments = (ins Ls_Floats:$input);
+  let results = (outs Ls_Floats:$result);
 }
 
 // Layers. `grains` is the number of leaves of the op's tree of sums; `ls-cut-grains` sets it.
@@ -180,16 +179,6 @@ def Ls_LinearWeightGradOp : Ls_WeightGradientOp<
   let summary = "Adds gradientᵀ × input, for each `block` of a row's tokens in turn";
 }
 
-def Ls_AddBiasOp : Ls_ComputeOp<"add_bias", [Differentiable]> {
-  let summary = "Adds `bias` to each token";
-  let arguments = (ins Ls_Activation:$input, Ls_Floats:$bias);
-  let results = (outs Ls_Activation:$result);
-}
-
-def Ls_BiasGradOp : Ls_WeightGradientOp<"bias_grad", (ins Ls_Activation:$gradient), "kStepTokens"> {
-  let summary = "Adds each token's gradient to the bias's";
-}
-
 def Ls_EmbeddingOp : Ls_ComputeOp<"embedding", [Differentiable]> {
   let summary = "The table's entry for each id, or zeros if another shard has it";
   let description = [{
@@ -206,58 +195,9 @@ def Ls_EmbeddingGradOp : Ls_WeightGradientOp<
   let summary = "Adds each token's gradient to its entry, unless its id is `padding`";
 }
 
-def Ls_DropoutOp : Ls_ComputeOp<"dropout", [Differentiable]> {
-  let summary = "Zeroes each element with `probability`, and scales the others up";
-  let description = [{
-    The choice is a function of the token's word in `noise`, of `site` and of the feature's index on
-    one device. So it is the same on every layout, in a recomputation and in the backward pass. A
-    word of zero drops nothing.
-  }];
-  let arguments = (ins Ls_Activation:$input, Ls_Indices:$noise, F64Attr:$probability, I64Attr:$site);
-  let results = (outs Ls_Activation:$result);
-}
-
-def Ls_CenterOp : Ls_ComputeOp<"center", [Differentiable]> {
-  let summary = "input - mean(input), for each token";
-  let arguments = (ins Ls_Activation:$input);
-  let results = (outs Ls_Activation:$result);
-}
-
-def Ls_RmsNormOp : Ls_ComputeOp<"rms_norm", [Differentiable]> {
-  let summary = "input / sqrt(mean(input²) + epsilon) × weight";
-  let arguments = (ins Ls_Activation:$input, Ls_Floats:$weight, F64Attr:$epsilon);
-  let results = (outs Ls_Activation:$result);
-}
-
-def Ls_RmsNormInputGradOp : Ls_ComputeOp<"rms_norm_input_grad"> {
-  let summary = "The gradient of the input of `rms_norm`";
-  let arguments = (ins Ls_Activation:$input, Ls_Floats:$weight, Ls_Activation:$gradient,
-                       F64Attr:$epsilon);
-  let results = (outs Ls_Activation:$result);
-}
-
-def Ls_RmsNormWeightGradOp : Ls_WeightGradientOp<
-    "rms_norm_weight_grad", (ins Ls_Activation:$input, Ls_Activation:$gradient, F64Attr:$epsilon),
-    "kStepTokens"> {
-  let summary = "Adds the gradient of the weight of `rms_norm`, a token at a time";
-}
-
-def Ls_RotaryAnglesOp : Ls_ComputeOp<"rotary_angles", [Float32ResultOpInterface]> {
+def Ls_RotaryAnglesOp : Ls_ComputeOp<"rotary_angles"> {
   let summary = "The cosines, then the sines, of position × frequency";
   let arguments = (ins Ls_Indices:$positions, DenseF32ArrayAttr:$frequencies);
-  let results = (outs Ls_Activation:$result);
-  let hasVerifier = 1;
-}
-
-def Ls_RotaryOp : Ls_ComputeOp<"rotary", [Differentiable]> {
-  let summary = "Turns elements j and j + d/2 of each head, which is as wide as `angles`";
-  let description = [{
-    With `interleaved_head`, heads are that wide, and it turns elements 2j and 2j + 1 for as long as
-    the angles last.
-  }];
-  let arguments = (ins Ls_Activation:$input, Ls_Activation:$angles, BoolAttr:$inverse,
-                       OptionalAttr<Ls_Count>:$interleaved_head);
-  let extraClassDeclaration = "int64_t getHeadSize();";
   let results = (outs Ls_Activation:$result);
   let hasVerifier = 1;
 }
@@ -270,12 +210,13 @@ defvar AttentionOperands = (ins Ls_Activation:$query, Ls_Activation:$key, Ls_Act
 defvar AttentionDropout = (ins Optional<Ls_Indices>:$noise, OptionalAttr<F64Attr>:$probability,
                                OptionalAttr<I64Attr>:$site);
 
-def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable, Float32ResultOpInterface]> {
+def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable]> {
   let summary = "Scaled dot-product attention with grouped KV heads";
   let description = [{
     Key k is seen by the queries q with k <= q < key_limits[k], which covers causal, packed and
     shared-prompt rows. `normalizers` has the log of each query head's sum of exponentials. With
-    `noise`, the probabilities go through `dropout`.
+    `noise`, each probability is zeroed with `probability`, and the others are scaled up. The choice
+    is a function of the token's word in `noise`, of `site` and of the head's index on one device.
 
     A score is query · key × `scale`, which is 1 / sqrt(`head_size`) by default. With a `cap` it is
     cap × tanh(that / cap). With a `window`, a query sees that many positions, up to its own. If a row
@@ -286,8 +227,7 @@ def Ls_AttentionOp : Ls_ComputeOp<"attention", [Differentiable, Float32ResultOpI
   let hasVerifier = 1;
 }
 
-def Ls_AttentionQueryGradOp
-    : Ls_ComputeOp<"attention_query_grad", [Float32ResultOpInterface]> {
+def Ls_AttentionQueryGradOp : Ls_ComputeOp<"attention_query_grad"> {
   let summary = "The gradient of the queries, and each query head's output · gradient";
   let arguments = !con(AttentionOperands, (ins Ls_Activation:$output, Ls_Activation:$normalizers,
                                                Ls_Activation:$gradient), AttentionDropout);
@@ -432,12 +372,6 @@ def Ls_LinearsOp : Ls_FusedOp<"linears"> {
   let summary = "`linear` with each of several weights";
   let arguments = (ins Ls_Activation:$input, Variadic<Ls_Floats>:$weights, Ls_Count:$grains);
   let results = (outs Variadic<Ls_Activation>:$products);
-}
-
-def Ls_AddRmsNormOp : Ls_FusedOp<"add_rms_norm"> {
-  let summary = "`add`, and `rms_norm` of its result";
-  let arguments = (ins Ls_Activation:$left, Ls_Activation:$right, Ls_Floats:$weight, F64Attr:$epsilon);
-  let results = (outs Ls_Activation:$sum, Ls_Activation:$normed);
 }
 
 def Ls_AdamwSweepOp : Ls_FusedOp<"adamw_sweep", [InPlaceOpInterface]> {

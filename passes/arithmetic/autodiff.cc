@@ -1,6 +1,7 @@
 // Reverse-mode differentiation of straight-line code. The ops before `ls.minimize` are visited last
 // to first, so a value's gradient is complete when its defining op is reached.
 #include "common/step_names.h"
+#include "dialects/tensor/rowwise.h"
 #include "passes/sections.h"
 
 namespace lockstep {
@@ -53,10 +54,9 @@ class Differentiator final : public ls::Backward {
     }
     gradients_[without_annotations(loss_.getTerms())] = loss_.getWeights();
     const Sections sections = find_sections(*loss_->getBlock());
-    const bool has_sections = !loss_->getBlock()->getOps<ls::SectionOp>().empty();
     std::optional<Section> section;
     for (mlir::Operation* op : llvm::reverse(forward)) {
-      if (has_sections && section != sections.at(op)) {
+      if (section != sections.at(op)) {
         section = sections.at(op);
         begin_section(builder_, {section->chunk, section->recomputed, true});
       }
@@ -73,6 +73,8 @@ class Differentiator final : public ls::Backward {
 
   mlir::ImplicitLocOpBuilder& builder() override { return builder_; }
 
+  bool is_trained(mlir::Value value) const override { return trained_.contains(value); }
+
   void add(mlir::Value activation, llvm::function_ref<mlir::Value()> make) override {
     activation = without_annotations(activation);
     if (!trained_.contains(activation)) {
@@ -84,7 +86,7 @@ class Differentiator final : public ls::Backward {
     }
     mlir::Value gradient = make();
     if (const mlir::Value earlier = gradients_.lookup(activation)) {
-      gradient = ls::create<ls::AddOp>(builder_, activation.getType(), {earlier, gradient});
+      gradient = ls::create_sum(builder_, earlier, gradient);
     }
     gradients_[activation] = gradient;
   }
@@ -118,10 +120,10 @@ class Differentiator final : public ls::Backward {
   // Returns the ops whose results depend on a parameter.
   llvm::SmallVector<mlir::Operation*> find_trained_values() {
     llvm::SmallVector<mlir::Operation*> ops;
-    const auto is_trained = [&](mlir::Value value) { return trained_.contains(value); };
+    const auto depends = [&](mlir::Value value) { return is_trained(value); };
     for (mlir::Operation& op : llvm::make_range(loss_->getBlock()->begin(), loss_->getIterator())) {
       if (op.getNumResults() > 0 &&
-          (slot_of(op.getResult(0)).global || llvm::any_of(op.getOperands(), is_trained))) {
+          (slot_of(op.getResult(0)).global || llvm::any_of(op.getOperands(), depends))) {
         trained_.insert(op.result_begin(), op.result_end());
         ops.push_back(&op);
       }

@@ -2,7 +2,7 @@
 // sums over them. Nothing here may read a sharding: the result must be the same for every layout.
 #include <numeric>
 
-#include "passes/dimension_classes.h"
+#include "passes/arithmetic/cut_token_sums.h"
 
 namespace lockstep {
 
@@ -55,6 +55,7 @@ struct CutGrains : impl::CutGrainsPassBase<CutGrains> {
     }
     const DimensionClasses classes(module, mlir::SymbolTable(module));
     pad(classes);
+    llvm::SmallVector<std::pair<mlir::Operation*, int64_t>> with_token_sums;
     for (mlir::Operation* op : step_ops(module)) {
       if (!mlir::isa<dist::FactorRuleOpInterface>(op)) {
         continue;
@@ -62,6 +63,12 @@ struct CutGrains : impl::CutGrainsPassBase<CutGrains> {
       if (const std::optional<int64_t> count = grains_of(op, classes, grains)) {
         op->setAttr(ls::kGrainsName, mlir::Builder(op).getI64IntegerAttr(*count));
       }
+      if (const int64_t count = grains_of_token_sums(op, classes, grains); count > 1) {
+        with_token_sums.emplace_back(op, count);
+      }
+    }
+    for (const auto [op, count] : with_token_sums) {
+      cut_token_sums(op, count);
     }
     module.walk(split_head);
   }

@@ -7,27 +7,12 @@ namespace lockstep {
 
 namespace {
 
-constexpr size_t kActivationRank = 3;
-
-void round_results(mlir::Operation* op, mlir::Type element) {
-  if (auto constraint = mlir::dyn_cast<dist::ConstrainOp>(op)) {
-    constraint.getResult().setType(constraint.getInput().getType());
-    return;
-  }
-  for (mlir::Value result :
-       op->getResults().drop_back(mlir::isa<ls::Float32ResultOpInterface>(op) ? 1 : 0)) {
-    if (dist::shape_of(result).size() == kActivationRank) {
-      result.setType(ls::with_element(result.getType(), element));
-    }
-  }
-}
-
 class PrecisionLowering {
  public:
   PrecisionLowering(mlir::ModuleOp module, mlir::Type element)
       : symbols_(module), element_(element) {
     for (ls::GlobalOp global : llvm::to_vector(module.getOps<ls::GlobalOp>())) {
-      if (global.getRole() == ls::Role::Reference) {
+      if (global.getRole() == ls::Role::Reference || global.getRole() == ls::Role::Frozen) {
         global.setType(ls::with_element(global.getType(), element));
       } else if (global.getRole() == ls::Role::Parameter) {
         add_rounded_copy(global);
@@ -49,8 +34,6 @@ class PrecisionLowering {
       builder.setInsertionPointAfter(op);
       ls::store(builder, ls::create<ls::ConvertOp>(builder, rounded.getType(), op->getOperand(0)),
                 rounded);
-    } else {
-      round_results(op, element_);
     }
   }
 

@@ -1,3 +1,4 @@
+#include "dialects/tensor/rowwise.h"
 #include "passes/passes.h"
 
 namespace lockstep {
@@ -7,10 +8,13 @@ namespace lockstep {
 
 namespace {
 
-void merge(ls::AddOp sum) {
+void merge(ls::RowwiseOp sum) {
+  if (!ls::is_sum(sum)) {
+    return;
+  }
   // Autodiff puts the earlier layer's gradient on the right. Siblings go in their forward order.
-  auto first = sum.getRight().getDefiningOp<ls::LinearInputGradOp>();
-  auto second = sum.getLeft().getDefiningOp<ls::LinearInputGradOp>();
+  auto first = sum->getOperand(1).getDefiningOp<ls::LinearInputGradOp>();
+  auto second = sum->getOperand(0).getDefiningOp<ls::LinearInputGradOp>();
   if (!first || !second || !first->hasOneUse() || !second->hasOneUse() || !first.getGrains() ||
       first.getGrains() != second.getGrains()) {
     return;
@@ -22,7 +26,7 @@ void merge(ls::AddOp sum) {
   }
   mlir::ImplicitLocOpBuilder builder(first.getLoc(), sum);
   sum->replaceAllUsesWith(ls::create<ls::LinearInputGradOp>(
-      builder, sum.getType(), operands, {{ls::kGrainsName, first.getGrainsAttr()}}));
+      builder, sum->getResultTypes(), operands, {{ls::kGrainsName, first.getGrainsAttr()}}));
   sum.erase();
   first.erase();
   second.erase();

@@ -1,3 +1,4 @@
+#include "dialects/tensor/rowwise.h"
 #include "passes/passes.h"
 
 namespace lockstep {
@@ -16,11 +17,14 @@ struct ScaleLoss : impl::ScaleLossPassBase<ScaleLoss> {
     scale.setSource(step_names::kLossScale);
     getOperation().walk([&](ls::MinimizeOp loss) {
       mlir::ImplicitLocOpBuilder builder(loss.getLoc(), loss);
-      const mlir::Type type = loss.getWeights().getType();
-      const mlir::Value factors =
-          ls::create<ls::BroadcastOp>(builder, type, ls::load(builder, scale));
+      rowwise::Builder product;
+      const rowwise::Value weight = product.input(rowwise::Op::kToken);
+      const rowwise::Built built =
+          product.finish(weight * product.input(rowwise::Op::kSharedWeight));
+      const mlir::Value weights = loss.getWeights();
       loss.getWeightsMutable().assign(
-          ls::create<ls::MultiplyOp>(builder, type, {loss.getWeights(), factors}));
+          ls::create_rowwise(builder, weights.getType(), built, {weights, ls::load(builder, scale)})
+              ->getResult(0));
     });
   }
 };

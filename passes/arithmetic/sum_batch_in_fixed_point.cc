@@ -66,7 +66,7 @@ struct SumBatchInFixedPoint : impl::SumBatchInFixedPointPassBase<SumBatchInFixed
       for (ls::WeightGradientOpInterface op : ops) {
         // The writers of a tied weight get equal shares of its range, so that a row's large
         // contribution is not held to the bound for single tokens.
-        op.setWriters(ops.size());
+        op.setWriters(ops.size() * op.getContributionsPerUnit());
       }
     }
     add_scales(getOperation(), symbols);

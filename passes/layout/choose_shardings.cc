@@ -112,10 +112,7 @@ class Chooser {
  private:
   ls::GlobalOp weight_behind(mlir::Value value) const {
     ls::GlobalOp global = ls::accessed_global(value.getDefiningOp(), symbols_);
-    return global && (global.getRole() == ls::Role::Parameter ||
-                      global.getRole() == ls::Role::Reference)
-               ? global
-               : nullptr;
+    return global && ls::is_weight(global.getRole()) ? global : nullptr;
   }
 
   // Rows belong to the data axis. Features that some op needs whole have no grains, so their sums

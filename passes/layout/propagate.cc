@@ -87,9 +87,7 @@ class Propagator {
   // The trainer sees inputs and outputs, so only weights are left to propagation.
   mlir::LogicalResult read_globals() {
     for (ls::GlobalOp global : module_.getOps<ls::GlobalOp>()) {
-      const bool is_weight =
-          global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Reference;
-      const bool is_open = is_weight && !global->hasAttr(dist::kShardingName);
+      const bool is_open = ls::is_weight(global.getRole()) && !global->hasAttr(dist::kShardingName);
       if (!global.getFollows() && !is_open &&
           failed(annotate(global, nodes_.of(global), global.getType(), global.getSharding()))) {
         return mlir::failure();

@@ -38,6 +38,9 @@ void remark_on_conflict(mlir::OpOperand& operand, const dist::FactorRule& rule,
     const dist::AxisList usable = dist::split_axes(has.axes, factor.size).major;
     if (const mlir::StringAttr rival = split.cause_of_rival(factors.front(), usable)) {
       remark(op, operand.get(), has.cause, rival.getValue() + " splits the op another way");
+    } else if (factor.sum == dist::Sum::kTree && !factor.is_grained) {
+      remark(op, operand.get(), has.cause,
+             "it needs dimension " + llvm::Twine(dimension) + " whole");
     } else if (factor.sum == dist::Sum::kTree) {
       remark(op, operand.get(), has.cause, "splitting its sum this way would change the result");
     }

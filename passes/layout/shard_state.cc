@@ -51,6 +51,7 @@ class StateSharder {
         return level_ >= 3 || has_rounded_copies_;
       case ls::Role::Rounded:
       case ls::Role::Reference:
+      case ls::Role::Frozen:
         return level_ >= 3;
       default:
         return false;

@@ -80,9 +80,7 @@ class UpdateSplitter {
     if (global && global.getFollows()) {
       return symbols_.lookup<ls::GlobalOp>(*global.getFollows());
     }
-    const bool is_weight = global && (global.getRole() == ls::Role::Parameter ||
-                                      global.getRole() == ls::Role::Reference);
-    return is_weight ? global : nullptr;
+    return global && ls::is_weight(global.getRole()) ? global : nullptr;
   }
 
   const StageList& holders_of(ls::GlobalOp weight) {

@@ -26,6 +26,12 @@ constexpr TensorFile kFiles[] = {{"model.safetensors", StateRole::kParameter},
                                  {"first_moment/model.safetensors", StateRole::kFirstMoment},
                                  {"second_moment/model.safetensors", StateRole::kSecondMoment}};
 
+// The model's file has the frozen weights too, so that other tools can load it. A resumed run takes
+// those from its starting weights.
+StoredTensors tensors_in(const TensorFile& file, const Program& program) {
+  return {program, file.role == StateRole::kParameter ? program.all_weights() : program.weights};
+}
+
 // Whether tensors of the role `held` are filled from the file of `stored`.
 bool is_stored_as(StateRole stored, StateRole held) {
   return held == stored || (held == StateRole::kRounded && stored == StateRole::kParameter);
@@ -59,9 +65,8 @@ absl::Status write_tensors(const StoredTensors& tensors, Cluster& cluster, State
 
 absl::Status write_files(const Program& program, Cluster& cluster, RunState& state,
                          const fs::path& folder, const fs::path& final_name) {
-  const StoredTensors tensors(program);
   for (const TensorFile& file : kFiles) {
-    RETURN_IF_ERROR(write_tensors(tensors, cluster, file.role, folder / file.name));
+    RETURN_IF_ERROR(write_tensors(tensors_in(file, program), cluster, file.role, folder / file.name));
     ASSIGN_OR_RETURN(state.digests[file.name], digest_tensors(cluster, file.role));
   }
   return Processes::current().on_first([&]() -> absl::Status {
@@ -150,9 +155,8 @@ absl::StatusOr<std::string> try_to_load(const Program& program, Cluster& cluster
   }
   loaded.state = *std::move(state);
   RETURN_IF_ERROR(check_can_resume(program.job, expected, loaded.state, loaded.path));
-  const StoredTensors tensors(program);
   for (const TensorFile& file : kFiles) {
-    ASSIGN_OR_RETURN(problem, load_tensors(tensors, cluster, file, loaded.path,
+    ASSIGN_OR_RETURN(problem, load_tensors(tensors_in(file, program), cluster, file, loaded.path,
                                            loaded.state.digests[file.name]));
     if (!problem.empty()) {
       break;

@@ -74,7 +74,9 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
   state.recipe = recipe_of(program);
   state.identity = {{"config", config_of(program)}, {"task", program.job.task}};
   ASSIGN_OR_RETURN(const uint64_t weights, digest_of_all(cluster, StateRole::kParameter));
-  state.identity["starting_weights"] = format_digest(weights);
+  ASSIGN_OR_RETURN(const uint64_t frozen, digest_of_all(cluster, StateRole::kFrozen));
+  // The factor tells a weight that is frozen from the same one that is trained.
+  state.identity["starting_weights"] = format_digest(weights + 3 * frozen);
   record_text_rules(data, state);
   if (job.do_train) {
     state.identity["data"] = fingerprint_of(data.train);

@@ -13,8 +13,9 @@
 
 namespace lockstep {
 
-// A parameter is float32. In a 16-bit job, the passes read its rounded copy.
-enum class StateRole { kParameter, kReference, kGradient, kFirstMoment, kSecondMoment, kRounded };
+// A parameter is float32. In a 16-bit job, the passes read its rounded copy. A frozen weight is
+// held only in the job's precision.
+enum class StateRole { kParameter, kReference, kGradient, kFirstMoment, kSecondMoment, kRounded, kFrozen };
 
 // A rank's shard of a weight, or of a tensor that goes with one. It has one or two dimensions.
 struct StateTensor {
@@ -82,6 +83,9 @@ class Engine {
   virtual absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) = 0;
 };
 
+// Names and shapes, in the order of first use.
+using WeightList = std::vector<std::pair<std::string, std::vector<int64_t>>>;
+
 // All that the trainer needs to run a job.
 struct Program {
   Job job;
@@ -92,14 +96,19 @@ struct Program {
   std::vector<std::string> redundant_tensors;
   // Matrices that files hold as [inputs, outputs], also by their endings.
   std::vector<std::string> transposed_tensors;
-  // The name and shape of each parameter, in the order of first use.
-  std::vector<std::pair<std::string, std::vector<int64_t>>> weights;
+  WeightList weights;  // Those that are trained.
   std::vector<MemoryUse> memory;  // Of a rank of each stage.
   std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
   int64_t arithmetic_version = kArithmeticVersion;  // Lower if an earlier release compiled it.
   // By the name of a weight, the rows that are zeros when it starts at random.
   std::map<std::string, std::vector<int64_t>> padding_rows;
+  WeightList frozen_weights;
 
+  WeightList all_weights() const {
+    WeightList all = weights;
+    all.insert(all.end(), frozen_weights.begin(), frozen_weights.end());
+    return all;
+  }
   bool has_gradient_scales() const { return job.is_exact() && arithmetic_version >= 2; }
 };
 

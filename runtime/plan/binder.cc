@@ -15,6 +15,8 @@ std::optional<StateRole> state_role(plan::Global::Role role) {
       return StateRole::kRounded;
     case plan::Global::REFERENCE:
       return StateRole::kReference;
+    case plan::Global::FROZEN:
+      return StateRole::kFrozen;
     case plan::Global::GRADIENT:
       return StateRole::kGradient;
     case plan::Global::FIRST_MOMENT:

@@ -42,10 +42,11 @@ std::string describe_weights(const plan::Stage& stage) {
   std::vector<std::string> names;
   std::map<std::string, int64_t> held;  // ZeRO may split a master weight and not its rounded copy.
   for (const plan::Global& global : stage.globals()) {
-    if (global.role() == plan::Global::PARAMETER) {
+    const bool is_weight = global.role() == plan::Global::PARAMETER || global.role() == plan::Global::FROZEN;
+    if (is_weight) {
       names.push_back(global.source());
     }
-    if (global.role() == plan::Global::PARAMETER || global.role() == plan::Global::ROUNDED) {
+    if (is_weight || global.role() == plan::Global::ROUNDED) {
       int64_t& most = held[global.source()];
       most = std::max(most,
                       bytes_of(global.buffer()) / element_bytes(element_type_of(global.buffer())));

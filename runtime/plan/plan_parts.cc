@@ -148,6 +148,7 @@ MemoryUse memory_of(const plan::Stage& stage) {
       .gradients = bytes[plan::Global::GRADIENT],
       .optimizer = bytes[plan::Global::FIRST_MOMENT] + bytes[plan::Global::SECOND_MOMENT]};
   (use.weights > 0 ? use.optimizer : use.weights) += bytes[plan::Global::PARAMETER];
+  use.weights += bytes[plan::Global::FROZEN];
   return use;
 }
 

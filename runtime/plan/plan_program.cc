@@ -122,12 +122,16 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
       .redundant_tensors = {plan.redundant_tensors().begin(), plan.redundant_tensors().end()},
       .transposed_tensors = {plan.transposed_tensors().begin(), plan.transposed_tensors().end()}};
   program.arithmetic_version = std::max<int64_t>(plan.arithmetic_version(), 1);
-  for (const plan::Weight& weight : plan.weights()) {
-    program.weights.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
-    for (const int64_t row : weight.padding_rows()) {
-      program.padding_rows[weight.name()].push_back(row);
+  const auto list_weights = [&](const auto& weights, WeightList& list) {
+    for (const plan::Weight& weight : weights) {
+      list.push_back({weight.name(), {weight.shape().begin(), weight.shape().end()}});
+      for (const int64_t row : weight.padding_rows()) {
+        program.padding_rows[weight.name()].push_back(row);
+      }
     }
-  }
+  };
+  list_weights(plan.weights(), program.weights);
+  list_weights(plan.frozen_weights(), program.frozen_weights);
   program.memory = memory_on_device(program.job, plan);
   adapt_to_device(program.job, plan);
   program.make_engine =

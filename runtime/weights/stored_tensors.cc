@@ -18,8 +18,8 @@ void transpose(const float* source, int64_t source_stride, int64_t rows, int64_t
 }  // namespace
 
 // A fused weight's parts are first used in their order.
-StoredTensors::StoredTensors(const Program& program) {
-  for (const auto& [name, shape] : program.weights) {
+StoredTensors::StoredTensors(const Program& program, const WeightList& weights) {
+  for (const auto& [name, shape] : weights) {
     Place& place = places_[name] = {name.substr(0, name.find(step_names::kPartMark))};
     place.is_transposed =
         shape.size() == 2 &&

@@ -7,7 +7,8 @@ namespace lockstep {
 
 class StoredTensors {
  public:
-  explicit StoredTensors(const Program& program);
+  explicit StoredTensors(const Program& program) : StoredTensors(program, program.all_weights()) {}
+  StoredTensors(const Program& program, const WeightList& weights);
 
   const WeightWriter::Shapes& shapes() const { return shapes_; }
 

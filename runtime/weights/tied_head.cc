@@ -26,10 +26,11 @@ std::optional<std::string> find_head(const Program& program, const WeightReader&
 
 // The first matrix that the model uses with a row for each token.
 std::string find_embedding(const Program& program) {
-  const auto found = std::ranges::find_if(program.weights, [&](const auto& weight) {
+  const WeightList weights = program.all_weights();
+  const auto found = std::ranges::find_if(weights, [&](const auto& weight) {
     return weight.second.size() == 2 && weight.second.front() == program.vocabulary;
   });
-  return found == program.weights.end() ? "" : found->first;
+  return found == weights.end() ? "" : found->first;
 }
 
 absl::StatusOr<bool> are_equal(const WeightReader& reader, const std::string& first,

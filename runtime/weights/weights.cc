@@ -19,7 +19,7 @@ namespace {
 
 bool is_weight(StateRole role) {
   return role == StateRole::kParameter || role == StateRole::kReference ||
-         role == StateRole::kRounded;
+         role == StateRole::kRounded || role == StateRole::kFrozen;
 }
 
 absl::Status draw_weights(uint64_t seed, cpu::ThreadPool& pool, const StateTensor& tensor,
@@ -122,7 +122,8 @@ absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_fill
 
 absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink) {
   for (const StateTensor& tensor : rank.engine->state()) {
-    if (tensor.role == role && tensor.is_owner) {
+    const bool is_frozen_weight = role == StateRole::kParameter && tensor.role == StateRole::kFrozen;
+    if ((tensor.role == role || is_frozen_weight) && tensor.is_owner) {
       RETURN_IF_ERROR(read_shard(
           *rank.device, tensor, [&](const ShardPiece& piece) { return sink(tensor.name, piece); }));
     }
@@ -191,7 +192,7 @@ absl::StatusOr<std::string> find_non_finite_weight(const Program& program, Clust
     found.merge(Json::parse(text).get<std::set<std::string>>());
   }
   // The earliest in the model's order, so that every layout names the same one.
-  for (const auto& [name, shape] : program.weights) {
+  for (const auto& [name, shape] : program.all_weights()) {
     if (found.contains(name)) {
       return name;
     }

@@ -19,7 +19,7 @@ absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_fill
 
 using PieceSink = absl::FunctionRef<absl::Status(const std::string& name, const ShardPiece&)>;
 
-// Over all ranks, this visits each element once.
+// Over all ranks, this visits each element once. Frozen weights count as parameters.
 absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink);
 
 // From the job's checkpoint, which must fit the model but for what tied_head.h allows, or at

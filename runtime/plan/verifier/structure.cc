@@ -146,7 +146,7 @@ class StageCheck {
       }
     }
     const bool is_16_bit = element_bytes(element_type_of(buffer)) == 2;
-    const bool is_copy = role == plan::Global::REFERENCE || role == plan::Global::ROUNDED;
+    const bool is_copy = role == plan::Global::REFERENCE || role == plan::Global::ROUNDED || role == plan::Global::FROZEN;
     if (role == plan::Global::GRADIENT) {
       return buffer.type() != plan::Buffer::INT32 ? "" : "a float or int64";
     }
