@@ -23,6 +23,7 @@ set(CPACK_SOURCE_GENERATOR "")
 include(CPack)
 cpack_add_component(runtime DESCRIPTION "Runs compiled plans.")
 # NVIDIA's libraries come in packages of many names, so it names none.
-cpack_add_component(cuda DESCRIPTION "The GPU back end. It needs cuBLAS and NCCL." DEPENDS runtime)
+cpack_add_component(cuda DESCRIPTION "The GPU back end. It needs cuBLAS, NCCL and NVRTC."
+                    DEPENDS runtime)
 cpack_add_component(compiler DESCRIPTION "The compiler, its manual and examples." DEPENDS runtime)
 cpack_add_component(development DESCRIPTION "For your own models and losses." DEPENDS compiler)

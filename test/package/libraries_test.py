@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 OF_EVERY_LINUX = re.compile(r"lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|atomic|z)\.so")
-NVIDIA = {"libcublasLt.so.13": "cu13", "libnccl.so.2": "nccl"}
+NVIDIA = {"libcublasLt.so.13": "cu13", "libnccl.so.2": "nccl", "libnvrtc.so.13": "cu13"}
 
 
 def libraries_of(*files):
@@ -45,6 +45,6 @@ def test_the_cuda_module_prefers_the_libraries_that_pip_installed(native, tmp_pa
     shutil.copytree(native / "lib", module.parent)
     expected = {name: packages / "nvidia" / part / "lib" / name for name, part in NVIDIA.items()}
     for file in expected.values():
-        file.parent.mkdir(parents=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", file], check=True)
     assert libraries_of(module).items() >= expected.items()

@@ -14,6 +14,8 @@ from check.sources import digest_of, included_files
 ROOT = Path(__file__).resolve().parents[3]
 HOST_FLAGS = ["-std=c++20", "-O3", "-Xcompiler=-fPIC,-ffp-contract=off"]
 EXPORTS = "runtime/cuda/exports.map"
+# The build writes it. In the bundle it lies among the sources.
+PRELUDE = "runtime/cuda/rowwise/prelude.inc"
 # By the name in the bundle: the name in the build, and the flags that link it.
 PRODUCTS = {
     "lib/liblockstep_cuda.so": (
@@ -102,6 +104,7 @@ def copy_sources(sources: Iterable[str], build: Path, tree: Path) -> list[Path]:
             "third_party" / file.relative_to(folder.parent) if folder else file.relative_to(ROOT)
         )
         copy(file, tree / place)
+    copy(build / PRELUDE, tree / PRELUDE)
     return [headers / "absl/base/config.h"]
 
 

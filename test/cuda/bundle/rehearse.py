@@ -36,11 +36,14 @@ def is_alive(process: int) -> bool:
     return status.exists() and status.read_text().rsplit(") ", 1)[1][0] != "Z"
 
 
+def nvidia_libraries(folder: Path) -> list[str]:
+    return list(json.loads((folder / "gpu-check/manifest.json").read_text())["nvidia_libraries"])
+
+
 def set_stage(build: Path, folder: Path) -> dict[str, str]:
     """Unpacks the bundle beside what a machine would have, and returns its environment."""
     subprocess.run(["tar", "-C", folder, "-xf", build / "gpu-check.tar.gz"], check=True)
-    names = json.loads((folder / "gpu-check/manifest.json").read_text())["nvidia_libraries"]
-    for name, file in find_libraries(names, PLACES).items():
+    for name, file in find_libraries(nvidia_libraries(folder), PLACES).items():
         assert file is not None, f"{name} is not on this machine."
         wheel = folder / "site/nvidia" / ("nccl" if "nccl" in name else "cu13") / "lib"
         wheel.mkdir(parents=True, exist_ok=True)
@@ -78,9 +81,9 @@ def check_results(folder: Path) -> None:
     loaded = [Path(file) for file in module["figures"]["files"]]
     from_wheels = [file for file in loaded if file.is_relative_to(folder / "site")]
     expect(
-        len(from_wheels) == 2
+        len(from_wheels) == len(nvidia_libraries(folder))
         and all(file.is_relative_to(folder) or SYSTEM.match(file.name) for file in loaded),
-        "the real module loads, with cuBLASLt and NCCL from pip's layout",
+        "the real module loads, with NVIDIA's libraries from pip's layout",
     )
     files = list((folder / "results").iterdir())
     expect(

@@ -59,6 +59,8 @@ def facts(context: Context) -> None:
 
 
 def describe_rates(line: dict[str, Any]) -> str:
+    if "GB/s" in line:
+        return f"{line['GB/s']:<7.4g} GB/s"
     rates = [f"{key} {line[key]:<7.3g}" for key in ("hopper", "reference", "cublas") if key in line]
     return " ".join([*rates, "TFLOP/s"])
 

@@ -59,7 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--cases", default="", metavar="TEXT", help="only kernel cases with this in their name")
     add("--small", action="store_true", help="toy sizes, which try the check itself")
     add("--peak", type=float, metavar="TFLOPS", help="dense bf16; known for A100, H100 and H200")
-    add("--libraries", choices=PLACES, help="look for cuBLASLt and NCCL only there")
+    add("--libraries", choices=PLACES, help="look for NVIDIA's libraries only there")
     add("--benchmark", type=Path, default=BUNDLE / "bin/cuda_benchmark", help="another build of it")
     return parser
 
