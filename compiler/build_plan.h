@@ -1,8 +1,8 @@
 // From a job whose layout is settled to its plan.
 #pragma once
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/engine/engine.h"
-#include "runtime/plan/plan.pb.h"
 
 namespace lockstep {
 

@@ -3,8 +3,8 @@
 
 #include <ostream>
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/engine/engine.h"
-#include "runtime/plan/plan.pb.h"
 
 namespace lockstep {
 

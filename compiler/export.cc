@@ -279,7 +279,8 @@ void export_weights(Graph& graph, plan::Plan& plan) {
   });
   for (ls::GlobalOp global : graph.ir().module->getOps<ls::GlobalOp>()) {
     if (global.getRole() == ls::Role::Parameter || global.getRole() == ls::Role::Frozen) {
-      plan::Weight& weight = global.getRole() == ls::Role::Frozen ? *plan.add_frozen_weights() : *plan.add_weights();
+      plan::Weight& weight =
+          global.getRole() == ls::Role::Frozen ? *plan.add_frozen_weights() : *plan.add_weights();
       weight.set_name(global.getSource()->str());
       assign(weight.mutable_shape(), global.getTensorType().getShape());
       assign(weight.mutable_padding_rows(), padding_rows[global.getSymName()]);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontend/graph.h"
-#include "runtime/plan/plan.pb.h"
+#include "runtime/abi/plan.pb.h"
 
 namespace lockstep {
 

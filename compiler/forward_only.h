@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/plan.pb.h"
+#include "runtime/abi/plan.pb.h"
 
 namespace lockstep {
 

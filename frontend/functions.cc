@@ -208,8 +208,8 @@ Tensor pow(Tensor input, double exponent) {
     // The logarithm is kept away from 0, where its slope would make the gradient 0 / 0.
     const Value is_zero = rowwise::apply(kEqual, {x, 0});
     const Value logarithm = rowwise::apply(kLog, {rowwise::apply(kSelect, {is_zero, 1, x})});
-    return rowwise::apply(kSelect, {is_zero, std::pow(0.0, exponent),
-                                    rowwise::apply(kExp, {exponent * logarithm})});
+    return rowwise::apply(
+        kSelect, {is_zero, std::pow(0.0, exponent), rowwise::apply(kExp, {exponent * logarithm})});
   });
 }
 
@@ -282,9 +282,10 @@ Tensor slice(Tensor input, int64_t start, int64_t stop, int64_t step) {
   const int64_t first = start < 0 ? start + size : start;
   const int64_t end = stop < 0 ? stop + size : stop;
   if (first < 0 || end <= first || end > size || step < 1) {
-    return misuse("slice", input,
-                  absl::StrCat("cannot take ", start, ":", stop, ":", step, ".\n  Take at least one ",
-                               "of the ", size, " elements, with a positive step."));
+    return misuse(
+        "slice", input,
+        absl::StrCat("cannot take ", start, ":", stop, ":", step, ".\n  Take at least one ",
+                     "of the ", size, " elements, with a positive step."));
   }
   const auto formula = [&](Value x) { return take(x, first, step, (end - first - 1) / step + 1); };
   return emit_unary("slice", input, formula, kOfGroups);

@@ -152,7 +152,7 @@ Tensor Graph::scalar_input(const std::string& name) {
   return tensor_of(*this, ls::load(ir_->micro_batch, add_input(*ir_, name, type)));
 }
 
-Tensor Graph::weight(const Parameter& parameter) {
+Tensor Graph::weight(const Parameter& parameter, std::source_location line) {
   const std::vector<int64_t>& shape = parameter.options().shape;
   if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1) {
     ir_->misuse.Update(refusal("the parameter ", parameter.name(), " has the shape [",
@@ -168,7 +168,7 @@ Tensor Graph::weight(const Parameter& parameter) {
     const ls::Role own_role = parameter.is_frozen() ? ls::Role::Frozen : ls::Role::Parameter;
     global = add_weight(*ir_, symbol, is_reference ? ls::Role::Reference : own_role, parameter);
   }
-  return tensor_of(*this, ls::load(ir_->micro_batch, global));
+  return {tensor_of(*this, ls::load(ir_->micro_batch, global)), line};
 }
 
 void Graph::with_reference_weights(const std::function<void()>& body) {
@@ -245,7 +245,8 @@ void Graph::record(Tensor first, Tensor second, Tensor places) {
 absl::Status Graph::finish() {
   for (const auto& [op, place] : ir_->formulas) {
     if (!op->use_empty()) {
-      ir_->misuse.Update(refusal(place, ": a tensor that is computed from parameters alone goes into ",
+      ir_->misuse.Update(refusal(place,
+                                 ": a tensor that is computed from parameters alone goes into ",
                                  op->user_begin()->getName().stripDialect().str(),
                                  ".\n  Give that the parameter itself, and do the arithmetic on ",
                                  "its input or result."));

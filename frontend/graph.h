@@ -40,7 +40,8 @@ class Graph {
                          const std::string& counts);
   Tensor scalar_input(const std::string& name);
 
-  Tensor weight(const Parameter& parameter);
+  Tensor weight(const Parameter& parameter,
+                std::source_location line = std::source_location::current());
 
   // While `body` runs, weights are the starting model's and get no gradient. It is a pass of its
   // own through the pipeline.

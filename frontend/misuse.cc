@@ -60,9 +60,9 @@ std::string place_of(const Tensor& tensor) {
 
 Tensor misuse(const char* function, llvm::ArrayRef<Tensor> operands, const std::string& reason) {
   const Tensor& first = first_with_line(operands);
-  first.graph().ir().misuse.Update(refusal(
-      place_of(first), ": ", function, " of ",
-      absl::StrJoin(llvm::map_to_vector(operands, shape_text), " and "), " ", reason));
+  first.graph().ir().misuse.Update(
+      refusal(place_of(first), ": ", function, " of ",
+              absl::StrJoin(llvm::map_to_vector(operands, shape_text), " and "), " ", reason));
   return operands.front();
 }
 

@@ -21,7 +21,8 @@ Parameter::Parameter(const Module& owner, const std::string& name, ParameterOpti
 
 bool Parameter::is_frozen() const { return options_.is_frozen || owner_->is_frozen(); }
 
-Module::Module(Module& parent, const std::string& name) : parent_(&parent), path_(path_in(parent, name)) {
+Module::Module(Module& parent, const std::string& name)
+    : parent_(&parent), path_(path_in(parent, name)) {
   parent.children_.push_back(this);
 }
 

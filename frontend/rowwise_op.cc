@@ -16,7 +16,9 @@ mlir::RankedTensorType type_of(const Tensor& tensor) {
 
 bool has_tokens(const Tensor& tensor) { return !dist::is_state(value_of(tensor)); }
 
-bool is_matrix(const Tensor& tensor) { return !has_tokens(tensor) && type_of(tensor).getRank() == 2; }
+bool is_matrix(const Tensor& tensor) {
+  return !has_tokens(tensor) && type_of(tensor).getRank() == 2;
+}
 
 // Null unless the tensor is computed from parameters alone.
 ls::RowwiseOp formula_behind(const Tensor& tensor) {
@@ -87,20 +89,23 @@ class RowwiseEmitter {
     if (type.getElementType().isInteger() != is_noise) {
       return refusal(is_noise ? "needs the batch's noise." : "takes floats, not ids or places.");
     }
-    if (has_tokens(operand) && (type.getEncoding() != tokens_.getEncoding() ||
-                                type.getShape().take_front(2) != tokens_.getShape().take_front(2))) {
+    if (has_tokens(operand) &&
+        (type.getEncoding() != tokens_.getEncoding() ||
+         type.getShape().take_front(2) != tokens_.getShape().take_front(2))) {
       return refusal("mixes different tokens, such as a row's and those selected from it.\n  ",
                      "Use select_tokens() on both or on neither.");
     }
-    if (has_tokens(operand) && !is_noise && (type.getRank() != tokens_.getRank() || type.getRank() > 3)) {
+    if (has_tokens(operand) && !is_noise &&
+        (type.getRank() != tokens_.getRank() || type.getRank() > 3)) {
       return refusal("mixes tensors with and without features.\n  Use squeeze() or unsqueeze().");
     }
     const Grouping own = grouping_of(operand);
     if ((own.groups != 1 && own.groups != whole_.groups) ||
         (options_.is_elementwise && own.size != 1 && own.size != whole_.size) ||
         (tokens_ && tokens_.getRank() == 2 && own.groups * own.size != 1)) {
-      return refusal("cannot broadcast them.\n  The last sizes must be equal or 1, and so must the ",
-                     "numbers of groups. unflatten() and flatten() change both.");
+      return refusal(
+          "cannot broadcast them.\n  The last sizes must be equal or 1, and so must the ",
+          "numbers of groups. unflatten() and flatten() change both.");
     }
     return absl::OkStatus();
   }
@@ -153,7 +158,8 @@ class RowwiseEmitter {
           return has_tokens(operand) && type_of(operand).getElementType().isF32();
         });
     const mlir::Type by_rule = has_float32 ? float32 : ir_.precision;
-    return ls::float_features(tokens_, features).clone(options_.element ? options_.element : by_rule);
+    return ls::float_features(tokens_, features)
+        .clone(options_.element ? options_.element : by_rule);
   }
 
   const llvm::ArrayRef<Tensor> operands_;

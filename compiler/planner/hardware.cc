@@ -6,8 +6,8 @@
 #include "absl/strings/str_join.h"
 
 #include "common/suggest.h"
-#include "runtime/device/named_kernels.h"
 #include "runtime/cuda/back_end.h"
+#include "runtime/device/named_kernels.h"
 #include "runtime/job/values.h"
 
 namespace lockstep::planner {
@@ -102,7 +102,8 @@ std::optional<std::string> read_member(const std::string& key, const Json& value
     }
     const std::unique_ptr<KernelSet> kernels = cuda::describe_kernels();
     const auto is_fine = [&](const auto& entry) {
-      return entry.second > 0 && (kernels->has_kernel(entry.first) || NamedKernels::has(entry.first));
+      return entry.second > 0 &&
+             (kernels->has_kernel(entry.first) || NamedKernels::has(entry.first));
     };
     return unless(value.is_object() && std::ranges::all_of(hardware.kernel_factors, is_fine),
                   "an object from kernels' names, such as linear, to positive numbers");

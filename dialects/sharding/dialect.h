@@ -31,7 +31,7 @@ inline constexpr char kGrainAxesName[] = "dist.grain_axes";
 inline constexpr char kIndexAxesName[] = "dist.index_axes";
 // On an op that adds a replicated term to a partial sum: only the first rank on these axes runs it.
 inline constexpr char kFirstOfName[] = "dist.first_of";
-// On an op that runs beside the others: a stream of runtime/plan/plan.proto, in lower case.
+// On an op that runs beside the others: a stream of runtime/abi/plan.proto, in lower case.
 inline constexpr char kStreamName[] = "dist.stream";
 
 inline bool is_collective(mlir::Operation* op) {

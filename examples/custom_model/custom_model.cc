@@ -1,5 +1,6 @@
 // A transformer whose attention and MLP run side by side on one norm, and a focal loss.
 #include "compiler/commands.h"
+#include "frontend/functions.h"
 #include "frontend/layers.h"
 #include "models/config_reader.h"
 #include "models/registry.h"
@@ -17,6 +18,8 @@ struct Sizes {
   double dropout;
 };
 
+Tensor mish(Tensor x) { return x * tanh(softplus(x)); }
+
 class Block : public Layer<Block> {
  public:
   Block(Module& parent, const std::string& name, const Sizes& sizes)
@@ -26,6 +29,9 @@ class Block : public Layer<Block> {
         // Queries, one key head and one value head that all of them share, and the MLP's input.
         in_(*this, "in", sizes.width,
             {sizes.heads * kHeadSize, kHeadSize, kHeadSize, 4 * sizes.width}, kDeviation, false),
+        query_norm_(*this, "query_norm", kHeadSize, kEpsilon),
+        key_norm_(*this, "key_norm", kHeadSize, kEpsilon),
+        gate_(*this, "gate", {.shape = {sizes.heads, 1}}),
         attention_out_(*this, "attention_out", sizes.heads * kHeadSize, sizes.width, kDeviation),
         mlp_out_(*this, "mlp_out", 4 * sizes.width, sizes.width, kDeviation) {}
 
@@ -33,17 +39,20 @@ class Block : public Layer<Block> {
 
   Tensor forward(Tensor x, Tensor angles, const TokenBatch& batch) const {
     const std::vector<Tensor> parts = in_(norm_(x));
-    const Tensor query = rotary(parts[0], angles);
-    const Tensor key = rotary(parts[1], angles);
-    x = x + attention_out_(attention(query, key, parts[2], batch.key_limits, kHeadSize,
-                                     {batch.noise, dropout_}));
-    return x + mlp_out_(gelu(parts[3]));
+    const Tensor query = rotary(query_norm_(unflatten(parts[0], kHeadSize)), angles);
+    const Tensor key = rotary(key_norm_(parts[1]), angles);
+    const Tensor heads =
+        attention(query, key, parts[2], batch.key_limits, kHeadSize, {batch.noise, dropout_});
+    x = x + attention_out_(flatten(heads * sigmoid(x.graph().weight(gate_))));
+    return x + mlp_out_(mish(parts[3]));
   }
 
  private:
   double dropout_;
   LayerNorm norm_;
   FusedLinear in_;
+  RmsNorm query_norm_, key_norm_;
+  Parameter gate_;
   Linear attention_out_, mlp_out_;
 };
 

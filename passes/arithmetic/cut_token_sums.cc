@@ -86,9 +86,11 @@ void cut_token_sums(mlir::Operation* op, int64_t grains) {
   const bool adds_to_a_weight = mlir::isa<ls::RowwiseWeightGradOp>(op);
   const std::span<const Node> inputs = cut.rest.expression.inputs();
   const auto fits = [](const rowwise::Built& built) { return built.expression.is_within_limits(); };
-  // A weight's gradient takes its groups from its last input, and each must have elements to add to.
+  // A weight's gradient takes its groups from its last input, and each must have elements to add
+  // to.
   if (!fits(cut.rest) || !llvm::all_of(cut.of_statistics, fits) ||
-      (adds_to_a_weight && (inputs.back().op != Op::kToken || tensors.entries().back().width == 1))) {
+      (adds_to_a_weight &&
+       (inputs.back().op != Op::kToken || tensors.entries().back().width == 1))) {
     return;
   }
   llvm::SmallVector<mlir::Value> operands(cut.of_statistics.size());

@@ -35,9 +35,8 @@ class Rematerializer {
 
  private:
   auto backward_users(mlir::Value value) const {
-    return llvm::make_filter_range(value.getUsers(), [this](mlir::Operation* user) {
-      return sections_.at(user).is_backward;
-    });
+    return llvm::make_filter_range(
+        value.getUsers(), [this](mlir::Operation* user) { return sections_.at(user).is_backward; });
   }
 
   // What it costs the backward pass of `chunk` to have `value`. Empty if it would have to be kept.

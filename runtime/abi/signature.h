@@ -117,7 +117,8 @@ struct Signature {
 using Signatures = std::map<std::string_view, Signature>;
 
 const Signatures& kernel_signatures();
-// That of `rowwise`, or of `rowwise_weight_grad`. The expression also says how wide its tensors are.
+// That of `rowwise`, or of `rowwise_weight_grad`. The expression also says how wide its tensors
+// are.
 Signature rowwise_signature(const rowwise::Expression& expression, bool adds_to_a_weight);
 // Collectives, transfers, and the `finish` that waits for one.
 const Signatures& communication_signatures();

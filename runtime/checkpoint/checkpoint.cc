@@ -66,7 +66,8 @@ absl::Status write_tensors(const StoredTensors& tensors, Cluster& cluster, State
 absl::Status write_files(const Program& program, Cluster& cluster, RunState& state,
                          const fs::path& folder, const fs::path& final_name) {
   for (const TensorFile& file : kFiles) {
-    RETURN_IF_ERROR(write_tensors(tensors_in(file, program), cluster, file.role, folder / file.name));
+    RETURN_IF_ERROR(
+        write_tensors(tensors_in(file, program), cluster, file.role, folder / file.name));
     ASSIGN_OR_RETURN(state.digests[file.name], digest_tensors(cluster, file.role));
   }
   return Processes::current().on_first([&]() -> absl::Status {

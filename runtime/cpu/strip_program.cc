@@ -69,8 +69,8 @@ int StripProgram::add_node(Node node, bool varies_by_group) {
 
 // A step that has `width` floats for each group.
 int StripProgram::spread(int step, int64_t width) {
-  const bool has_them = steps_[step].is_single ? width * groups_per_strip_ == 1
-                                               : steps_[step].node.width == width;
+  const bool has_them =
+      steps_[step].is_single ? width * groups_per_strip_ == 1 : steps_[step].node.width == width;
   return has_them ? step : add({Op::kExpand, width, {step}}, false);
 }
 

@@ -89,8 +89,8 @@ Values rms_norm_weight_grad(Operands& operands) {
   const Value gradient = operands.whole();
   // The call lacks the weight, on which its gradient does not depend.
   const Value weight = operands.builder.input(kWeight, x.width());
-  return {*derivative(rowwise::rms_norm(x, weight, operands.call.number("epsilon")), gradient,
-                      weight)};
+  return {
+      *derivative(rowwise::rms_norm(x, weight, operands.call.number("epsilon")), gradient, weight)};
 }
 
 Values rotary(Operands& operands) {

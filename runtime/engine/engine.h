@@ -15,7 +15,15 @@ namespace lockstep {
 
 // A parameter is float32. In a 16-bit job, the passes read its rounded copy. A frozen weight is
 // held only in the job's precision.
-enum class StateRole { kParameter, kReference, kGradient, kFirstMoment, kSecondMoment, kRounded, kFrozen };
+enum class StateRole {
+  kParameter,
+  kReference,
+  kGradient,
+  kFirstMoment,
+  kSecondMoment,
+  kRounded,
+  kFrozen
+};
 
 // A rank's shard of a weight, or of a tensor that goes with one. It has one or two dimensions.
 struct StateTensor {
@@ -96,7 +104,7 @@ struct Program {
   std::vector<std::string> redundant_tensors;
   // Matrices that files hold as [inputs, outputs], also by their endings.
   std::vector<std::string> transposed_tensors;
-  WeightList weights;  // Those that are trained.
+  WeightList weights;             // Those that are trained.
   std::vector<MemoryUse> memory;  // Of a rank of each stage.
   std::function<absl::StatusOr<std::unique_ptr<Engine>>(Device&, Transport&)> make_engine;
   int64_t arithmetic_version = kArithmeticVersion;  // Lower if an earlier release compiled it.

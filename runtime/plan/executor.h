@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/engine/engine.h"
-#include "runtime/plan/plan.pb.h"
 
 namespace lockstep {
 

@@ -42,7 +42,8 @@ std::string describe_weights(const plan::Stage& stage) {
   std::vector<std::string> names;
   std::map<std::string, int64_t> held;  // ZeRO may split a master weight and not its rounded copy.
   for (const plan::Global& global : stage.globals()) {
-    const bool is_weight = global.role() == plan::Global::PARAMETER || global.role() == plan::Global::FROZEN;
+    const bool is_weight =
+        global.role() == plan::Global::PARAMETER || global.role() == plan::Global::FROZEN;
     if (is_weight) {
       names.push_back(global.source());
     }

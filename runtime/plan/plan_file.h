@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "common/status.h"
-#include "runtime/plan/plan.pb.h"
+#include "runtime/abi/plan.pb.h"
 
 namespace lockstep {
 

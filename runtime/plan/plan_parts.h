@@ -1,8 +1,8 @@
 // The meaning of a plan's messages, for all that read one.
 #pragma once
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/engine/engine.h"
-#include "runtime/plan/plan.pb.h"
 #include "runtime/transport/mesh.h"
 
 namespace lockstep {

@@ -1,8 +1,8 @@
 // From a plan to something that the trainer runs.
 #pragma once
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/engine/engine.h"
-#include "runtime/plan/plan.pb.h"
 
 namespace lockstep {
 

@@ -1,8 +1,8 @@
 // A program's own task travels in its plans, so that they run where that program is not.
 #pragma once
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/job/task.h"
-#include "runtime/plan/plan.pb.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 // unit of work ahead, whatever its sender does by then.
 #pragma once
 
-#include "runtime/plan/plan.pb.h"
+#include "runtime/abi/plan.pb.h"
 
 namespace lockstep {
 

@@ -132,8 +132,8 @@ std::vector<int> Builder::needed_for(std::span<const Value> results) const {
 
 Built Builder::finish(std::span<const Value> results) const {
   std::vector<int> order = needed_for(results);
-  const auto rest = std::ranges::stable_partition(
-      order, [&](int index) { return is_input(nodes_[index].op); });
+  const auto rest =
+      std::ranges::stable_partition(order, [&](int index) { return is_input(nodes_[index].op); });
   std::sort(order.begin(), rest.begin());
 
   Built built;
@@ -155,9 +155,8 @@ Built Builder::finish(std::span<const Value> results) const {
 }
 
 Value apply(Op op, std::initializer_list<Term> operands) {
-  const auto* first = std::ranges::find_if(operands, [](const Term& term) {
-    return term.value.builder != nullptr;
-  });
+  const auto* first = std::ranges::find_if(
+      operands, [](const Term& term) { return term.value.builder != nullptr; });
   LOCKSTEP_CHECK(first != operands.end() && std::ssize(operands) == operand_count(op));
   Builder& builder = *first->value.builder;
   Node node = {op};

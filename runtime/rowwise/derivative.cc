@@ -1,7 +1,7 @@
 #include "runtime/rowwise/derivative.h"
 
-#include <numbers>
 #include <algorithm>
+#include <numbers>
 #include <set>
 
 namespace lockstep::rowwise {

@@ -59,9 +59,8 @@ class Reader {
 
   // LABEL = OP OPERAND... SETTING...
   bool read_statement(Words words) {
-    const std::optional<Op> op = words.size() >= 3 && words[1] == "="
-                                     ? op_named(std::string(words[2]))
-                                     : std::nullopt;
+    const std::optional<Op> op =
+        words.size() >= 3 && words[1] == "=" ? op_named(std::string(words[2])) : std::nullopt;
     const std::optional<Node> node = op ? read_node(*op, words.subspan(3)) : std::nullopt;
     if (!node || node->width < 1 || node->width > kMostWidth ||
         !(is_input(*op) || builder_.fits(*node))) {

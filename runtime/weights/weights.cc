@@ -122,7 +122,8 @@ absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_fill
 
 absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink) {
   for (const StateTensor& tensor : rank.engine->state()) {
-    const bool is_frozen_weight = role == StateRole::kParameter && tensor.role == StateRole::kFrozen;
+    const bool is_frozen_weight =
+        role == StateRole::kParameter && tensor.role == StateRole::kFrozen;
     if ((tensor.role == role || is_frozen_weight) && tensor.is_owner) {
       RETURN_IF_ERROR(read_shard(
           *rank.device, tensor, [&](const ShardPiece& piece) { return sink(tensor.name, piece); }));

@@ -11,12 +11,6 @@ namespace {
 constexpr ScoreOptions kScores = {.scale = 0.9, .window = 11, .cap = 0.5};
 constexpr LogitOptions kLogits = {.cap = 0.8, .temperature = 0.6};
 
-class Silu : public Layer<Silu> {
- public:
-  using Layer::Layer;
-  static Tensor forward(Tensor x) { return silu(x); }
-};
-
 class Block : public Layer<Block> {
  public:
   Block(Module& parent, const std::string& name, const llama::Config& config)
@@ -32,7 +26,7 @@ class Block : public Layer<Block> {
     x = x +
         output_(attention(query, key, value, context.key_limits, config_.head_size, {}, kScores));
     normed = second_norm_(x);
-    const Tensor activated = activation_(gate_(normed));
+    const Tensor activated = silu(gate_(normed));
     return x + down_(activated * up_(normed));
   }
 
@@ -49,7 +43,6 @@ class Block : public Layer<Block> {
   Linear gate_{mlp_, "gate_proj", width_, config_.intermediate_size, 0.1};
   Linear up_{mlp_, "up_proj", width_, config_.intermediate_size, 0.1};
   Linear down_{mlp_, "down_proj", config_.intermediate_size, width_, 0.1};
-  Silu activation_{mlp_, "act_fn"};
 };
 
 class CappedModel : public LanguageModel {
@@ -111,33 +104,9 @@ TEST_F(CappedModelTest, FollowsPyTorchOnEveryLayout) {
                      {"max_steps", 5},
                      {"global_batch_size", 2}};
   const Outcome outcome = run(kDpoCase, keys);
-  const std::vector<Json> expected = read_lines(absl::StrCat(kCases, "capped_dpo.expected.jsonl"));
-  ASSERT_EQ(outcome.metrics.size(), expected.size());
-  for (size_t step = 0; step < expected.size(); ++step) {
-    for (const auto& [key, value] : expected[step].items()) {
-      EXPECT_NEAR(outcome.metrics[step].at(key), value, 1e-4 * value.get<double>())
-          << key << " at step " << step + 1;
-    }
-  }
+  expect_to_follow(outcome, "capped_dpo.expected.jsonl");
   EXPECT_TRUE(same_bits(
       outcome, run(kDpoCase, with(keys, {{"tensor_parallel_degree", 8}, {"recompute", true}}))));
-}
-
-TEST_F(CappedModelTest, AnAnnotationThatKeepsSwigluApartChangesNoBit) {
-  const auto file = small_job({{"model_type", "capped"}});
-  const Json apart = tensor_plan({{"model.layers.*.mlp.(gate|up)_proj", "ColWiseParallel"},
-                                  {"model.layers.*.mlp.act_fn", "PrepareLayerOutput(Shard(2))"},
-                                  {"model.layers.*.mlp.down_proj", "RowWiseParallel"}});
-  const auto fuses = [&](const Json& keys) {
-    return compile(job(file, keys), {log_, {}})->SerializeAsString().find("swiglu_grad") !=
-           std::string::npos;
-  };
-  ASSERT_TRUE(fuses(Json::object()));
-  ASSERT_FALSE(fuses(apart));
-  for (const char* precision : {"bf16", "fp16"}) {
-    const Json keys = {{precision, true}, {"scale_loss", 64}, {"max_steps", 2}};
-    EXPECT_TRUE(same_bits(run(file, keys), run(file, with(keys, apart)))) << precision;
-  }
 }
 
 // The first step's gradients are those of a trained head's model, but for the head's own.

@@ -3,7 +3,9 @@
 #include "test/compiler/drawn_model.h"
 
 #include <cmath>
+#include <numeric>
 
+#include "frontend/functions.h"
 #include "frontend/layers.h"
 #include "models/config_reader.h"
 #include "test/compiler/dice.h"
@@ -35,11 +37,15 @@ using Unary = Tensor (*)(Tensor);
 using Binary = Tensor (*)(Tensor, Tensor);
 
 Unary draw_unary(Dice& dice) {
-  return dice.one_of<Unary>({silu, silu, gelu, center, log_sigmoid, [](Tensor x) { return -x; },
-                             [](Tensor x) { return x * 0.7 + 0.3; },
-                             [](Tensor x) { return exp(-(x * x)); },
-                             [](Tensor x) { return log_complement(-(x * x) + -0.5); },
-                             [](Tensor x) { return x * (x > constant_like(0, x)); }});
+  return dice.one_of<Unary>(
+      {silu, silu, gelu, center, log_sigmoid, [](Tensor x) { return -x; },
+       [](Tensor x) { return x * 0.7 + 0.3; }, [](Tensor x) { return exp(-(x * x)); },
+       [](Tensor x) { return log_complement(-(x * x) + -0.5); },
+       [](Tensor x) { return x * (x > constant_like(0, x)); }, tanh, relu, exact_gelu, softmax,
+       [](Tensor x) { return x * tanh(softplus(x)); },
+       [](Tensor x) { return x * rsqrt(mean(square(x)) + 0.1); },
+       [](Tensor x) { return type_as(sin(to_float32(x) - amax(x)), x); },
+       [](Tensor x) { return cat({slice(x, 3, last_size(x)), -slice(x, 0, 3)}); }});
 }
 
 Binary draw_binary(Dice& dice) {
@@ -47,7 +53,8 @@ Binary draw_binary(Dice& dice) {
                               [](Tensor x, Tensor y) { return x - y; },
                               [](Tensor x, Tensor y) { return x * y * 0.5; },
                               [](Tensor x, Tensor y) { return x / (y * y + 1); },
-                              [](Tensor x, Tensor y) { return x * (y > x); }});
+                              [](Tensor x, Tensor y) { return x * (y > x); }, maximum,
+                              [](Tensor x, Tensor y) { return x * sigmoid(mean(y)); }});
 }
 
 // A function as a module, which a plan can annotate and a pipeline can be cut at.
@@ -60,6 +67,34 @@ class Function : public Layer<Function> {
 
  private:
   Unary function_;
+};
+
+// Arithmetic on a parameter of any shape that broadcasts to groups of features.
+class Modulation : public Layer<Modulation> {
+ public:
+  Modulation(Module& parent, const std::string& name, Dice& dice, int64_t groups, int64_t size)
+      : Layer(parent, name),
+        size_(size),
+        weight_(*this, "weight",
+                {.shape = dice.one_of<std::vector<int64_t>>(
+                     {{1}, {size}, {groups, 1}, {groups, size}, {groups * size}}),
+                 .mean = 0.5,
+                 .deviation = 0.3}),
+        of_weight_(dice.one_of<Unary>(
+            {[](Tensor w) { return w; }, sigmoid, softmax, [](Tensor w) { return 1 + w * w; }})),
+        of_groups_(dice.one_of<Unary>({[](Tensor x) { return x; }, center, softmax})) {}
+
+  Tensor forward(Tensor input) const {
+    const Tensor weight = input.graph().weight(weight_);
+    const Tensor fitted = last_size(weight) > size_ ? unflatten(weight, size_) : weight;
+    return flatten(of_groups_(unflatten(input, size_)) * of_weight_(fitted));
+  }
+
+ private:
+  int64_t size_;
+  Parameter weight_;
+  Unary of_weight_;
+  Unary of_groups_;
 };
 
 class Attention : public Layer<Attention> {
@@ -172,6 +207,9 @@ class Block : public Layer<Block> {
   const Child& make(Arguments&&... arguments) {
     auto child = std::make_unique<Child>(*this, absl::StrCat("part", modules_.size()),
                                          std::forward<Arguments>(arguments)...);
+    if (dice_.chance(8)) {
+      child->freeze();
+    }
     return static_cast<const Child&>(*modules_.emplace_back(std::move(child)));
   }
 
@@ -251,6 +289,12 @@ class Block : public Layer<Block> {
     });
   }
 
+  void add_modulation(Place input) {
+    const int64_t width = width_of(input);
+    const int64_t groups = std::gcd(width, dice_.one_of<int64_t>({1, 4, 6, 15}));
+    add_call(make<Modulation>(dice_, groups, width / groups), input, width);
+  }
+
   void add_shared(Place input) {
     if (dice_.chance(4)) {
       add(sizes_.width, [this, input](const Tensors& tensors, const Context&) {
@@ -278,6 +322,8 @@ class Block : public Layer<Block> {
         [&] { add_gate(input); },
         [&] { add_attention(input); },
         [&] { add_dropout(input); },
+        [&] { add_modulation(input); },
+        [&] { add_modulation(use(add_linear(input, draw_width()))); },
         [&] { add_shared(width == sizes_.width ? input : kInput); },
     })();
   }

@@ -45,13 +45,16 @@ class GatedModel : public LanguageModel {
 
 class FusionsTest : public PlainFixture {
  protected:
+  // A rowwise op with several results is listed with their number.
   std::set<std::string> ops_of(const std::filesystem::path& file, const Json& keys, bool is_plain) {
     const plan::Plan plan =
         compile(job(file, keys), {.remarks = log_, .is_plain = is_plain}).value();
     std::set<std::string> ops;
     for (const plan::Function& function : plan.stages(0).functions()) {
       for (const plan::Instruction& instruction : function.instructions()) {
-        ops.insert(instruction.op());
+        const bool is_rowwise = instruction.op() == "rowwise";
+        ops.insert(is_rowwise ? absl::StrCat("rowwise ", instruction.outputs_size())
+                              : instruction.op());
       }
     }
     return ops;
@@ -60,8 +63,7 @@ class FusionsTest : public PlainFixture {
 
 TEST_F(FusionsTest, AllOfThemKeepEveryBitInEveryPrecision) {
   const std::filesystem::path file = small_job(Json::object());
-  const std::vector<std::string> fused = {"swiglu", "swiglu_grad", "linears", "add_rms_norm",
-                                          "adamw_sweep"};
+  const std::vector<std::string> fused = {"rowwise 2", "linears", "adamw_sweep"};
   for (const Json& precision : {Json::object(), Json{{"bf16", true}}, Json{{"fp16", true}}}) {
     const Json keys = with(precision, {{"scale_loss", 256}});
     EXPECT_THAT(ops_of(file, keys, false), IsSupersetOf(fused));

@@ -47,6 +47,17 @@ Outcome Outcome::read(const std::filesystem::path& folder) {
   return ::testing::AssertionSuccess();
 }
 
+void expect_to_follow(const Outcome& outcome, const std::string& expected) {
+  const std::vector<Json> lines = read_lines(absl::StrCat(kCases, expected));
+  ASSERT_EQ(outcome.metrics.size(), lines.size());
+  for (size_t step = 0; step < lines.size(); ++step) {
+    for (const auto& [key, value] : lines[step].items()) {
+      EXPECT_NEAR(outcome.metrics[step].at(key), value, 1e-4 * std::abs(value.get<double>()))
+          << key << " at step " << step + 1;
+    }
+  }
+}
+
 Json with(Json base, const Json& changes) {
   base.update(changes);
   return base;

@@ -25,6 +25,10 @@ struct Outcome {
 
 std::vector<Json> read_lines(const std::filesystem::path& file);
 
+// Each number in the file `expected` of test/cases is within 1e-4 of the run's, relative to its
+// size.
+void expect_to_follow(const Outcome& outcome, const std::string& expected);
+
 // `base` with `changes` put in.
 Json with(Json base, const Json& changes);
 

@@ -3,6 +3,8 @@
 
 #include "runtime/abi/signature.h"
 #include "runtime/cpu/kernels/kernels.h"
+#include "runtime/device/named_kernels.h"
+#include "runtime/device/rowwise_call.h"
 #include "runtime/plan/plan_file.h"
 #include "runtime/plan/plan_program.h"
 #include "test/compiler/plan_fixture.h"
@@ -115,28 +117,30 @@ class SignaturesTest : public PlanFixture {
 };
 
 TEST(SignatureTableTest, HasTheKernelsOfTheCpuAndNoOthers) {
-  const auto names_in = [](const auto& table) {
-    std::set<std::string> names;
-    for (const auto& [name, entry] : table) {
-      names.emplace(name);
+  std::set<std::string> of_signatures = {kRowwise, kRowwiseWeightGrad};
+  for (const auto& [name, signature] : abi::kernel_signatures()) {
+    if (!NamedKernels::has(std::string(name))) {
+      of_signatures.emplace(name);
     }
-    return names;
-  };
-  EXPECT_THAT(names_in(abi::kernel_signatures()),
-              ::testing::ContainerEq(names_in(cpu::all_kernels())));
+  }
+  std::set<std::string> of_kernels;
+  for (const auto& [name, kernel] : cpu::all_kernels()) {
+    of_kernels.insert(name);
+  }
+  EXPECT_THAT(of_signatures, ::testing::ContainerEq(of_kernels));
 }
 
 TEST_F(SignaturesTest, TheCommandsRefuseAnUnknownAttributeOrFieldAndAWrongShape) {
   start_from(kDpoCase, {{"max_steps", 1}});
-  EXPECT_THAT(verdict_of_commands("rms_norm", sets("offset", {1})),
-              has_all("rank 0, instruction ", "of micro_batch (rms_norm in",
-                      "the unknown attribute offset", "only epsilon"));
+  EXPECT_THAT(verdict_of_commands("linear", sets("offset", {1})),
+              has_all("rank 0, instruction ", "of micro_batch (linear in",
+                      "the unknown attribute offset", "only grains"));
   EXPECT_THAT(
       verdict_of_commands("linear", [](auto& op) { op.mutable_inputs(1)->set_shape(1, 64); }),
       has_all("(linear in", "has float32[128, 64] as weight", "needs 128 in dimension 1",
               "since input is float32[1, 96, 128]"));
-  EXPECT_THAT(verdict_of_commands("swiglu", add_unknown_field),
-              has_all("(swiglu in", "unknown field 15", "Instruction"));
+  EXPECT_THAT(verdict_of_commands("rowwise", add_unknown_field),
+              has_all("(rowwise in", "unknown field 15", "Instruction"));
 }
 
 TEST_F(SignaturesTest, NoChangeToAnInstructionsFormPasses) {
@@ -156,20 +160,21 @@ TEST_F(SignaturesTest, NoChangeToAnInstructionsFormPasses) {
     start_from(file, keys);
     for (plan::Function& function : *plan_.mutable_stages(0)->mutable_functions()) {
       for (plan::Instruction& instruction : *function.mutable_instructions()) {
-        if (seen.insert(instruction.op()).second) {
+        if (seen.insert(instruction.op() + instruction.expression()).second) {
           expect_every_change_refused(instruction);
         }
       }
     }
   }
-  EXPECT_THAT(seen, ::testing::IsSupersetOf({"head_grad", "dropout", "reduce_scatter", "slice"}));
+  EXPECT_THAT(seen, ::testing::IsSupersetOf({"head_grad", "reduce_scatter", "slice"}));
+  EXPECT_THAT(seen, ::testing::Contains(::testing::HasSubstr("= dropout")));
 }
 
 TEST_F(SignaturesTest, AttributesThatAreMissingOrOutOfRange) {
   start_from(kDpoCase, Json::object());
-  EXPECT_THAT(verdict("rms_norm", drops("epsilon")), has_all("lacks the attribute epsilon"));
+  EXPECT_THAT(verdict("adamw_sweep", drops("epsilon")), has_all("lacks the attribute epsilon"));
   EXPECT_THAT(verdict("linear_weight_grad", drops("block")), has_all("lacks the attribute block"));
-  EXPECT_THAT(verdict("rms_norm", sets("epsilon", {1, 2})), has_all("2 values for epsilon"));
+  EXPECT_THAT(verdict("adamw_sweep", sets("epsilon", {1, 2})), has_all("2 values for epsilon"));
   EXPECT_THAT(verdict("linear", sets("grains", {1.5})), has_all("grains 1.5", "a whole number"));
   EXPECT_THAT(verdict("linear", sets("grains", {128})), has_all("grains 128", "from 1 to 64"));
   EXPECT_THAT(verdict("linear", sets("grains", {3})), has_all("128", "a multiple of 3 (grains)"));
@@ -190,13 +195,13 @@ TEST_F(SignaturesTest, AttributesThatAreMissingOrOutOfRange) {
 
 TEST_F(SignaturesTest, OperandsThatAKernelWouldOverrun) {
   start_from(kDpoCase, Json::object());
-  EXPECT_THAT(verdict("swiglu", [](auto& op) { op.mutable_inputs()->RemoveLast(); }),
-              has_all("has 1 input(s), but needs 2: gate, up"));
+  EXPECT_THAT(verdict("rowwise", [](auto& op) { op.mutable_inputs()->RemoveLast(); }),
+              has_all("has 1 input(s), but needs 2: input, weight"));
   EXPECT_THAT(verdict("linears", [](auto& op) { op.mutable_outputs()->RemoveLast(); }),
               has_all("has 2 output(s), but needs 3"));
   EXPECT_THAT(verdict("head_grad", [](auto& op) { op.set_workspace_bytes(256); }),
               has_all("256 bytes of workspace", "at least"));
-  EXPECT_THAT(verdict("rms_norm", [](auto& op) { op.mutable_outputs(0)->set_live("labels"); }),
+  EXPECT_THAT(verdict("rowwise", [](auto& op) { op.mutable_outputs(0)->set_live("labels"); }),
               has_all("(counted by labels) as result", "the same counts"));
   const auto shortens_rows = [](plan::Instruction& op) {
     op.mutable_inputs(0)->set_shape(1, 48);
@@ -210,6 +215,18 @@ TEST_F(SignaturesTest, OperandsThatAKernelWouldOverrun) {
               has_all("the input reference_token_ids as key_limits"));
   EXPECT_THAT(verdict("adamw_sweep", [&](auto& op) { *op.mutable_inputs(3) = global("tokens"); }),
               has_all("has tokens as fraction_bits"));
+}
+
+TEST_F(SignaturesTest, AnExpressionThatIsUnknownOrDoesNotFit) {
+  start_from(kDpoCase, Json::object());
+  const auto with_text = [&](const std::string& op, const std::string& text) {
+    return verdict(op, [&](plan::Instruction& instruction) { instruction.set_expression(text); });
+  };
+  EXPECT_THAT(with_text("rowwise", "v2: a = token 1; return a"), has_all("the only version"));
+  EXPECT_THAT(with_text("rowwise", "v1: a = token 1; b = cube a; return b"), has_all("b = cube a"));
+  EXPECT_THAT(with_text("rowwise", "v1: a = token 64; b = shared_weight 64; c = add a b; return c"),
+              has_all("has float32[128] where its expression needs 1 group(s) of 64"));
+  EXPECT_THAT(with_text("linear", "v1: a = token 1; return a"), has_all("only a rowwise op"));
 }
 
 TEST_F(SignaturesTest, ACollectiveOfOtherTypesOrWithAnAttribute) {
@@ -235,8 +252,8 @@ TEST_F(SignaturesTest, UnknownFieldsAndValuesAndAWeightOfAnotherShape) {
     return *std::ranges::find(*plan.mutable_stages(0)->mutable_globals(), "lm_head.weight",
                               &plan::Global::source);
   };
-  EXPECT_THAT(verdict([&](plan::Plan& plan) { weight_in(plan).set_role(plan::Global::Role{9}); }),
-              has_all("lm_head.weight", "unknown role 9"));
+  EXPECT_THAT(verdict([&](plan::Plan& plan) { weight_in(plan).set_role(plan::Global::Role{99}); }),
+              has_all("lm_head.weight", "unknown role 99"));
   EXPECT_THAT(verdict([&](plan::Plan& plan) { weight_in(plan).set_padded_shape(1, 256); }),
               has_all("lm_head.weight is float32[512, 128]", "padded to 256"));
 }

@@ -49,7 +49,7 @@ class VerifierTest : public PlanFixture {
 };
 
 TEST_F(VerifierTest, AnOpThatTheDeviceLacks) {
-  find(1, "forward.1", "rms_norm")->set_op("c_split");
+  find(1, "forward.1", "rowwise")->set_op("c_split");
   EXPECT_THAT(verdict(), has_all("ranks 2-3, instruction 0 of forward.1 (c_split in "
                                  "reference.model.layers.2.input_layernorm)",
                                  "lacks"));
@@ -126,8 +126,8 @@ TEST_F(VerifierTest, AMicroBatchThatIsLeftOutOrRunTwice) {
 TEST_F(VerifierTest, TwoLiveBuffersThatOverlap) {
   start_from(Json::object());
   // The gate's result is still needed when the product beside it is written.
-  const int64_t gate = find(0, "micro_batch", "swiglu")->inputs(0).offset();
-  find(0, "micro_batch", "linears", 1)->mutable_outputs(1)->set_offset(gate);
+  plan::Instruction& products = *find(0, "micro_batch", "linears", 1);
+  products.mutable_outputs(1)->set_offset(products.outputs(0).offset());
   EXPECT_THAT(verdict(),
               has_all("rank 0", "overwritten", "(linears in reference.model.layers.0.mlp"));
 }
@@ -138,7 +138,7 @@ TEST_F(VerifierTest, TwoMicroBatchesInOnePlace) {
 }
 
 TEST_F(VerifierTest, AResultInAWeightsPlace) {
-  plan::Instruction& norm = *find(1, "forward.1", "rms_norm");
+  plan::Instruction& norm = *find(1, "forward.1", "rowwise");
   norm.mutable_outputs(0)->set_offset(norm.inputs(1).offset());
   EXPECT_THAT(verdict(),
               has_all("ranks 2-3", "overwrites the global model.layers.2.input_layernorm.weight"));
@@ -148,7 +148,7 @@ TEST_F(VerifierTest, ABufferThatIsUsedInFlight) {
   const auto finish = find(0, "forward.0", "finish", 1);
   std::iter_swap(finish, finish + 1);
   EXPECT_THAT(verdict(),
-              has_all("ranks 0-1", "(add_rms_norm in", "in flight for ranks 0-1", "all_reduce"));
+              has_all("ranks 0-1", "(rowwise in", "in flight for ranks 0-1", "all_reduce"));
 }
 
 TEST_F(VerifierTest, WorkThatIsNeverFinished) {

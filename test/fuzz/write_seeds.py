@@ -53,6 +53,12 @@ def plan_seeds() -> list[bytes]:
 
 SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "checkpoint": lambda: read("test/cases/checkpoint_version_1/checkpoint-2/state.json"),
+    "expression": lambda: [
+        b"v1: a = token 4; b = shared_weight 4; c = sum a; d = divide b c; e = tanh d; return e c",
+        b"v1: a = token 6; b = noise; c = take a 1 2 3; d = dropout c b 7 0.5; return d",
+        b"v1: a = weight 2; b = number -1.5; c = maximum a b; d = place c 0 3 9; return d",
+        b"v1: a = shared_token 1; b = expand a 300; c = max b; d = select a b c; return d",
+    ],
     "idx": lambda: read("test/cases/corpus/tokens.idx"),
     "job": job_seeds,
     "pickle": pickle_seeds,

@@ -2,14 +2,16 @@ add_subdirectory(io)
 add_subdirectory(text)
 add_subdirectory(data)
 
+add_library(lockstep_kernel_runner STATIC kernels/kernel_runner.cc rowwise/plain_evaluation.cc
+            rowwise/random_expression.cc)
+target_link_libraries(lockstep_kernel_runner PUBLIC lockstep_device lockstep_test_support)
+
 add_library(lockstep_kernel_suite OBJECT
   kernels/attention_test.cc kernels/blocks_test.cc kernels/dropout_test.cc
-  kernels/fused_test.cc kernels/head_test.cc
-  kernels/kernel_runner.cc kernels/linear_test.cc kernels/movement_test.cc
+  kernels/fused_test.cc kernels/head_test.cc kernels/linear_test.cc kernels/movement_test.cc
   kernels/optimizer_test.cc kernels/pointwise_test.cc kernels/positions_test.cc
-  kernels/rowwise_test.cc kernels/sixteen_bit_test.cc rowwise/plain_evaluation.cc
-  rowwise/random_expression.cc)
-target_link_libraries(lockstep_kernel_suite PUBLIC lockstep_device lockstep_test_support)
+  kernels/rowwise_test.cc kernels/sixteen_bit_test.cc)
+target_link_libraries(lockstep_kernel_suite PUBLIC lockstep_kernel_runner)
 
 lockstep_test(kernels SOURCES cpu/cpu_runners.cc device/wide_sum_test.cc rowwise/expression_test.cc
               LIBRARIES lockstep_kernel_suite lockstep_cpu)

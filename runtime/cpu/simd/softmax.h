@@ -1,8 +1,8 @@
 // The softmax of attention and of the head, a tile at a time.
 #pragma once
 
-#include "runtime/cpu/simd/scores.h"
 #include "runtime/cpu/simd/primitives.h"
+#include "runtime/cpu/simd/scores.h"
 
 namespace lockstep::cpu::simd {
 

@@ -44,7 +44,8 @@ std::string fault_of_groups(const plan::Instruction& instruction,
                         1);
   std::string fault;
   for (int index = 0; index < std::ssize(inputs) && fault.empty(); ++index) {
-    fault = fault_of_width(instruction.inputs(index), inputs[index].op, inputs[index].width, groups);
+    fault =
+        fault_of_width(instruction.inputs(index), inputs[index].op, inputs[index].width, groups);
   }
   for (int index = 0; index < std::ssize(expression.results) && fault.empty(); ++index) {
     const plan::Buffer& output = instruction.outputs(index);

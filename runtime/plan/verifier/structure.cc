@@ -146,7 +146,8 @@ class StageCheck {
       }
     }
     const bool is_16_bit = element_bytes(element_type_of(buffer)) == 2;
-    const bool is_copy = role == plan::Global::REFERENCE || role == plan::Global::ROUNDED || role == plan::Global::FROZEN;
+    const bool is_copy = role == plan::Global::REFERENCE || role == plan::Global::ROUNDED ||
+                         role == plan::Global::FROZEN;
     if (role == plan::Global::GRADIENT) {
       return buffer.type() != plan::Buffer::INT32 ? "" : "a float or int64";
     }
@@ -167,7 +168,8 @@ class StageCheck {
   // Empty if there is none.
   std::string fault_of(const plan::Instruction& instruction, const plan::Function& function) const {
     const bool is_kernel = !starts_work(instruction) && instruction.op() != plan_ops::kFinish;
-    if (is_kernel && !device_.has_kernel(NamedKernels::has(instruction.op()) ? kRowwise : instruction.op())) {
+    if (is_kernel &&
+        !device_.has_kernel(NamedKernels::has(instruction.op()) ? kRowwise : instruction.op())) {
       return absl::StrCat("needs an op that ", device_.description(), " lacks");
     }
     const auto is_placed = [&](const plan::Buffer& buffer) {

@@ -1,9 +1,9 @@
 // Proves, before anything runs, that a plan's ranks can run it to the end.
 #pragma once
 
+#include "runtime/abi/plan.pb.h"
 #include "runtime/device/device.h"
 #include "runtime/job/job.h"
-#include "runtime/plan/plan.pb.h"
 
 namespace lockstep {
 

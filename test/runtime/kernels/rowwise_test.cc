@@ -105,9 +105,9 @@ TEST(RowwiseTest, EachGroupOfEachTokenIsAContribution) {
     }
     Tensors operands = inputs;
     operands.push_back(scalar_word(1));
-    const Tensors results = run_expression(expression, operands,
-                                           {zero_words({elements}), zero_words({1})},
-                                           {{"fault_index", 0}, {"writers", 1}});
+    const Tensors results =
+        run_expression(expression, operands, {zero_words({elements}), zero_words({1})},
+                       {{"fault_index", 0}, {"writers", 1}});
     EXPECT_TRUE(results[0].bytes == expected.bytes) << groups << " of " << to_text(expression);
     EXPECT_EQ(results[1].all<int64_t>()[0], 0);
   }

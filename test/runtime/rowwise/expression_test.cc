@@ -132,8 +132,9 @@ TEST(ScalarFunctionsTest, AreWithinFourUlpsOfTheCLibrarys) {
       const auto x = static_cast<float>(std::copysign(86 * std::pow(0.998, std::abs(step)), step));
       const double expected = evaluate<double>(expression, {{{x}}}).front();
       const float actual = evaluate<float>(expression, {{{x}}}).front();
-      ASSERT_TRUE(std::isnan(expected) ? std::isnan(actual)
-                                       : std::abs(actual - expected) <= 0x1p-21 * std::abs(expected))
+      ASSERT_TRUE(std::isnan(expected)
+                      ? std::isnan(actual)
+                      : std::abs(actual - expected) <= 0x1p-21 * std::abs(expected))
           << name_of(op) << " of " << x << " is " << actual << ", not " << expected;
     }
   }

@@ -52,8 +52,8 @@ class Draw {
   }
 
   Value unary(Value x) {
-    switch (const Op op = one_of({kNegate, kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kTanh,
-                                  kSigmoid, kSoftplus, kErf, kSin, kCos})) {
+    switch (const Op op = one_of({kNegate, kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid,
+                                  kSoftplus, kErf, kSin, kCos})) {
       case kSqrt:
       case kLog:
       case kLog1p:
