@@ -148,7 +148,7 @@ absl::StatusOr<Passage> BuiltinTemplate::render(const ParsedRow& row) const {
     return Passage{.pieces = write(row.messages, &row, false)};
   }
   Passage passage = {.pieces = write(row.messages, nullptr, true),
-                     .has_prompt = row.form != RowForm::kWholeText};
+                     .has_prompt = row.form != RecordForm::kWholeText};
   for (const auto& [reply, whole] :
        {std::pair{&row.chosen, &passage.chosen}, std::pair{&row.rejected, &passage.rejected}}) {
     std::vector<MarkedText> pieces = write(joined(row.messages, *reply), nullptr, false);

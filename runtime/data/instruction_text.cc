@@ -55,7 +55,7 @@ absl::StatusOr<ParsedRow> parse_ids(const Record& record, const DataOptions& opt
       record, {"input_ids", has_masks ? "input_ids" : "labels"},
       "An SFT row of token ids has input_ids and labels. To learn every token, repeat the ids."));
   ParsedRow row =
-      start_row(record, RowForm::kIds,
+      start_row(record, RecordForm::kIds,
                 {"input_ids", "labels", "attention_mask", "completion_mask", "assistant_masks"});
   Example& example = row.example;
   const int64_t size = options.vocabulary_size;
@@ -91,7 +91,7 @@ absl::StatusOr<ParsedRow> parse_paddle(const Record& record, const DataOptions& 
         has_field(record, "response") ? "This looks like a DPO row: set task to dpo."
                                       : "Give tgt one reply for each turn of src.");
   }
-  ParsedRow row = start_row(record, RowForm::kStrings, {"src", "tgt"});
+  ParsedRow row = start_row(record, RecordForm::kStrings, {"src", "tgt"});
   for (size_t turn = 0; turn < questions.size(); ++turn) {
     row.messages.push_back(make_message("user", questions[turn]));
     row.messages.push_back(make_message("assistant", answers[turn]));
@@ -107,7 +107,7 @@ absl::StatusOr<ParsedRow> parse_completion(const Record& record, const DataOptio
     return bad_value(record, "prompt", prompt, "which is empty", "Fill it in, or remove the row.");
   }
   const bool are_strings = prompt.is_string() && record.object["completion"].is_string();
-  ParsedRow row = start_row(record, are_strings ? RowForm::kStrings : RowForm::kMessages,
+  ParsedRow row = start_row(record, are_strings ? RecordForm::kStrings : RecordForm::kMessages,
                             {"prompt", "completion"});
   ASSIGN_OR_RETURN(row.messages, read_messages(record, "prompt", "user"));
   row.context = row.messages.size();
@@ -119,7 +119,7 @@ absl::StatusOr<ParsedRow> parse_completion(const Record& record, const DataOptio
 
 absl::StatusOr<ParsedRow> parse_conversation(const Record& record, const DataOptions& options) {
   const char* key = has_field(record, "messages") ? "messages" : "conversations";
-  ParsedRow row = start_row(record, RowForm::kMessages, {key});
+  ParsedRow row = start_row(record, RecordForm::kMessages, {key});
   ASSIGN_OR_RETURN(row.messages, read_conversation(record, key));
   row.labels_everything = options.text.labels_all_messages;
   return row;
@@ -129,7 +129,7 @@ absl::StatusOr<ParsedRow> parse_alpaca(const Record& record, const DataOptions& 
   RETURN_IF_ERROR(require_fields(record, {"instruction", "output"},
                                  "An SFT row in Alpaca's form has instruction, input and output."));
   ParsedRow row =
-      start_row(record, RowForm::kMessages, {"instruction", "input", "output", "history"});
+      start_row(record, RecordForm::kMessages, {"instruction", "input", "output", "history"});
   ASSIGN_OR_RETURN(row.messages, read_alpaca_prompt(record));
   ASSIGN_OR_RETURN(const std::string output, read_text(record, "output"));
   row.messages.push_back(make_message("assistant", output));
@@ -138,7 +138,7 @@ absl::StatusOr<ParsedRow> parse_alpaca(const Record& record, const DataOptions& 
 }
 
 absl::StatusOr<ParsedRow> parse_text(const Record& record, const DataOptions& options) {
-  ParsedRow row = start_row(record, RowForm::kWholeText, {options.text.text_field});
+  ParsedRow row = start_row(record, RecordForm::kWholeText, {options.text.text_field});
   ASSIGN_OR_RETURN(const std::string text, read_text(record, options.text.text_field));
   row.messages.push_back(make_message("assistant", text));
   row.labels_everything = true;
@@ -216,7 +216,7 @@ absl::StatusOr<ParsedRow> parse_instruction(const Record& record, const DataOpti
                    "; or input_ids and labels.");
   }
   ASSIGN_OR_RETURN(ParsedRow row, parse(record, options));
-  if (row.form == RowForm::kStrings || row.form == RowForm::kMessages) {
+  if (row.form == RecordForm::kStrings || row.form == RecordForm::kMessages) {
     RETURN_IF_ERROR(read_setting(record, options.text, row));
     RETURN_IF_ERROR(choose_labels(record, options.text, row));
   }
@@ -226,7 +226,7 @@ absl::StatusOr<ParsedRow> parse_instruction(const Record& record, const DataOpti
 absl::StatusOr<ParsedRow> parse_document(const Record& record, const DataOptions& options) {
   const std::string& field = options.text.text_field;
   if (has_field(record, "input_ids") && !has_field(record, field)) {
-    ParsedRow row = start_row(record, RowForm::kIds, {"input_ids", "attention_mask"});
+    ParsedRow row = start_row(record, RecordForm::kIds, {"input_ids", "attention_mask"});
     ASSIGN_OR_RETURN(const TokenIds ids,
                      read_token_ids(record, "input_ids", options.vocabulary_size));
     ASSIGN_OR_RETURN(row.example,

@@ -50,7 +50,8 @@ class Packer {
       return absl::OkStatus();
     }
     if (writer_.added() == 0) {
-      first_example_ = show_briefly(item, row.form == RowForm::kIds ? nullptr : encoder_.tools());
+      first_example_ =
+          show_briefly(item, row.form == RecordForm::kIds ? nullptr : encoder_.tools());
     }
     RETURN_IF_ERROR(options_.observe ? options_.observe(item) : absl::OkStatus());
     return item.pairs.empty() ? writer_.add(item.examples.front(), row.place)

@@ -20,8 +20,8 @@ bool ParsedRow::learns_anything() const {
   return false;
 }
 
-ParsedRow start_row(const Record& record, RowForm form, std::vector<std::string> fields) {
-  if (form == RowForm::kStrings || form == RowForm::kMessages) {
+ParsedRow start_row(const Record& record, RecordForm form, std::vector<std::string> fields) {
+  if (form == RecordForm::kStrings || form == RecordForm::kMessages) {
     fields.insert(fields.end(), {"system", "tools", "chat_template_kwargs"});
   }
   ParsedRow row{.place = record.place, .line = record.line, .form = form};

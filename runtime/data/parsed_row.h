@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-enum class RowForm : uint8_t {
+enum class RecordForm : uint8_t {
   kIds,
   kWholeText,  // No prompt is set apart, so no template can be put around it.
   kStrings,    // Turns without roles. They get a template only if the job names one.
@@ -21,7 +21,7 @@ enum class RowForm : uint8_t {
 struct ParsedRow {
   std::string place;
   int64_t line = 0;
-  RowForm form = RowForm::kIds;
+  RecordForm form = RecordForm::kIds;
   std::vector<std::string> unread_fields;
   std::vector<std::string> remarks;  // Each goes on from "2 rows".
 
@@ -47,6 +47,6 @@ struct ParsedRow {
 };
 
 // Starts a row whose form reads `fields` of the record.
-ParsedRow start_row(const Record& record, RowForm form, std::vector<std::string> fields);
+ParsedRow start_row(const Record& record, RecordForm form, std::vector<std::string> fields);
 
 }  // namespace lockstep

@@ -24,7 +24,7 @@ absl::StatusOr<ParsedRow> parse_ids(const Record& record, int64_t vocabulary_siz
   const std::vector<std::string> fields = {"prompt_ids", "chosen_ids", "rejected_ids"};
   RETURN_IF_ERROR(require_fields(
       record, fields, "A DPO row of token ids has prompt_ids, chosen_ids and rejected_ids."));
-  ParsedRow row = start_row(record, RowForm::kIds, fields);
+  ParsedRow row = start_row(record, RecordForm::kIds, fields);
   ASSIGN_OR_RETURN(row.pair.prompt, read_token_ids(record, "prompt_ids", vocabulary_size));
   ASSIGN_OR_RETURN(row.pair.chosen, read_token_ids(record, "chosen_ids", vocabulary_size));
   ASSIGN_OR_RETURN(row.pair.rejected, read_token_ids(record, "rejected_ids", vocabulary_size));
@@ -61,7 +61,7 @@ absl::StatusOr<Json> read_paddle_turns(const Record& record) {
 absl::StatusOr<ParsedRow> parse_paddle(const Record& record) {
   RETURN_IF_ERROR(require_fields(record, {"src", "response", "sort"},
                                  "A DPO row in PaddleNLP's form has src, tgt, response and sort."));
-  ParsedRow row = start_row(record, RowForm::kStrings, {"src", "tgt", "response", "sort"});
+  ParsedRow row = start_row(record, RecordForm::kStrings, {"src", "tgt", "response", "sort"});
   ASSIGN_OR_RETURN(row.messages, read_paddle_turns(record));
   ASSIGN_OR_RETURN(const std::vector<std::string> replies,
                    read_stripped_texts(record, "response", /*may_be_empty=*/true));
@@ -186,8 +186,8 @@ absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record, int ru
       fields.front() != "instruction" && std::ranges::all_of(fields, [&](const std::string& key) {
         return member(record.object, key).is_string();
       });
-  const RowForm plain_form = prompt.empty() ? RowForm::kWholeText : RowForm::kStrings;
-  ParsedRow row = start_row(record, are_strings ? plain_form : RowForm::kMessages, fields);
+  const RecordForm plain_form = prompt.empty() ? RecordForm::kWholeText : RecordForm::kStrings;
+  ParsedRow row = start_row(record, are_strings ? plain_form : RecordForm::kMessages, fields);
   row.messages = prompt;
   if (const Json& given = member(record.object, "prompt");
       given.is_string() && !holds_text(prompt, given)) {
@@ -195,7 +195,7 @@ absl::StatusOr<ParsedRow> parse_chosen_and_rejected(const Record& record, int ru
   }
   row.chosen = std::move(replies.chosen);
   row.rejected = std::move(replies.rejected);
-  if (row.form == RowForm::kWholeText) {
+  if (row.form == RecordForm::kWholeText) {
     RETURN_IF_ERROR(check_no_hidden_prompt(record, row));
   } else if (prompt.empty()) {
     return refusal(record.place, ": there is no prompt. The row's fields are ", list_fields(record),
@@ -234,7 +234,7 @@ absl::StatusOr<ParsedRow> parse_preference(const Record& record, const DataOptio
     return parse_ids(record, options.vocabulary_size);
   }
   ASSIGN_OR_RETURN(ParsedRow row, parse_text(record, options.text.rules));
-  if (row.form != RowForm::kWholeText) {
+  if (row.form != RecordForm::kWholeText) {
     RETURN_IF_ERROR(read_setting(record, options.text, row));
   }
   return row;

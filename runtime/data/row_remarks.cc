@@ -42,12 +42,12 @@ absl::Status RowRemarks::add(const ParsedRow& row) {
   for (const std::string& text : row.remarks) {
     by_remark_.try_emplace(text, source_).first->second.add(row);
   }
-  has_text_ |= row.form != RowForm::kIds;
+  has_text_ |= row.form != RecordForm::kIds;
   const bool is_encoded = row.is_pair() || !row.example.ids.empty();
   if (is_encoded && !row.has_template) {
     bare_conversations_ +=
-        row.form == RowForm::kMessages || row.messages.size() > (row.is_pair() ? 1 : 2) ? 1 : 0;
-    bare_strings_ += row.form == RowForm::kStrings ? 1 : 0;
+        row.form == RecordForm::kMessages || row.messages.size() > (row.is_pair() ? 1 : 2) ? 1 : 0;
+    bare_strings_ += row.form == RecordForm::kStrings ? 1 : 0;
   } else if (is_encoded && !first_labels_) {
     first_labels_ = row.is_pair() ? row.pair.chosen : row.example.labels;
   }
@@ -56,14 +56,15 @@ absl::Status RowRemarks::add(const ParsedRow& row) {
 
 absl::Status RowRemarks::add_pair(const ParsedRow& row) {
   equal_replies_ += row.pair.chosen == row.pair.rejected ? 1 : 0;
-  if (row.form == RowForm::kIds) {
+  if (row.form == RecordForm::kIds) {
     return absl::OkStatus();
   }
   if (is_blank(row.chosen.back()) || is_blank(row.rejected.back())) {
     empty_replies_.add(row);
   }
-  common_starts_ += row.form == RowForm::kWholeText ? 1 : 0;
-  std::string& first = row.form == RowForm::kWholeText ? first_without_prompt_ : first_with_prompt_;
+  common_starts_ += row.form == RecordForm::kWholeText ? 1 : 0;
+  std::string& first =
+      row.form == RecordForm::kWholeText ? first_without_prompt_ : first_with_prompt_;
   if (first.empty()) {
     first = row.place;
   }

@@ -10,10 +10,10 @@ namespace {
 
 absl::Status check_ids(const ParsedRow& row, const TextTools& tools, int64_t vocabulary_size) {
   const PreferencePair& pair = row.pair;
-  if (row.is_pair() && (pair.prompt.empty() || (row.form == RowForm::kWholeText &&
+  if (row.is_pair() && (pair.prompt.empty() || (row.form == RecordForm::kWholeText &&
                                                 pair.prompt == tools.special.before_prompt))) {
     return refusal(row.place, ": ",
-                   row.form == RowForm::kWholeText
+                   row.form == RecordForm::kWholeText
                        ? "there is no prompt, and chosen and rejected start with other tokens.\n"
                          "  Add a prompt field."
                        : "the prompt leaves no token once it is joined with the replies.\n"
@@ -101,8 +101,8 @@ absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& 
   std::vector<ParsedRow*> for_jinja;
   for (ParsedRow* row : rows) {
     row->has_template = (tools.jinja || tools.format != ChatTemplate::kNone) &&
-                        (row->form == RowForm::kMessages ||
-                         (row->form == RowForm::kStrings && !options.chat_template.empty()));
+                        (row->form == RecordForm::kMessages ||
+                         (row->form == RecordForm::kStrings && !options.chat_template.empty()));
     if (options.text.rules != kTextRules) {
       RETURN_IF_ERROR(in_row(*row, encode_as_version_1(tools.format, *tools.tokenizer, *row)));
     } else if (row->has_template && tools.jinja) {
@@ -123,7 +123,7 @@ absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& 
 absl::Status TextEncoder::encode(std::span<ParsedRow> rows) {
   std::vector<ParsedRow*> texts;
   for (ParsedRow& row : rows) {
-    if (row.form != RowForm::kIds && (row.is_pair() || row.learns_anything())) {
+    if (row.form != RecordForm::kIds && (row.is_pair() || row.learns_anything())) {
       texts.push_back(&row);
     }
   }

@@ -135,7 +135,7 @@ absl::Status encode_pair(ChatTemplate format, const Tokenizer& tokenizer, Parsed
   const std::string& chosen = content_of(row.chosen.back());
   const std::string& rejected = content_of(row.rejected.back());
   size_t shared = 0;
-  if (row.form == RowForm::kWholeText) {
+  if (row.form == RecordForm::kWholeText) {
     shared = common_start(chosen, rejected);
     prompt = {{.role = "user", .content = chosen.substr(0, shared)}};
     format = ChatTemplate::kNone;
@@ -174,7 +174,7 @@ absl::Status encode_as_version_1(ChatTemplate format, const Tokenizer& tokenizer
   if (row.is_pair()) {
     return encode_pair(format, tokenizer, row);
   }
-  if (row.form == RowForm::kWholeText) {
+  if (row.form == RecordForm::kWholeText) {
     ASSIGN_OR_RETURN(row.example.ids, tokenizer.encode_reply(content_of(row.messages.front())));
     row.example.labels = row.example.ids;
     return absl::OkStatus();
