@@ -1,5 +1,5 @@
 lockstep_library(planner
-  SOURCES candidates.cc estimate.cc hardware.cc load.cc local_hardware.cc memory_profile.cc
+  SOURCES candidates.cc estimate.cc hardware.cc cost.cc local_hardware.cc memory_profile.cc
           model_cost.cc planner.cc prediction.cc prices.cc ranking_text.cc report.cc row_fill.cc
           search.cc
   PUBLIC lockstep_build_plan

@@ -170,7 +170,7 @@ void fit_rates(const NumericsKeys& job, const plan::Plan& plan, const Samples& s
     return sums;
   };
   auto flops = sum_by_kernel(
-      [](const plan::Instruction& instruction) { return load_of(instruction, {}, 1).flops; });
+      [](const plan::Instruction& instruction) { return cost_of(instruction, {}, 1).flops; });
   const auto largest =
       std::ranges::max_element(flops, {}, [](const auto& entry) { return entry.second; });
   hardware.tflops = hardware.float32_tflops =

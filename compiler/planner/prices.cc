@@ -13,14 +13,14 @@ namespace {
 constexpr double kMicrosecond = 1e-6;
 
 // Time in memory and time in arithmetic add up, which is how thin products come to be slower.
-double kernel_seconds(const Prices& prices, const std::string& kernel, const Load& load) {
+double kernel_seconds(const Prices& prices, const std::string& kernel, const Cost& cost) {
   const Hardware& hardware = prices.hardware;
   const double tflops =
       (prices.precision == ElementType::kFloat32 ? hardware.float32_tflops : hardware.tflops) *
-      (load.is_attention ? hardware.attention_share : 1);
+      (cost.is_attention ? hardware.attention_share : 1);
   const auto factor = hardware.kernel_factors.find(kernel);
-  return (hardware.kernel_microseconds * kMicrosecond + load.flops / (tflops * 1e12) +
-          prices.memory(load.read_bytes + load.written_bytes)) *
+  return (hardware.kernel_microseconds * kMicrosecond + cost.flops / (tflops * 1e12) +
+          prices.memory(cost.read_bytes + cost.written_bytes)) *
          (factor == hardware.kernel_factors.end() ? 1 : factor->second);
 }
 
@@ -43,23 +43,23 @@ Members members_of(const Prices& prices, int stage, const plan::Instruction& ins
 }
 
 double collective_seconds(const Prices& prices, int stage, const plan::Instruction& instruction,
-                          const Load& load) {
+                          const Cost& cost) {
   const Members members = members_of(prices, stage, instruction);
   const std::string& op = instruction.op();
   const bool is_packed =
       op == plan_ops::kAllToAll || is_packed_for_transfer(attribute_of(instruction, "dimension"),
                                                           !instruction.inputs(0).live().empty());
-  double seconds = is_packed ? prices.memory(2 * std::max(load.read_bytes, load.written_bytes)) : 0;
+  double seconds = is_packed ? prices.memory(2 * std::max(cost.read_bytes, cost.written_bytes)) : 0;
   if (op == plan_ops::kAllReduce || op == plan_ops::kReduceScatter) {
     const bool is_native = is_native_sum(instruction, [&](ElementType parts, ElementType result) {
       return prices.hardware.is_gpu && nccl_adds_up(parts, result, prices.is_exact);
     });
     const ElementType type = element_type_of(instruction.inputs(0));
-    seconds += prices.reduction(members, load.read_bytes,
-                                is_native ? 1 : prices.pieces_of(load.read_bytes, type));
+    seconds += prices.reduction(members, cost.read_bytes,
+                                is_native ? 1 : prices.pieces_of(cost.read_bytes, type));
   }
   return seconds +
-         (op == plan_ops::kReduceScatter ? 0 : prices.exchange(members, load.written_bytes));
+         (op == plan_ops::kReduceScatter ? 0 : prices.exchange(members, cost.written_bytes));
 }
 
 }  // namespace
@@ -68,12 +68,12 @@ double Prices::of(int stage, const plan::Instruction& instruction) const {
   if (instruction.op() == plan_ops::kFinish) {
     return 0;
   }
-  const Load load = load_of(instruction, fill, row_scale);
+  const Cost cost = cost_of(instruction, fill, row_scale);
   if (is_transfer(instruction)) {
-    return transfer(stage, instruction.stages(0), std::max(load.read_bytes, load.written_bytes));
+    return transfer(stage, instruction.stages(0), std::max(cost.read_bytes, cost.written_bytes));
   }
-  return is_collective(instruction) ? collective_seconds(*this, stage, instruction, load)
-                                    : kernel_seconds(*this, instruction.op(), load);
+  return is_collective(instruction) ? collective_seconds(*this, stage, instruction, cost)
+                                    : kernel_seconds(*this, instruction.op(), cost);
 }
 
 FunctionPrice Prices::of(int stage, const plan::Function& function) const {

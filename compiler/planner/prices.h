@@ -1,8 +1,8 @@
 // The seconds that a plan's instructions and functions take on some hardware.
 #pragma once
 
+#include "compiler/planner/cost.h"
 #include "compiler/planner/hardware.h"
-#include "compiler/planner/load.h"
 
 namespace lockstep::planner {
 
@@ -23,7 +23,7 @@ struct Prices {
   RowFill fill;
   ElementType precision;
   Layout layout;
-  double row_scale = 1;  // See load_of().
+  double row_scale = 1;  // See cost_of().
   bool is_exact = true;
 
   double of(int stage, const plan::Instruction& instruction) const;

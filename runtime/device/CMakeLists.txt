@@ -1,4 +1,4 @@
-lockstep_library(device SOURCES kernel_call.cc load.cc tensor_view.cc
+lockstep_library(device SOURCES kernel_call.cc cost.cc tensor_view.cc
                  PUBLIC lockstep_common absl::inlined_vector absl::function_ref)
 # The CUDA module has a copy of both.
 set_target_properties(lockstep_common lockstep_device PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 
-#include "runtime/device/load.h"
+#include "runtime/device/cost.h"
 
 namespace lockstep {
 namespace {
@@ -19,7 +19,7 @@ Extent extent_of(const TensorView& view) {
   return {view.shape, view.type, view.live != nullptr, live / static_cast<double>(view.elements())};
 }
 
-Load load_of(const KernelCall& call) {
+Cost cost_of(const KernelCall& call) {
   KernelExtents extents = {.window = call.has("window") ? call.integer("window") : 0,
                            .block = call.has("block") ? call.integer("block") : 0};
   std::ranges::transform(call.inputs, std::back_inserter(extents.inputs), extent_of);
@@ -31,7 +31,7 @@ Load load_of(const KernelCall& call) {
   }
   // The limits of the keys may be on a GPU, so each row counts as one causal sequence.
   extents.visible = extents.inputs.empty() ? 0 : std::pow(extents.inputs[0].live_share, 2) / 2;
-  return load_of(call.kernel, extents);
+  return cost_of(call.kernel, extents);
 }
 
 }  // namespace
@@ -69,12 +69,12 @@ absl::Status Profiler::launch(Stream stream, const KernelCall& call) {
   RETURN_IF_ERROR(device_.synchronize(stream));
   const double seconds = seconds_into_step() - start;
   spans_.emplace_back(call.kernel, start, seconds);
-  const Load load = load_of(call);
+  const Cost cost = cost_of(call);
   std::array<double, 4>& total = totals_[call.kernel];
   total[kCalls] += 1;
   total[kSeconds] += seconds;
-  total[kFlops] += load.flops;
-  total[kBytes] += load.read_bytes + load.written_bytes;
+  total[kFlops] += cost.flops;
+  total[kBytes] += cost.read_bytes + cost.written_bytes;
   return absl::OkStatus();
 }
 

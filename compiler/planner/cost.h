@@ -1,12 +1,12 @@
 #pragma once
 
 #include "compiler/planner/row_fill.h"
-#include "runtime/device/load.h"
+#include "runtime/device/cost.h"
 #include "runtime/plan/plan_parts.h"
 
 namespace lockstep::planner {
 
 // As if a micro-batch had `row_scale` times the rows that the plan gives it.
-Load load_of(const plan::Instruction& instruction, const RowFill& fill, double row_scale);
+Cost cost_of(const plan::Instruction& instruction, const RowFill& fill, double row_scale);
 
 }  // namespace lockstep::planner

@@ -1,11 +1,11 @@
-#include "compiler/planner/load.h"
+#include "compiler/planner/cost.h"
 
 #include "runtime/engine/batch.h"
 #include "runtime/plan/plan_parts.h"
 
 namespace lockstep::planner {
 
-Load load_of(const plan::Instruction& instruction, const RowFill& fill, double row_scale) {
+Cost cost_of(const plan::Instruction& instruction, const RowFill& fill, double row_scale) {
   const auto extent_of = [&](const plan::Buffer& buffer) {
     const double share =
         buffer.live().ends_with(batch_names::kLabelCounts) ? fill.labels : fill.tokens;
@@ -21,7 +21,7 @@ Load load_of(const plan::Instruction& instruction, const RowFill& fill, double r
                            .block = attribute_of(instruction, "block")};
   std::ranges::transform(instruction.inputs(), std::back_inserter(extents.inputs), extent_of);
   std::ranges::transform(instruction.outputs(), std::back_inserter(extents.outputs), extent_of);
-  return lockstep::load_of(instruction.op(), extents);
+  return lockstep::cost_of(instruction.op(), extents);
 }
 
 }  // namespace lockstep::planner

@@ -1,4 +1,4 @@
-#include "runtime/device/load.h"
+#include "runtime/device/cost.h"
 
 #include <algorithm>
 #include <cmath>
@@ -64,7 +64,7 @@ double contributions_of(const KernelExtents& extents) {
 
 }  // namespace
 
-Load load_of(const std::string& kernel, const KernelExtents& extents) {
+Cost cost_of(const std::string& kernel, const KernelExtents& extents) {
   // These two touch only their tokens' entries of the table.
   if (kernel == "embedding") {
     return {0, extents.outputs[0].bytes(), extents.outputs[0].bytes()};
@@ -73,16 +73,16 @@ Load load_of(const std::string& kernel, const KernelExtents& extents) {
     const double sums = extents.inputs[1].elements() * element_bytes(extents.outputs[0].type);
     return {0, extents.inputs[1].bytes() + sums, sums};
   }
-  Load load = {.flops = flops_of(kernel, extents), .is_attention = attention_products(kernel) > 0};
+  Cost cost = {.flops = flops_of(kernel, extents), .is_attention = attention_products(kernel) > 0};
   for (const Extent& input : extents.inputs) {
-    load.read_bytes += input.bytes();
+    cost.read_bytes += input.bytes();
   }
   for (const Extent& output : extents.outputs) {
-    const double passes = load.flops > 0 && output.is_updated ? contributions_of(extents) : 1;
-    load.written_bytes += passes * output.bytes();
-    load.read_bytes += output.is_updated ? passes * output.bytes() : 0;
+    const double passes = cost.flops > 0 && output.is_updated ? contributions_of(extents) : 1;
+    cost.written_bytes += passes * output.bytes();
+    cost.read_bytes += output.is_updated ? passes * output.bytes() : 0;
   }
-  return load;
+  return cost;
 }
 
 }  // namespace lockstep

@@ -28,13 +28,13 @@ struct KernelExtents {
   int64_t block = 0;
 };
 
-struct Load {
+struct Cost {
   double flops = 0;  // Of matrix products. Any other work is taken to be bound by memory.
   double read_bytes = 0;
   double written_bytes = 0;
   bool is_attention = false;
 };
 
-Load load_of(const std::string& kernel, const KernelExtents& extents);
+Cost cost_of(const std::string& kernel, const KernelExtents& extents);
 
 }  // namespace lockstep
