@@ -43,7 +43,7 @@ func.func @wrong_rank(%x: tensor<4x8xf32>) {
 
 func.func @wrong_recorded_rank(%x: tensor<4xf32>) {
   // expected-error @+1 {{a sharding of the right rank for each result}}
-  %0 = ls.silu %x {dist.shardings = [#dist.sharding<[{}, {}]>]} : (tensor<4xf32>) -> tensor<4xf32>
+  %0 = ls.convert %x {dist.shardings = [#dist.sharding<[{}, {}]>]} : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
 

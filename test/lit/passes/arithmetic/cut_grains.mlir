@@ -13,6 +13,9 @@
 // CHECK: %[[STATISTICS:.*]] = ls.head_statistics {{.*}} {grains = 4 : i64, vocabulary = 257 : i64}
 // CHECK-SAME: -> tensor<1x5x12xf32>
 // CHECK-NEXT: ls.head_log_probs %[[STATISTICS]]
+#silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
+#norm = #ls<expression
+    "v1: a = token 10; b = weight 10; c = multiply a a; d = sum c; e = divide a d; f = multiply e b; return f">
 !x = tensor<1x5x10xf32>
 !h = tensor<1x5x70xf32>
 ls.global input @ids : tensor<1x5xi32>
@@ -28,9 +31,9 @@ func.func @micro_batch() {
   %down = ls.load @down : tensor<10x70xf32>
   %table = ls.load @table : tensor<257x10xf32>
   %0 = ls.embedding %ids, %table : (tensor<1x5xi32>, tensor<257x10xf32>) -> !x
-  %1 = ls.rms_norm %0, %norm {epsilon = 1.0} : (!x, tensor<10xf32>) -> !x
+  %1 = ls.rowwise(%0, %norm) #norm : (!x, tensor<10xf32>) -> !x
   %2 = ls.linear %1, %up : (!x, tensor<70x10xf32>) -> !h
-  %3 = ls.silu %2 : (!h) -> !h
+  %3 = ls.rowwise(%2) #silu : (!h) -> !h
   %4 = ls.linear %3, %down : (!h, tensor<10x70xf32>) -> !x
   %5:2 = ls.head %4, %table, %ids {vocabulary = 257}
       : (!x, tensor<257x10xf32>, tensor<1x5xi32>) -> (tensor<1x5xf32>, tensor<1x5xf32>)
@@ -39,9 +42,9 @@ func.func @micro_batch() {
 
 // -----
 
-// ln σ(0) is not 0, so padding would leak. The width keeps its size and takes the grains that fit.
+// exp(0) is not 0, so padding would leak. The width keeps its size and takes the grains that fit.
 // CHECK: @w : tensor<64x6xf32>
-// CHECK: ls.log_sigmoid
+// CHECK: ls.rowwise
 // CHECK-NEXT: ls.linear {{.*}} {grains = 2 : i64}
 !x = tensor<1x5x6xf32>
 ls.global input @ids : tensor<1x5xi32>
@@ -50,7 +53,7 @@ func.func @micro_batch() {
   %ids = ls.load @ids : tensor<1x5xi32>
   %w = ls.load @w : tensor<6x6xf32>
   %0 = ls.embedding %ids, %w : (tensor<1x5xi32>, tensor<6x6xf32>) -> !x
-  %1 = ls.log_sigmoid %0 : (!x) -> !x
+  %1 = ls.rowwise(%0) "v1: a = token 1; b = exp a; return b" : (!x) -> !x
   %2 = ls.linear %1, %w : (!x, tensor<6x6xf32>) -> !x
   return
 }

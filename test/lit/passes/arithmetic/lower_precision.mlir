@@ -4,26 +4,22 @@
 
 // CHECK: ls.global parameter @w : tensor<8x8xf32>
 // CHECK: ls.global reference @reference : tensor<8x8xbf16>
+// CHECK: ls.global frozen @frozen : tensor<8x8xbf16>
 // CHECK: ls.global rounded @rounded.w : tensor<8x8xbf16> {follows = @w}
-!x = tensor<1x4x8xf32>
+!x = tensor<1x4x8xbf16>
 !w = tensor<8x8xf32>
 ls.global parameter @w : !w
 ls.global reference @reference : !w
+ls.global frozen @frozen : !w
 ls.global input @ids : tensor<1x4xi32>
 
 // CHECK-LABEL: @micro_batch
 // CHECK: ls.load @rounded.w : tensor<8x8xbf16>
-// CHECK: ls.embedding {{.*}} -> tensor<1x4x8xbf16>
-// CHECK: ls.attention {{.*}} -> (tensor<1x4x8xbf16>, tensor<1x4x2xf32>)
-// CHECK: ls.head {{.*}} -> (tensor<1x4xf32>, tensor<1x4xf32>)
+// CHECK-NEXT: ls.embedding {{.*}} tensor<8x8xbf16>) -> tensor<1x4x8xbf16>
 func.func @micro_batch() {
   %ids = ls.load @ids : tensor<1x4xi32>
   %w = ls.load @w : !w
   %x = ls.embedding %ids, %w : (tensor<1x4xi32>, !w) -> !x
-  %0:2 = ls.attention %x, %x, %x, %ids {head_size = 4}
-      : (!x, !x, !x, tensor<1x4xi32>) -> (!x, tensor<1x4x2xf32>)
-  %1:2 = ls.head %0#0, %w, %ids {vocabulary = 8}
-      : (!x, !w, tensor<1x4xi32>) -> (tensor<1x4xf32>, tensor<1x4xf32>)
   return
 }
 

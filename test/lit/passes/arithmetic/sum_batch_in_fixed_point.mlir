@@ -11,7 +11,7 @@
 !w = tensor<8x8xf32>
 ls.global gradient @gradient : !w
 func.func @micro_batch() {
-  %x = ls.constant {value = 1.0 : f32} : () -> !x
+  %x = ls.rowwise() "v1: a = number 1; return a" : () -> !x
   %ids = ls.load @ids : tensor<2x4xi32>
   %0 = ls.load @gradient : !w
   %1 = ls.linear_weight_grad %x, %x, %0 : (!x, !x, !w) -> !w
@@ -26,8 +26,8 @@ ls.global input @ids : tensor<2x4xi32>
 !x = tensor<2x4x8xf32>
 !w = tensor<8x8xf32>
 func.func @micro_batch() {
-  %x = ls.constant {value = 1.0 : f32} : () -> !x
-  %0 = ls.constant {value = 0.0 : f32} : () -> !w
+  %x = ls.rowwise() "v1: a = number 1; return a" : () -> !x
+  %0 = ls.zeros : !w
   // expected-error @+1 {{must add to a gradient global}}
   %1 = ls.linear_weight_grad %x, %x, %0 : (!x, !x, !w) -> !w
   return

@@ -10,7 +10,7 @@ ls.global gradient @gradient : !w
 ls.global input @loss_scale : tensor<f32>
 ls.global sum @words : tensor<13xi64>
 func.func @micro_batch() {
-  %x = ls.constant {value = 1.0 : f32} : () -> !x
+  %x = ls.rowwise() "v1: a = number 1; return a" : () -> !x
   %0 = ls.load @gradient : !w
   %1 = ls.linear_weight_grad %x, %x, %0 : (!x, !x, !w) -> !w
   ls.store %1 to @gradient : !w

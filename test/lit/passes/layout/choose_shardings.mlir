@@ -12,6 +12,9 @@
 // TOKENS: ls.linear
 // TOKENS: %[[SUM:.*]] = ls.linear
 // TOKENS-NEXT: dist.constrain %[[SUM]] to {{.*}} {tensor:2} from "parallelize auto", {}]>
+#silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
+#norm = #ls<expression
+    "v1: a = token 6; b = weight 6; c = multiply a a; d = sum c; e = divide a d; f = multiply e b; return f">
 !x = tensor<1x64x6xf32, #ls.live<@tokens>>
 !h = tensor<1x64x32xf32, #ls.live<@tokens>>
 module attributes {dist.mesh = #dist.axes<{tensor:2}>} {
@@ -25,11 +28,11 @@ module attributes {dist.mesh = #dist.axes<{tensor:2}>} {
     %scale = ls.load @scale : tensor<6xf32>
     %up = ls.load @up : tensor<32x6xf32>
     %down = ls.load @down : tensor<6x32xf32>
-    %0 = ls.rms_norm %x, %scale {epsilon = 1.0e-5} : (!x, tensor<6xf32>) -> !x
+    %0 = ls.rowwise(%x, %scale) #norm : (!x, tensor<6xf32>) -> !x
     %1 = ls.linear %0, %up : (!x, tensor<32x6xf32>) -> !h
-    %2 = ls.silu %1 : (!h) -> !h
+    %2 = ls.rowwise(%1) #silu : (!h) -> !h
     %3 = ls.linear %2, %down : (!h, tensor<6x32xf32>) -> !x
-    %4 = ls.rms_norm %3, %scale {epsilon = 1.0e-5} : (!x, tensor<6xf32>) -> !x
+    %4 = ls.rowwise(%3, %scale) #norm : (!x, tensor<6xf32>) -> !x
     return
   }
 }

@@ -1,6 +1,7 @@
 // RUN: lockstep-opt %s --dist-insert-reshards --split-input-file --verify-diagnostics \
 // RUN:   --mlir-print-local-scope | FileCheck %s
 
+#add = #ls<expression "v1: a = token 1; b = token 1; c = add a b; return c">
 !x = tensor<1x4x12xf32>
 !w = tensor<12x12xf32>
 ls.global input @x : !x
@@ -10,12 +11,12 @@ ls.global parameter @w : !w {dist.sharding = #dist.sharding<[{}, {tensor:2} from
 // CHECK: %[[X:.*]] = dist.reshard {{.*}} from <[{}, {}, {}]> to <[{}, {}, {tensor:2} from "the plan"]>
 // CHECK: %[[Y:.*]] = ls.linear %[[X]], {{.*}} {dist.grain_axes = #dist.axes<{tensor:2}>
 // CHECK: %[[SUM:.*]] = dist.reshard %[[Y]] from <[{}, {}, {}] unreduced {tensor:2}> to <[{}, {}, {}]>
-// CHECK-NEXT: ls.add %[[SUM]], %[[SUM]]
+// CHECK-NEXT: ls.rowwise(%[[SUM]], %[[SUM]])
 func.func @whole_subtrees() {
   %x = ls.load @x : !x
   %w = ls.load @w : !w
   %0 = ls.linear %x, %w {grains = 4} : (!x, !w) -> !x
-  %1 = ls.add %0, %0 : (!x, !x) -> !x
+  %1 = ls.rowwise(%0, %0) #add : (!x, !x) -> !x
   return
 }
 
@@ -80,8 +81,8 @@ func.func @wide_partial() {
 // -----
 
 func.func @no_rule() {
-  %0 = ls.constant {value = 1.0 : f32} : () -> tensor<4xf32>
+  %0 = ls.rowwise() "v1: a = number 1; return a" : () -> tensor<1x4xf32>
   // expected-error @+1 {{has no factor rule, so it cannot be sharded}}
-  ls.minimize %0 times %0 : tensor<4xf32>
+  ls.minimize %0 times %0 : tensor<1x4xf32>
   return
 }

@@ -5,8 +5,9 @@
 // CHECK: @up : {{.*}} #dist.sharding<[{tensor:2} from "rows", {}]>
 // CHECK: @gradient : {{.*}} #dist.sharding<[{tensor:2} from "rows", {}] unreduced {data:2}>
 // CHECK: @faults : {{.*}} #dist.sharding<[{}] unreduced {data:2, tensor:2}>
-// CHECK: ls.silu {{.*}} [#dist.sharding<[{data:2}, {}, {tensor:2} from "rows"]>]
+// CHECK: ls.rowwise{{.*}} [#dist.sharding<[{data:2}, {}, {tensor:2} from "rows"]>]
 // CHECK: ls.linear {{.*}} [#dist.sharding<[{data:2}, {}, {}]>]
+#silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
 !x = tensor<2x4x6xf32>
 !h = tensor<2x4x8xf32>
 module attributes {dist.mesh = #dist.axes<{data:2, tensor:2}>} {
@@ -21,7 +22,7 @@ module attributes {dist.mesh = #dist.axes<{data:2, tensor:2}>} {
     %up = ls.load @up : tensor<8x6xf32>
     %down = ls.load @down : tensor<6x8xf32>
     %0 = ls.linear %x, %up {grains = 1} : (!x, tensor<8x6xf32>) -> !h
-    %1 = ls.silu %0 : (!h) -> !h
+    %1 = ls.rowwise(%0) #silu : (!h) -> !h
     %2 = ls.linear %1, %down {grains = 4} : (!h, tensor<6x8xf32>) -> !x
     %3 = ls.load @gradient : tensor<8x6xi64>
     %4 = ls.linear_weight_grad %1, %x, %3 {faults = @faults}
@@ -69,10 +70,26 @@ module attributes {dist.mesh = #dist.axes<{data:2}>} {
 // -----
 
 !x = tensor<1x4x6xf32>
+ls.global input @x : !x
+ls.global parameter @w : tensor<6x6xf32>
 func.func @micro_batch() {
-  %x = ls.constant {value = 1.0 : f32} : () -> !x
-  %w = ls.constant {value = 1.0 : f32} : () -> tensor<6x6xf32>
+  %x = ls.load @x : !x
+  %w = ls.load @w : tensor<6x6xf32>
   // expected-error @+1 {{has no order for its sum yet; run ls-cut-grains first}}
   %0 = ls.linear %x, %w : (!x, tensor<6x6xf32>) -> !x
   return
+}
+
+// -----
+
+// A rowwise op splits between its groups: two heads of 4 take half of the axis.
+// CHECK: ls.rowwise{{.*}} [#dist.sharding<[{}, {}, {tensor:2 by 2}]>]
+!x = tensor<1x5x8xf32>
+module attributes {dist.mesh = #dist.axes<{tensor:4}>} {
+  ls.global input @x : !x {dist.sharding = #dist.sharding<[{}, {}, {tensor:4}]>}
+  func.func @micro_batch() {
+    %x = ls.load @x : !x
+    %0 = ls.rowwise(%x) "v1: a = token 4; b = sum a; c = divide a b; return c" : (!x) -> !x
+    return
+  }
 }

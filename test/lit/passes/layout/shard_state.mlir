@@ -26,7 +26,7 @@ module attributes {dist.mesh = #dist.axes<{data:4}>} {
   // TWO-NEXT: %[[SHARD:.*]] = dist.constrain
   // TWO-NEXT: ls.add_to %[[SHARD]] into @gradient
   func.func @micro_batch() {
-    %x = ls.constant {value = 1.0 : f32} : () -> !x
+    %x = ls.rowwise() "v1: a = number 1; return a" : () -> !x
     %w = ls.load @w : !w
     %0 = ls.linear %x, %w : (!x, !w) -> !x
     %1 = ls.linear %0, %w : (!x, !w) -> !x

@@ -64,10 +64,10 @@ ls.global parameter @w : tensor<4xf32>
 func.func @micro_batch() {
   ls.section 1
   %w = ls.load @w : tensor<4xf32>
-  %0 = ls.silu %w : (tensor<4xf32>) -> tensor<4xf32>
+  %0 = ls.convert %w : (tensor<4xf32>) -> tensor<4xf32>
   ls.section 0
   // expected-error @+1 {{is in chunk 0, but needs a result of chunk 1, which runs later}}
-  %1 = ls.silu %0 : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = ls.convert %0 : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
 func.func @update() { return }

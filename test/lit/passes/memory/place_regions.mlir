@@ -7,10 +7,10 @@
 // CHECK-NEXT: ls.run @forward on 1 from 1 {ls.offsets = array<i64: 512>}
 // CHECK-NEXT: ls.run @backward on 1 from 0 {ls.offsets = array<i64: 0>}
 // CHECK-NEXT: ls.run @forward on 1 from 2 {ls.offsets = array<i64: 0>}
-!t = tensor<100xf32>
+!t = tensor<1x100xf32>
 ls.global carried @kept : !t
 func.func @forward() {
-  %0 = ls.constant {value = 1.0 : f32} : () -> !t
+  %0 = ls.rowwise() "v1: a = number 1; return a" : () -> !t
   ls.store %0 to @kept : !t
   return
 }

@@ -34,8 +34,8 @@ func.func @other_groups_dependents_and_activations() {
   %1 = dist.all_reduce %0 over <{data:2}> : !g -> !g
   %b = ls.load @b : !g
   %2 = dist.all_reduce %b over <{tensor:2}> : !g -> !g
-  %x = ls.constant {value = 1.0 : f32} : () -> !x
-  %y = ls.constant {value = 2.0 : f32} : () -> !x
+  %x = ls.rowwise() "v1: a = number 1; return a" : () -> !x
+  %y = ls.rowwise() "v1: a = number 1; return a" : () -> !x
   %3 = dist.all_reduce %x over <{tensor:2}> : !x -> !x
   %4 = dist.all_reduce %y over <{tensor:2}> : !x -> !x
   return

@@ -1,5 +1,6 @@
 // RUN: lockstep-opt %s --dist-overlap | FileCheck %s
 
+#silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
 !x = tensor<1x4x8xf32, #ls.live<@tokens>>
 !w = tensor<8x8xf32>
 !shard = tensor<4x8xf32>
@@ -14,15 +15,15 @@ ls.global gradient @gradient : !w
 // CHECK-NEXT: ls.linear_weight_grad
 // CHECK-NEXT: ls.store
 // CHECK-NEXT: dist.finish {dist.stream = "communication"}
-// CHECK-NEXT: ls.silu %[[SUM]]
+// CHECK-NEXT: ls.rowwise(%[[SUM]])
 func.func @weight_gradient_fills_the_wait() {
   %x = ls.load @x : !x
   %0 = ls.load @gradient : !w
   %1 = ls.linear_weight_grad %x, %x, %0 : (!x, !x, !w) -> !w
   ls.store %1 to @gradient : !w
-  %2 = ls.silu %x : (!x) -> !x
+  %2 = ls.rowwise(%x) #silu : (!x) -> !x
   %3 = dist.all_reduce %2 over <{tensor:2}> : !x -> !x
-  %4 = ls.silu %3 : (!x) -> !x
+  %4 = ls.rowwise(%3) #silu : (!x) -> !x
   return
 }
 

@@ -24,17 +24,19 @@
 // CHECK: ls.run @forward.1 on 1 from 1
 // CHECK: ls.run @finish.send_next on 1 from 2
 // CHECK-NEXT: return
-!t = tensor<4xf32>
-ls.global parameter @w : !t
+#silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
+#multiply = #ls<expression "v1: a = token 1; b = token 1; c = multiply a b; return c">
+!t = tensor<1x4xf32>
+ls.global input @x : !t
 func.func @micro_batch() {
-  %w = ls.load @w : !t
-  %0 = ls.silu %w : (!t) -> !t
+  %x = ls.load @x : !t
+  %0 = ls.rowwise(%x) #silu : (!t) -> !t
   ls.section 1
-  %1 = ls.silu %0 : (!t) -> !t
+  %1 = ls.rowwise(%0) #silu : (!t) -> !t
   ls.section 1 backward
-  %2 = ls.silu_grad %0, %1 : (!t, !t) -> !t
+  %2 = ls.rowwise(%0, %1) #multiply : (!t, !t) -> !t
   ls.section 0 backward
-  %3 = ls.silu_grad %w, %2 : (!t, !t) -> !t
+  %3 = ls.rowwise(%x, %2) #multiply : (!t, !t) -> !t
   return
 }
 func.func @update() { return }
