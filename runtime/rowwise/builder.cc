@@ -132,9 +132,12 @@ std::vector<int> Builder::needed_for(std::span<const Value> results) const {
 
 Built Builder::finish(std::span<const Value> results) const {
   std::vector<int> order = needed_for(results);
-  const auto rest =
-      std::ranges::stable_partition(order, [&](int index) { return is_input(nodes_[index].op); });
-  std::sort(order.begin(), rest.begin());
+  const auto is_an_input = [&](int index) { return is_input(nodes_[index].op); };
+  std::vector<int> inputs;
+  std::ranges::copy_if(inputs_, std::back_inserter(inputs),
+                       [&](int index) { return std::ranges::count(order, index) > 0; });
+  std::erase_if(order, is_an_input);
+  order.insert(order.begin(), inputs.begin(), inputs.end());
 
   Built built;
   std::vector<int> renumbered(nodes_.size());

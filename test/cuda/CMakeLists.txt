@@ -21,10 +21,8 @@ set_target_properties(cuda_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 add_test(NAME cuda/kernels_on_a_real_gpu COMMAND cuda_test)
 set_tests_properties(cuda/kernels_on_a_real_gpu PROPERTIES SKIP_RETURN_CODE 77)
 
-# The real NVRTC. Of the kernel suite it takes only the random expressions and their tensors.
-lockstep_test(nvrtc LIBRARIES lockstep_cuda_source ${LOCKSTEP_NVRTC} SOURCES nvrtc_test.cc
-  "$<FILTER:$<TARGET_OBJECTS:lockstep_kernel_suite>,INCLUDE,random_expression|kernel_runner>")
-add_dependencies(nvrtc_test lockstep_kernel_suite)
+lockstep_test(nvrtc SOURCES nvrtc_test.cc
+              LIBRARIES lockstep_cuda_source lockstep_kernel_runner ${LOCKSTEP_NVRTC})
 
 # The manual trainer without the compiler, for scripts/gpu-check.
 if(LOCKSTEP_BUILD_COMPILER)
@@ -83,12 +81,12 @@ else()
 endif()
 
 if(LOCKSTEP_BUILD_COMPILER)
-  lockstep_test(cuda_training SOURCES gpu_plan_test.cc nccl_test.cc random_models_test.cc
-                training_test.cc LIBRARIES lockstep_draws)
+  lockstep_test(cuda_training SOURCES custom_model_test.cc gpu_plan_test.cc nccl_test.cc
+                random_models_test.cc training_test.cc LIBRARIES lockstep_draws)
   target_compile_definitions(cuda_training_test PRIVATE
                              LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>"
                              LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
-  add_dependencies(cuda_training_test emulated_cuda)
+  add_dependencies(cuda_training_test custom_model emulated_cuda)
   if(LOCKSTEP_CUTLASS_INCLUDE)
     target_sources(cuda_training_test PRIVATE hopper_training_test.cc)
   endif()

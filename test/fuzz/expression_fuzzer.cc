@@ -34,12 +34,12 @@ void run(const rowwise::Expression& expression, int64_t groups) {
 }  // namespace lockstep::testing
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace lockstep;
-  const auto expression = rowwise::from_text(testing::as_text(data, size));
-  if (testing::is_accepted(expression.status())) {
-    const auto again = rowwise::from_text(to_text(*expression));
+  using namespace lockstep::testing;
+  const auto expression = lockstep::rowwise::from_text(as_text(data, size));
+  if (is_accepted(expression.status())) {
+    const auto again = lockstep::rowwise::from_text(to_text(*expression));
     LOCKSTEP_CHECK(again.ok() && to_text(*again) == to_text(*expression));
-    testing::run(*expression, 1 + static_cast<int64_t>(size % 4));
+    run(*expression, 1 + static_cast<int64_t>(size % 4));
   }
   return 0;
 }

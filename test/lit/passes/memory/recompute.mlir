@@ -9,10 +9,10 @@
 // CHECK-NEXT: %[[GRADIENT:.*]] = ls.rowwise(%[[RESULT]], %[[INPUT]])
 // CHECK-NEXT: ls.section 0 backward recomputed 0
 // CHECK-NEXT: %[[FIRST:.*]] = ls.rowwise(%[[INPUT]])
-// CHECK-NEXT: %[[SECOND:.*]] = ls.rowwise(%[[FIRST]], %[[INPUT]])
-// CHECK-NEXT: %[[NEXT:.*]] = ls.rowwise(%[[SECOND]], %[[GRADIENT]])
+// CHECK-NEXT: %[[SECOND:[0-9]+]] = ls.rowwise(%[[FIRST]], %[[INPUT]])
+// CHECK-NEXT: %[[NEXT:[0-9]+]] = ls.rowwise(%[[SECOND]], %[[GRADIENT]])
 // CHECK-NEXT: ls.rowwise(%[[FIRST]], %[[NEXT]])
-// CHECK-NEXT: return
+// CHECK-NEXT: {{^ *}}return
 #silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
 #add = #ls<expression "v1: a = token 1; b = token 1; c = add a b; return c">
 #multiply = #ls<expression "v1: a = token 1; b = token 1; c = multiply a b; return c">

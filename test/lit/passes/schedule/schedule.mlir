@@ -27,7 +27,7 @@
 #silu = #ls<expression "v1: a = token 1; b = sigmoid a; c = multiply a b; return c">
 #multiply = #ls<expression "v1: a = token 1; b = token 1; c = multiply a b; return c">
 !t = tensor<1x4xf32>
-ls.global input @x : !t
+ls.global parameter @x : !t
 func.func @micro_batch() {
   %x = ls.load @x : !t
   %0 = ls.rowwise(%x) #silu : (!t) -> !t
