@@ -36,6 +36,14 @@ Tensor turn(const char* name, const Tensor& input, const Tensor& angles, int64_t
             bool is_interleaved) {
   const Grouping given = grouping_of(input);
   const Grouping of_angles = grouping_of(angles);
+  if (dist::is_state(value_of(input))) {
+    return misuse(name, {input, angles}, "turns activations, not parameters.");
+  }
+  if (given.groups > 1 && given.size != head_size) {
+    return misuse(name, {input, angles},
+                  absl::StrCat("has the head size ", head_size,
+                               ", which is not the size of the groups.\n  Make the two agree."));
+  }
   if (of_angles.groups != 1 || of_angles.size % 2 != 0 || of_angles.size > head_size ||
       given.groups * given.size % head_size != 0) {
     return misuse(name, {input, angles},
@@ -127,7 +135,8 @@ Tensor dropout(Tensor input, const Dropout& dropout) {
 }
 
 Tensor rotary(Tensor input, Tensor angles) {
-  return turn("rotary", input, angles, last_size(angles), /*is_interleaved=*/false);
+  const int64_t head_size = input.group_size() > 0 ? input.group_size() : last_size(angles);
+  return turn("rotary", input, angles, head_size, /*is_interleaved=*/false);
 }
 
 Tensor interleaved_rotary(Tensor input, Tensor angles, int64_t head_size) {
@@ -161,6 +170,8 @@ Tensor operator+(double left, Tensor right) { return right + left; }
 Tensor operator-(Tensor left, double right) { return left + -right; }
 Tensor operator*(double left, Tensor right) { return right * left; }
 Tensor operator<(Tensor left, Tensor right) { return right > left; }
+Tensor operator<(double left, Tensor right) { return right > left; }
+Tensor operator>(double left, Tensor right) { return right < left; }
 
 Tensor operator-(double left, Tensor right) {
   return emit_unary("-", right, [&](Value x) { return left - x; });

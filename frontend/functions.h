@@ -32,7 +32,9 @@ Tensor operator/(double left, Tensor right);
 // 1 where it holds, else 0.
 Tensor operator<(Tensor left, Tensor right);
 Tensor operator<(Tensor left, double right);
+Tensor operator<(double left, Tensor right);
 Tensor operator>(Tensor left, double right);
+Tensor operator>(double left, Tensor right);
 
 Tensor abs(Tensor input);
 Tensor square(Tensor input);
@@ -60,7 +62,7 @@ Tensor detach(Tensor input);
 Tensor to_float32(Tensor input);
 Tensor type_as(Tensor input, Tensor model);
 
-// Along the last dimension. A reduction keeps it, with size 1, as with keepdim=True.
+// Along the last dimension of features. A reduction keeps it, with size 1, as with keepdim=True.
 
 Tensor sum(Tensor input);
 Tensor mean(Tensor input);

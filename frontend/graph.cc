@@ -155,8 +155,8 @@ Tensor Graph::scalar_input(const std::string& name) {
 Tensor Graph::weight(const Parameter& parameter, std::source_location line) {
   const std::vector<int64_t>& shape = parameter.options().shape;
   if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1) {
-    ir_->misuse.Update(refusal("the parameter ", parameter.name(), " has the shape [",
-                               absl::StrJoin(shape, ", "),
+    ir_->misuse.Update(refusal(line.file_name(), ":", line.line(), ": the parameter ",
+                               parameter.name(), " has the shape [", absl::StrJoin(shape, ", "),
                                "].\n  Give it one or two positive sizes. A scalar has {1}."));
     return scalar_input(parameter.name());
   }
@@ -233,6 +233,12 @@ void Graph::report(const std::string& name, Tensor terms, const std::string& mea
   // Evaluation reads it without an update.
   sum.setSource(name);
   output.setMeanOver(mean_over);
+}
+
+bool Graph::has_one_for_each(Tensor terms, const std::string& counts) {
+  const auto type = mlir::cast<mlir::RankedTensorType>(value_of(terms).getType());
+  const auto live = mlir::dyn_cast_if_present<ls::LiveAttr>(type.getEncoding());
+  return type.getRank() == 2 && live && live.getCounts().getValue() == counts;
 }
 
 void Graph::record(Tensor first, Tensor second, Tensor places) {

@@ -65,6 +65,9 @@ class Graph {
   // Logs the sum of `terms` over the step, divided by the step's total of the counts `mean_over`.
   void report(const std::string& name, Tensor terms, const std::string& mean_over);
 
+  // Whether `terms` is [rows, n], with as many in each row as the input `counts` says.
+  static bool has_one_for_each(Tensor terms, const std::string& counts);
+
   // Hands pairs of values back to the trainer, each at its place among the step's. Call it once.
   void record(Tensor first, Tensor second, Tensor places);
 

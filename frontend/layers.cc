@@ -80,7 +80,9 @@ LanguageHead::LanguageHead(Module& parent, const std::string& name, Embedding& e
     : Layer(parent, name),
       untied_(*this, "weight", embedding.weight().options()),
       weight_(is_tied ? embedding.weight() : untied_),
-      options_(options) {}
+      options_(options) {
+  weight_.share_with(*this);
+}
 
 Tensor LanguageHead::forward(Tensor hidden, Tensor labels) const {
   return label_log_probs(hidden, hidden.graph().weight(weight_), labels, options_);

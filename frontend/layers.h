@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <span>
 
 #include "frontend/module.h"
 
@@ -14,6 +15,8 @@ class Linear : public Layer<Linear> {
 
   Tensor forward(Tensor input) const;
   std::optional<SplittableWeight> splittable_weight() override;
+  Parameter& weight() { return weight_; }
+  std::optional<Parameter>& bias() { return bias_; }
 
  private:
   Parameter weight_;
@@ -30,6 +33,8 @@ class FusedLinear : public Module {
   std::vector<Tensor> operator()(Tensor input) const;
   bool is_called() const override { return true; }
   std::optional<SplittableWeight> splittable_weight() override;
+  std::span<Parameter> weights() { return weights_; }
+  std::span<Parameter> biases() { return biases_; }
 
  private:
   std::vector<Parameter> weights_;
@@ -85,6 +90,8 @@ class LayerNorm : public Layer<LayerNorm> {
   LayerNorm(Module& parent, const std::string& name, int64_t width, double epsilon);
 
   Tensor forward(Tensor input) const;
+  Parameter& weight() { return weight_; }
+  Parameter& bias() { return bias_; }
 
  private:
   Parameter weight_;
@@ -104,6 +111,8 @@ class ModuleList : public Module {
     }
   }
 
+  auto begin() { return members_.begin(); }
+  auto end() { return members_.end(); }
   auto begin() const { return members_.begin(); }
   auto end() const { return members_.end(); }
 

@@ -1,5 +1,4 @@
 // Errors at the line of the user's model.
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 
 #include "frontend/graph_ir.h"
@@ -7,10 +6,16 @@
 namespace lockstep {
 namespace {
 
-// The front end's own code and the standard library's also copy tensors.
+constexpr std::array kLibraryFolders = {"include/lockstep/", "include/c++/", "include/absl/",
+                                        "include/llvm", "include/mlir/"};
+
+// The front end's own code, as built and as installed, and its libraries also copy tensors.
 bool is_in_a_model(const std::source_location& line) {
-  return !absl::StrContains(line.file_name(), "frontend/") &&
-         !absl::StrContains(line.file_name(), "/include/");
+  const std::string_view own_file = std::source_location::current().file_name();
+  const std::string_view file = line.file_name();
+  const auto is_under = [&](const char* folder) { return file.find(folder) != file.npos; };
+  return !file.starts_with(own_file.substr(0, own_file.rfind('/') + 1)) &&
+         std::ranges::none_of(kLibraryFolders, is_under);
 }
 
 // As the user's functions see it, such as [rows, tokens, 4, 16].

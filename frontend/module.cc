@@ -1,5 +1,7 @@
 #include "frontend/module.h"
 
+#include <algorithm>
+
 namespace lockstep {
 namespace {
 
@@ -17,9 +19,11 @@ Tensor annotate(Tensor tensor, const std::vector<ModuleAnnotations::Request>& re
 }  // namespace
 
 Parameter::Parameter(const Module& owner, const std::string& name, ParameterOptions options)
-    : owner_(&owner), name_(path_in(owner, name)), options_(std::move(options)) {}
+    : owners_{&owner}, name_(path_in(owner, name)), options_(std::move(options)) {}
 
-bool Parameter::is_frozen() const { return options_.is_frozen || owner_->is_frozen(); }
+bool Parameter::is_frozen() const {
+  return options_.is_frozen || std::ranges::any_of(owners_, &Module::is_frozen);
+}
 
 Module::Module(Module& parent, const std::string& name)
     : parent_(&parent), path_(path_in(parent, name)) {

@@ -34,10 +34,15 @@ class Parameter {
   const ParameterOptions& options() const { return options_; }
   const std::optional<Split>& split() const { return split_; }
   void set_split(Split split) { split_ = std::move(split); }
+
+  // See Module::freeze().
+  void freeze() { options_.is_frozen = true; }
   bool is_frozen() const;
+  // It becomes a parameter of `module` too, and is frozen with either.
+  void share_with(const Module& module) { owners_.push_back(&module); }
 
  private:
-  const Module* owner_;
+  std::vector<const Module*> owners_;
   std::string name_;
   ParameterOptions options_;
   std::optional<Split> split_;

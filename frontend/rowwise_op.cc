@@ -20,11 +20,6 @@ bool is_matrix(const Tensor& tensor) {
   return !has_tokens(tensor) && type_of(tensor).getRank() == 2;
 }
 
-// Null unless the tensor is computed from parameters alone.
-ls::RowwiseOp formula_behind(const Tensor& tensor) {
-  return has_tokens(tensor) ? nullptr : value_of(tensor).getDefiningOp<ls::RowwiseOp>();
-}
-
 class RowwiseEmitter {
  public:
   RowwiseEmitter(llvm::ArrayRef<Tensor> operands, const RowwiseOptions& options)
@@ -99,6 +94,10 @@ class RowwiseEmitter {
         (type.getRank() != tokens_.getRank() || type.getRank() > 3)) {
       return refusal("mixes tensors with and without features.\n  Use squeeze() or unsqueeze().");
     }
+    if (has_tokens(operand) && type.getRank() == 2 && !options_.is_elementwise) {
+      return refusal("works on the features of each token, never across tokens.\n  Give it a ",
+                     "tensor of [rows, tokens, features].");
+    }
     const Grouping own = grouping_of(operand);
     if ((own.groups != 1 && own.groups != whole_.groups) ||
         (options_.is_elementwise && own.size != 1 && own.size != whole_.size) ||
@@ -111,8 +110,19 @@ class RowwiseEmitter {
   }
 
   rowwise::Value add_input(mlir::Value tensor, Op kind, int64_t width) {
+    // A formula may use a parameter many times.
+    const auto same = std::ranges::find_if(weights_, [&](const auto& known) {
+      return known.first == tensor && known.second.node() == rowwise::Node{kind, width};
+    });
+    if (same != weights_.end()) {
+      return same->second;
+    }
     tensors_.push_back(tensor);
-    return builder_.input(kind, width);
+    const rowwise::Value input = builder_.input(kind, width);
+    if (rowwise::is_weight(kind)) {
+      weights_.emplace_back(tensor, input);
+    }
+    return input;
   }
 
   absl::StatusOr<rowwise::Value> value_for(const Tensor& operand, bool must_be_shared) {
@@ -172,9 +182,14 @@ class RowwiseEmitter {
   int64_t groups_ = 1;  // Of the op.
   rowwise::Builder builder_;
   llvm::SmallVector<mlir::Value> tensors_;  // For each of the builder's inputs.
+  std::vector<std::pair<mlir::Value, rowwise::Value>> weights_;
 };
 
 }  // namespace
+
+ls::RowwiseOp formula_behind(const Tensor& tensor) {
+  return has_tokens(tensor) ? nullptr : value_of(tensor).getDefiningOp<ls::RowwiseOp>();
+}
 
 Grouping grouping_of(const Tensor& tensor) {
   const llvm::ArrayRef<int64_t> shape = type_of(tensor).getShape();

@@ -14,6 +14,9 @@ struct Grouping {
 
 Grouping grouping_of(const Tensor& tensor);
 
+// Null unless the tensor is computed from parameters alone.
+ls::RowwiseOp formula_behind(const Tensor& tensor);
+
 using Values = llvm::ArrayRef<rowwise::Value>;
 using Formula = llvm::function_ref<rowwise::Value(Values)>;
 

@@ -39,6 +39,11 @@ Tensor in_precision(const Tensor& input) { return converted(input, input.graph()
 template <typename Op>
 Tensor emit(const char* name, mlir::TypeRange results, llvm::ArrayRef<Tensor> operands,
             llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
+  if (llvm::any_of(operands, formula_behind)) {
+    return misuse(name, operands,
+                  "cannot take a tensor that is computed from parameters alone.\n  Give it the "
+                  "parameter itself, and do the arithmetic on its input or result.");
+  }
   mlir::ImplicitLocOpBuilder& builder = builder_of(operands.front());
   mlir::Operation* op =
       ls::create<Op>(builder, results, llvm::map_to_vector(operands, value_of), attributes);
@@ -108,6 +113,14 @@ Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int6
   if (head_size < 1 || !(dropout.probability >= 0 && dropout.probability < 1)) {
     return misuse("attention", {query, key, value},
                   "needs a positive head size, and a probability from 0 and below 1.");
+  }
+  const auto has_other_heads = [&](const Tensor& tensor) {
+    return tensor.group_size() > 0 && tensor.group_size() != head_size;
+  };
+  if (std::ranges::any_of(std::array{query, key, value}, has_other_heads)) {
+    return misuse("attention", {query, key, value},
+                  absl::StrCat("has the head size ", head_size,
+                               ", which is not the size of the groups.\n  Make the two agree."));
   }
   Graph& graph = query.graph();
   mlir::Builder& builder = builder_of(query);

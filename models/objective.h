@@ -36,19 +36,21 @@ class ForwardPass {
   Tensor label_log_probs() const { return *label_log_probs_; }
 
   // These two are for rows of pairs.
-  const PairLogProbs& pair_log_probs() const;
+  PairLogProbs pair_log_probs();
   // How many tokens each reply has.
-  Replies reply_lengths() const;
+  Replies reply_lengths();
 
   // Call it once. It also reports the mean as "loss".
   void minimize(Tensor terms);
   // Call it once for each of the task's metrics.
   void report(const std::string& name, Tensor terms);
 
-  // For the compiler: refuses a pass that lacks a loss, or has other metrics than `task` lists.
-  absl::Status finish(const Task& task);
+  // For the compiler: refuses a misuse, a missing loss, and other metrics than `task` lists.
+  absl::Status finish(const TaskTraits& task);
 
  private:
+  Replies refuse_without_pairs(const char* function);
+
   Graph& graph_;
   const Graph::Scope scope_;
   std::optional<Tensor> label_log_probs_;
@@ -56,10 +58,11 @@ class ForwardPass {
   std::optional<PairLogProbs> pairs_;
   std::optional<Tensor> losses_;
   std::vector<std::string> reported_;
+  absl::Status misuse_;
 };
 
 struct Objective {
-  Task task;
+  TaskTraits task;
   std::function<void(ForwardPass& pass)> add_loss;
 };
 

@@ -31,4 +31,15 @@ absl::Status check_loss_type(const LossKeys& job);
 const TokenLoss& own_token_loss(const LossKeys& job);
 const PairLoss& own_pair_loss(const LossKeys& job);
 
+// The released forms, which a braced job or a function pointer needs.
+inline absl::Status check_loss_type(const Job& job) {
+  return check_loss_type(job.group<LossKeys>());
+}
+inline const TokenLoss& own_token_loss(const Job& job) {
+  return own_token_loss(job.group<LossKeys>());
+}
+inline const PairLoss& own_pair_loss(const Job& job) {
+  return own_pair_loss(job.group<LossKeys>());
+}
+
 }  // namespace lockstep

@@ -72,7 +72,11 @@ struct StageCost {
   double share_from(int64_t level) const {
     return layout.sharding_level >= level ? 1 / static_cast<double>(layout.sharding) : 1;
   }
-  double gather() const { return prices.exchange(shards, part.parameters * weight_size); }
+  // Only ZeRO 3 shards frozen weights.
+  double gather() const {
+    return prices.exchange(shards, part.parameters * weight_size +
+                                       (layout.sharding_level == 3 ? part.frozen_bytes : 0));
+  }
   double scatter() const {
     const double bytes = part.parameters * gradient_size;
     return prices.reduction(shards, bytes, prices.pieces_of(bytes, job.gradient_type()));
@@ -113,7 +117,8 @@ struct StageCost {
                              (layout.sharding_level == 3 ? weight_size : 0);
     return part.parameters * (copies * weight_size * share_from(3) + gradient_size * share_from(2) +
                               optimizer_size * share_from(1)) +
-           model.largest_parameter * in_flight + (prices.hardware.is_gpu ? gpu_bytes() : 0);
+           part.frozen_bytes * share_from(3) + model.largest_parameter * in_flight +
+           (prices.hardware.is_gpu ? gpu_bytes() : 0);
   }
 
   // The scratch memory, and the rooms of the reductions.

@@ -75,6 +75,9 @@ PartCost stage_cost(const plan::Plan& sample, int index, const Prices& prices, M
       cost.parameters += elements;
       model.largest_parameter = std::max(model.largest_parameter, elements);
     }
+    if (global.role() == plan::Global::FROZEN) {
+      cost.frozen_bytes += static_cast<double>(bytes_of(global.buffer()));
+    }
     model.has_reference |= global.role() == plan::Global::REFERENCE;
   }
   model.working_bytes = std::max(model.working_bytes, working_bytes(stage) * prices.row_scale);
@@ -85,9 +88,10 @@ PartCost stage_cost(const plan::Plan& sample, int index, const Prices& prices, M
 
 PartCost PartCost::plus(const PartCost& other, double times) const {
   PartCost sum = *this;
-  for (double PartCost::* field : {&PartCost::forward, &PartCost::backward, &PartCost::weights,
-                                   &PartCost::hidden, &PartCost::update, &PartCost::parameters,
-                                   &PartCost::held_bytes, &PartCost::put_off_bytes}) {
+  for (double PartCost::* field :
+       {&PartCost::forward, &PartCost::backward, &PartCost::weights, &PartCost::hidden,
+        &PartCost::update, &PartCost::parameters, &PartCost::frozen_bytes, &PartCost::held_bytes,
+        &PartCost::put_off_bytes}) {
     sum.*field += times * other.*field;
   }
   return sum;

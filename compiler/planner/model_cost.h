@@ -13,6 +13,7 @@ struct PartCost {
   double hidden = 0;  // The communication that the weight gradients hide, if they are not put off.
   double update = 0;
   double parameters = 0;
+  double frozen_bytes = 0;
   double held_bytes = 0;     // From the forward pass to the backward pass.
   double put_off_bytes = 0;  // From there to the weight gradients.
 

@@ -102,12 +102,17 @@ std::optional<rowwise::Built> gradient_of(const rowwise::Expression& expression,
   return gradient ? std::optional(builder.finish(*gradient)) : std::nullopt;
 }
 
+// Group by group or element by element, whichever takes fewer nodes.
 rowwise::Built sum_over_groups(int64_t groups, int64_t width) {
   rowwise::Builder builder;
   const rowwise::Value all = builder.input(Op::kToken, groups * width);
-  rowwise::Value total = width == 1 ? sum(all) : take(all, 0, 1, width);
-  for (int64_t group = 1; group < groups && width > 1; ++group) {
-    total = total + take(all, group * width, 1, width);
+  const auto term = [&](int64_t index) {
+    return groups <= width ? take(all, index * width, 1, width)
+                           : place(sum(take(all, index, width, groups)), index, 1, width);
+  };
+  rowwise::Value total = term(0);
+  for (int64_t index = 1; index < std::min(groups, width); ++index) {
+    total = total + term(index);
   }
   return builder.finish(total);
 }

@@ -104,7 +104,7 @@ absl::StatusOr<std::unique_ptr<LanguageModel>> make(const JsonDocument& config) 
 }
 
 // -(1 - p)² ln p: tokens that the model already knows count for less.
-Tensor focal_loss(const LossKeys& /*job*/, Tensor log_probs) {
+Tensor focal_loss(const Job& /*job*/, Tensor log_probs) {
   const Tensor miss = -exp(log_probs) + 1;
   return -(miss * miss * log_probs);
 }

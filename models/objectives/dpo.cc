@@ -17,7 +17,7 @@ PairLogProbs per_token(const PairLogProbs& sums, const Replies& lengths) {
 
 void add_dpo_loss(ForwardPass& pass) {
   const LossKeys job = pass.job;
-  const PairLogProbs& sums = pass.pair_log_probs();
+  const PairLogProbs sums = pass.pair_log_probs();
   const bool is_per_token =
       job.loss_type == "ipo" || job.loss_type == "simpo" || job.loss_type == "or";
   const PairLogProbs log_probs = is_per_token ? per_token(sums, pass.reply_lengths()) : sums;

@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_join.h"
 
-#include "common/check.h"
 #include "common/step_names.h"
 #include "models/objective.h"
 #include "models/objectives/token_inputs.h"
@@ -75,14 +74,20 @@ ForwardPass::ForwardPass(Graph& graph, const LanguageModel& model, const Job& jo
   pairs_ = {sum_replies(*label_log_probs_, *ranges_), reference};
 }
 
-const PairLogProbs& ForwardPass::pair_log_probs() const {
-  LOCKSTEP_CHECK(pairs_.has_value());
-  return *pairs_;
+PairLogProbs ForwardPass::pair_log_probs() {
+  return pairs_ ? *pairs_ : PairLogProbs{refuse_without_pairs("pair_log_probs")};
 }
 
-Replies ForwardPass::reply_lengths() const {
-  LOCKSTEP_CHECK(ranges_.has_value());
-  return sum_replies(constant_like(1, *label_log_probs_), *ranges_);
+Replies ForwardPass::reply_lengths() {
+  return ranges_ ? sum_replies(constant_like(1, *label_log_probs_), *ranges_)
+                 : refuse_without_pairs("reply_lengths");
+}
+
+// The result only lets the objective run to its end.
+Replies ForwardPass::refuse_without_pairs(const char* function) {
+  misuse_.Update(refusal("the objective ", job.task, " calls ", function,
+                         "(), but its rows are not pairs.\n  Set its row_form to kPairs."));
+  return {*label_log_probs_, *label_log_probs_};
 }
 
 void ForwardPass::minimize(Tensor terms) {
@@ -92,10 +97,21 @@ void ForwardPass::minimize(Tensor terms) {
 
 void ForwardPass::report(const std::string& name, Tensor terms) {
   reported_.push_back(name);
-  graph_.report(name, terms, pairs_ ? names::kPairCounts : names::kLabelCounts);
+  const char* counts = pairs_ ? names::kPairCounts : names::kLabelCounts;
+  if (Graph::has_one_for_each(terms, counts)) {
+    graph_.report(name, terms, counts);
+    return;
+  }
+  misuse_.Update(refusal("the terms of ", name, " in the objective ", job.task,
+                         " are not one for each ", pairs_ ? "pair" : "label",
+                         ", so their mean would be wrong.\n  Compute them from ",
+                         pairs_ ? "pair_log_probs()." : "label_log_probs()."));
 }
 
-absl::Status ForwardPass::finish(const Task& task) {
+absl::Status ForwardPass::finish(const TaskTraits& task) {
+  // A function's misuse is the cause of any that follow from its result.
+  RETURN_IF_ERROR(misuse_.ok() ? absl::OkStatus() : graph_.finish());
+  RETURN_IF_ERROR(misuse_);
   if (!losses_) {
     return refusal("the objective ", task.name, " has no loss.\n  Call minimize() in it.");
   }

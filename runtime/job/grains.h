@@ -14,4 +14,9 @@ struct HeadCounts {
 absl::StatusOr<int64_t> resolve_grains(const KeyGroups<LayoutKeys, NumericsKeys>& job,
                                        HeadCounts heads);
 
+// The released form, which a braced job or a function pointer needs.
+inline absl::StatusOr<int64_t> resolve_grains(const Job& job, HeadCounts heads) {
+  return resolve_grains(job.group<KeyGroups<LayoutKeys, NumericsKeys>>(), heads);
+}
+
 }  // namespace lockstep

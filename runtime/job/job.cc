@@ -44,7 +44,7 @@ void apply_task(Job& job) {
   if (job.task.empty()) {
     job.task = built_in_task(likely_row_form(job)).name;
   }
-  const Task& task = task_named(job.task);
+  const TaskTraits& task = task_named(job.task);
   if (!settings.has("continue_training")) {
     job.continue_training = task.continue_training;
   }

@@ -218,4 +218,16 @@ std::optional<std::filesystem::path> find_input(const GivenKeys& job, const std:
 // "It is not in A or in B."
 std::string describe_search(const GivenKeys& job);
 
+// The released forms, which a braced job or a function pointer needs.
+inline absl::StatusOr<Job> changed_job(const Job& job, const Json& changes) {
+  return changed_job(GivenKeys(job), changes);
+}
+inline std::vector<std::string> metric_names(const Job& job) {
+  return metric_names(job.group<LossKeys>());
+}
+inline std::optional<std::filesystem::path> find_input(const Job& job, const std::string& path) {
+  return find_input(GivenKeys(job), path);
+}
+inline std::string describe_search(const Job& job) { return describe_search(GivenKeys(job)); }
+
 }  // namespace lockstep

@@ -48,4 +48,12 @@ absl::StatusOr<std::vector<bool>> recomputed_layers(const LayoutKeys& job, int64
 absl::StatusOr<Layout> resolve_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job,
                                       HeadCounts heads);
 
+// The released forms, which a braced job or a function pointer needs.
+inline absl::StatusOr<std::vector<bool>> recomputed_layers(const Job& job, int64_t layers) {
+  return recomputed_layers(job.group<LayoutKeys>(), layers);
+}
+inline absl::StatusOr<Layout> resolve_layout(const Job& job, HeadCounts heads) {
+  return resolve_layout(job.group<KeyGroups<LayoutKeys, NumericsKeys>>(), heads);
+}
+
 }  // namespace lockstep

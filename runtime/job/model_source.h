@@ -30,4 +30,12 @@ inline bool is_about_saving(const std::string& key) {
   return key.ends_with("dtype") || key == "transformers_version" || key.starts_with('_');
 }
 
+// The released forms, which a braced job or a function pointer needs.
+inline absl::StatusOr<std::filesystem::path> find_model(const Job& job, ModelPart part) {
+  return find_model(job.group<ModelKeys>(), part);
+}
+inline absl::StatusOr<JsonDocument> read_model_config(const Job& job) {
+  return read_model_config(job.group<ModelKeys>());
+}
+
 }  // namespace lockstep

@@ -106,6 +106,9 @@ class Remarks {
         "label_smoothing", " has no part in this loss_type.");
     add(!has_pairs() && !job_.has_own_loss(), "loss_type",
         " has no effect, as the task is not DPO.");
+    add(has_pairs() && !is_built_in_task(job_.task), "loss_type",
+        absl::StrCat(" counts only if the objective ", job_.task, " reads it.",
+                     job_.reference_free ? " There is no reference model." : ""));
     add(!task_.disables_dropout && job_.disable_dropout, "disable_dropout",
         " has no effect, as the task is not DPO.");
     const bool has_no_dropout = task_.disables_dropout && job_.disable_dropout;
@@ -212,7 +215,7 @@ class Remarks {
 
   const Job& job_;
   const Settings& settings_;
-  const Task& task_ = task_named(job_.task);
+  const TaskTraits& task_ = task_named(job_.task);
   const Dialect dialect_ = dialect_of(settings_);
 };
 

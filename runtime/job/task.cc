@@ -12,8 +12,8 @@ namespace lockstep {
 namespace {
 
 // A deque, so that a registration leaves references to the earlier tasks valid.
-std::deque<Task>& registry() {
-  static std::deque<Task> tasks = {
+std::deque<TaskTraits>& registry() {
+  static std::deque<TaskTraits> tasks = {
       {.name = "dpo",
        .row_form = RowForm::kPairs,
        .metrics = {"rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies",
@@ -32,7 +32,7 @@ std::deque<Task>& registry() {
 }
 
 // A metric shares a line of metrics.jsonl, and the step's outputs, with these.
-absl::Status check_metrics(const Task& task) {
+absl::Status check_metrics(const TaskTraits& task) {
   std::set<std::string> taken = {"",
                                  "step",
                                  "tokens",
@@ -55,7 +55,7 @@ absl::Status check_metrics(const Task& task) {
 
 }  // namespace
 
-absl::Status register_task(Task task) {
+absl::Status register_task(TaskTraits task) {
   const auto is_plain = [](char letter) { return absl::ascii_isalnum(letter) || letter == '_'; };
   if (task.name.empty() || !std::ranges::all_of(task.name, is_plain)) {
     return refusal("a task cannot be called \"", task.name,
@@ -74,25 +74,25 @@ absl::Status register_task(Task task) {
   return absl::OkStatus();
 }
 
-const Task* find_task(const std::string& name) {
-  const auto found = std::ranges::find(registry(), name, &Task::name);
+const TaskTraits* find_task(const std::string& name) {
+  const auto found = std::ranges::find(registry(), name, &TaskTraits::name);
   return found == registry().end() ? nullptr : &*found;
 }
 
-const Task& task_named(const std::string& name) {
-  static const Task unnamed;
-  const Task* task = find_task(name);
+const TaskTraits& task_named(const std::string& name) {
+  static const TaskTraits unnamed;
+  const TaskTraits* task = find_task(name);
   return task != nullptr ? *task : unnamed;
 }
 
 std::vector<std::string> task_names() {
   std::vector<std::string> names;
-  std::ranges::transform(registry(), std::back_inserter(names), &Task::name);
+  std::ranges::transform(registry(), std::back_inserter(names), &TaskTraits::name);
   return names;
 }
 
-const Task& built_in_task(RowForm form) {
-  return *std::ranges::find(registry(), form, &Task::row_form);
+const TaskTraits& built_in_task(RowForm form) {
+  return *std::ranges::find(registry(), form, &TaskTraits::row_form);
 }
 
 bool is_built_in_task(const std::string& name) {

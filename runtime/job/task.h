@@ -14,7 +14,7 @@ enum class RowForm {
   kWindows,    // Equal cuts of a corpus with every token labelled, as in pretraining.
 };
 
-struct Task {
+struct TaskTraits {
   std::string name;
   RowForm row_form = RowForm::kSequences;
   // What a step reports besides "loss".
@@ -31,24 +31,24 @@ struct Task {
   bool continue_training = true;
   double min_learning_rate = 0;
 
-  bool operator==(const Task& other) const = default;
+  bool operator==(const TaskTraits& other) const = default;
 };
 
 // Refuses a name that is taken, and a record that contradicts itself. No other thread may be
 // reading a job meanwhile. Programs call register_objective(), which calls this.
-absl::Status register_task(Task task);
+absl::Status register_task(TaskTraits task);
 
 // Null if there is none.
-const Task* find_task(const std::string& name);
+const TaskTraits* find_task(const std::string& name);
 
 // For a job's `task`. One that make_job() has not filled in yet has the defaults above.
-const Task& task_named(const std::string& name);
+const TaskTraits& task_named(const std::string& name);
 
 // In the order of their registration.
 std::vector<std::string> task_names();
 
 // Each form of rows has one: DPO, SFT or pretraining.
-const Task& built_in_task(RowForm form);
+const TaskTraits& built_in_task(RowForm form);
 bool is_built_in_task(const std::string& name);
 
 }  // namespace lockstep

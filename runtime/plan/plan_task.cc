@@ -13,7 +13,7 @@ constexpr StoredForm kForms[] = {{RowForm::kSequences, plan::OwnTask::SEQUENCES}
 
 }  // namespace
 
-void store_task(const Task& task, plan::Plan& plan) {
+void store_task(const TaskTraits& task, plan::Plan& plan) {
   if (is_built_in_task(task.name)) {
     return;
   }
@@ -39,16 +39,16 @@ absl::Status adopt_task(const plan::Plan& plan) {
     return refusal("the plan's task ", stored.name(), " has rows of a form that this version ",
                    "lacks.\n  Run it with the Lockstep that compiled it.");
   }
-  const Task task = {.name = stored.name(),
-                     .row_form = form->first,
-                     .metrics = {stored.metrics().begin(), stored.metrics().end()},
-                     .has_reference = stored.has_reference(),
-                     .has_perplexity = stored.has_perplexity(),
-                     .disables_dropout = stored.disables_dropout(),
-                     .zero_padding = stored.zero_padding(),
-                     .continue_training = stored.continue_training(),
-                     .min_learning_rate = stored.min_learning_rate()};
-  const Task* known = find_task(task.name);
+  const TaskTraits task = {.name = stored.name(),
+                           .row_form = form->first,
+                           .metrics = {stored.metrics().begin(), stored.metrics().end()},
+                           .has_reference = stored.has_reference(),
+                           .has_perplexity = stored.has_perplexity(),
+                           .disables_dropout = stored.disables_dropout(),
+                           .zero_padding = stored.zero_padding(),
+                           .continue_training = stored.continue_training(),
+                           .min_learning_rate = stored.min_learning_rate()};
+  const TaskTraits* known = find_task(task.name);
   if (known != nullptr && *known != task) {
     return refusal("the plan's task ", task.name, " differs from this program's of that name.\n",
                    "  Compile the job again.");

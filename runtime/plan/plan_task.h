@@ -7,7 +7,7 @@
 namespace lockstep {
 
 // It stores nothing for a built-in task, which every release knows.
-void store_task(const Task& task, plan::Plan& plan);
+void store_task(const TaskTraits& task, plan::Plan& plan);
 
 // Registers the task that the plan carries, if any. Refuses one that differs from this program's
 // task of that name.

@@ -81,13 +81,18 @@ bool Expression::is_within_limits() const {
 
 bool Expression::keeps_zeros() const {
   std::vector<Known> known;
+  std::vector<bool> varies_by_group;
   for (const Node& node : nodes) {
-    // A shared factor that is not finite spoils the real groups too, so it hides nothing.
     const auto is_zero = [&](int operand) { return known[operand] == 0; };
+    const auto varies = [&](int operand) -> bool { return varies_by_group[operand]; };
+    // A shared factor that is not finite spoils the real groups too, so it hides nothing.
+    const auto is_harmless = [&](int operand) { return is_zero(operand) || !varies(operand); };
     const Known value = value_among_zeros(node, known);
-    const bool has_zero_factor =
-        node.op == Op::kMultiply && std::ranges::any_of(node.used(), is_zero);
+    const bool has_zero_factor = node.op == Op::kMultiply &&
+                                 std::ranges::any_of(node.used(), is_zero) &&
+                                 std::ranges::all_of(node.used(), is_harmless);
     known.push_back(!value && has_zero_factor ? Known(0) : value);
+    varies_by_group.push_back(is_grouped(node.op) || std::ranges::any_of(node.used(), varies));
   }
   return std::ranges::all_of(results, [&](int result) { return known[result] == 0; });
 }

@@ -48,7 +48,7 @@ absl::StatusOr<Job> with_task_of_rows(Job job, std::ostream& log) {
   if (fits_dpo && fits_sft && !job.dataset_name.empty()) {
     log << "note: the rows fit both dpo and sft. task is not given, so it is " << job.task << ".\n";
   }
-  const Task& task = built_in_task(fits_dpo ? RowForm::kPairs : RowForm::kSequences);
+  const TaskTraits& task = built_in_task(fits_dpo ? RowForm::kPairs : RowForm::kSequences);
   if (fits_dpo == fits_sft || task.row_form == job.row_form()) {
     return job;
   }

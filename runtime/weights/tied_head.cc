@@ -24,13 +24,15 @@ std::optional<std::string> find_head(const Program& program, const WeightReader&
   return std::nullopt;
 }
 
-// The first matrix that the model uses with a row for each token.
+// Of the matrices with a row for each token, the first of the widest. A narrow one is an adapter.
 std::string find_embedding(const Program& program) {
   const WeightList weights = program.all_weights();
-  const auto found = std::ranges::find_if(weights, [&](const auto& weight) {
-    return weight.second.size() == 2 && weight.second.front() == program.vocabulary;
-  });
-  return found == weights.end() ? "" : found->first;
+  const auto width_of = [&](const auto& weight) {
+    const std::vector<int64_t>& shape = weight.second;
+    return shape.size() == 2 && shape.front() == program.vocabulary ? shape.back() : 0;
+  };
+  const auto found = std::ranges::max_element(weights, {}, width_of);
+  return found == weights.end() || width_of(*found) == 0 ? "" : found->first;
 }
 
 absl::StatusOr<bool> are_equal(const WeightReader& reader, const std::string& first,

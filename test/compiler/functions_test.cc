@@ -150,11 +150,12 @@ TEST_F(FunctionsTest, AFrozenWeightIsSavedUnchangedAndResumes) {
   EXPECT_TRUE(Outcome::read(folder_ / "resumed").weights == whole.weights);
 }
 
-class Misused : public LanguageModel {
+// Its forward pass and what it freezes are a test's.
+class Small : public LanguageModel {
  public:
-  using Body = Tensor (*)(const Misused& model, Tensor x, const TokenBatch& batch);
+  using Body = Tensor (*)(const Small& model, Tensor x, const TokenBatch& batch);
 
-  explicit Misused(Body body) : body_(body) {}
+  explicit Small(Body body) : body_(body) {}
 
   ModelFacts facts() const override { return {{1, 1}, kVocabulary}; }
   ParallelConfig parallel_plan() const override { return {}; }
@@ -166,6 +167,9 @@ class Misused : public LanguageModel {
 
   Embedding embedding{*this, "embedding", kVocabulary, kWidth, 1};
   Linear narrow{*this, "narrow", kWidth, 8, 0.1};
+  FusedLinear both{*this, "both", kWidth, {kWidth, kWidth}, 0.1, /*has_bias=*/true};
+  Linear wide{*this, "wide", kWidth, 8200, 0.1};
+  Parameter gain{*this, "gain", {.shape = {kWidth}, .mean = 1}};
   Parameter matrix{*this, "matrix", {.shape = {kWidth, kWidth}}};
   LanguageHead head{*this, "head", embedding, /*is_tied=*/true};
 
@@ -173,23 +177,80 @@ class Misused : public LanguageModel {
   Body body_;
 };
 
+class SmallModelTest : public PlainFixture {
+ protected:
+  std::string job_of(Small::Body body, void (*freeze)(Small&) = [](Small&) {}) {
+    register_model("small", [=](const JsonDocument&) {
+      auto model = std::make_unique<Small>(body);
+      freeze(*model);
+      return model;
+    });
+    return small_job({{"model_type", "small"}});
+  }
+};
+
+TEST_F(SmallModelTest, RotaryTakesTheGroupsOfAViewAsItsHeads) {
+  const Outcome of_view = run(job_of([](const Small&, Tensor x, const TokenBatch& batch) {
+    return flatten(rotary(unflatten(x, 8), rotary_angles(batch.positions, {1, 0.5})));
+  }));
+  const Outcome in_parts = run(job_of([](const Small&, Tensor x, const TokenBatch& batch) {
+    const Tensor heads = unflatten(x, 8);
+    const Tensor turned =
+        rotary(flatten(slice(heads, 0, 4)), rotary_angles(batch.positions, {1, 0.5}));
+    return flatten(cat({unflatten(turned, 4), slice(heads, 4, 8)}));
+  }));
+  EXPECT_EQ(of_view.metrics[0].at("loss"), in_parts.metrics[0].at("loss"));
+}
+
+TEST_F(SmallModelTest, AParameterMayBeUsedOftenAndATensorSharedByManyGroups) {
+  const std::string file = job_of([](const Small& model, Tensor x, const TokenBatch&) {
+    Tensor gain = x.graph().weight(model.gain);
+    for (int round = 0; round < 5; ++round) {
+      gain = gain * gain;
+    }
+    return x * gain * mean(flatten(unflatten(model.wide(x), 4) * slice(x, 0, 4)));
+  });
+  EXPECT_GT(run(file, {{"max_steps", 1}}).metrics[0].at("grad_norm"), 0);
+}
+
+TEST_F(SmallModelTest, ATiedHeadOrOnePartOfALayerCanBeFrozen) {
+  const std::string file = job_of(
+      [](const Small& model, Tensor x, const TokenBatch&) {
+        const std::vector<Tensor> parts = model.both(x);
+        return parts[0] * parts[1];
+      },
+      [](Small& model) {
+        model.head.freeze();
+        model.both.weights()[0].freeze();
+      });
+  const plan::Plan plan = compile(job(file), {log_, {}}).value();
+  EXPECT_EQ(std::ranges::count(plan.stages(0).globals(), plan::Global::FROZEN, &plan::Global::role),
+            2);
+  const Json keys = {{"max_steps", 3}, {"save_steps", 2}};
+  ASSERT_EQ(train_into("whole", file, keys), absl::OkStatus());
+  const Json resumed = {{"resume_from_checkpoint", (folder_ / "whole/checkpoint-2").string()}};
+  ASSERT_EQ(train_into("resumed", file, with(keys, resumed)), absl::OkStatus());
+  EXPECT_TRUE(Outcome::read(folder_ / "resumed").weights ==
+              Outcome::read(folder_ / "whole").weights);
+}
+
 struct Misuse {
   int line;
-  Misused::Body body;
+  Small::Body body;
   const char* message;
 };
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define AT_THIS_LINE(expression)                                \
-  __LINE__, []([[maybe_unused]] const Misused& model, Tensor x, \
+#define AT_THIS_LINE(expression)                              \
+  __LINE__, []([[maybe_unused]] const Small& model, Tensor x, \
                [[maybe_unused]] const TokenBatch& batch) { return expression; }
 
-TEST_F(FunctionsTest, AMisuseIsAnErrorAtItsLine) {
+TEST_F(SmallModelTest, AMisuseIsAnErrorAtItsLine) {
   const Misuse cases[] = {
       {AT_THIS_LINE(x + model.narrow(x)),
        "+ of [rows, tokens, 16] and [rows, tokens, 8] cannot broadcast"},
       {AT_THIS_LINE(model.narrow(model.narrow(x))),
-       "in narrow: linear of [rows, tokens, 8] and [8, 16] does not fit"},
+       "narrow: linear of [rows, tokens, 8] and [8, 16] does not fit"},
       {AT_THIS_LINE(model.narrow(unflatten(x, 4))), "[rows, tokens, 4, 4] works on all"},
       {AT_THIS_LINE(unflatten(x, 4) * unflatten(x, 8)), "cannot broadcast"},
       {AT_THIS_LINE(unflatten(x, 5)), "cannot make groups of 5"},
@@ -198,15 +259,15 @@ TEST_F(FunctionsTest, AMisuseIsAnErrorAtItsLine) {
       {AT_THIS_LINE(x + select_tokens(x, batch.label_places)), "mixes different tokens"},
       {AT_THIS_LINE(x * squeeze(sum(x))), "with and without features"},
       {AT_THIS_LINE(rotary(x, slice(x, 0, 6))), "needs whole heads of 6"},
+      {AT_THIS_LINE(interleaved_rotary(unflatten(x, 8), slice(x, 0, 4), 4)), "head size 4"},
+      {AT_THIS_LINE(attention(unflatten(x, 8), x, x, batch.key_limits, 4)), "head size 4"},
+      {AT_THIS_LINE(x * unsqueeze(mean(squeeze(sum(x))))), "never across tokens"},
       {AT_THIS_LINE(attention(x, x, x, batch.key_limits, 5)), "attention of"},
       {AT_THIS_LINE(dropout(x, {batch.noise, 1.5})), "needs a probability"},
       {AT_THIS_LINE(cat({x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x})), "past the limits"},
-      {AT_THIS_LINE(linear(x, x.graph().weight(model.matrix) * 2)), "alone goes into linear"}};
+      {AT_THIS_LINE(linear(x, x.graph().weight(model.matrix) * 2)), "from parameters alone"}};
   for (const Misuse& misuse : cases) {
-    register_model("misused",
-                   [&](const JsonDocument&) { return std::make_unique<Misused>(misuse.body); });
-    const absl::Status status =
-        compile(job(small_job({{"model_type", "misused"}})), {log_, {}}).status();
+    const absl::Status status = compile(job(job_of(misuse.body)), {log_, {}}).status();
     EXPECT_EQ(exit_status(status), 2);
     EXPECT_THAT(status.ToString(),
                 has_all(absl::StrCat("functions_test.cc:", misuse.line, ": "), misuse.message));

@@ -4,6 +4,7 @@
 #include "common/step_names.h"
 #include "models/objectives/dpo.h"
 #include "models/objectives/next_token.h"
+#include "runtime/job/remarks.h"
 #include "runtime/plan/plan_file.h"
 #include "runtime/plan/plan_program.h"
 #include "test/compiler/plan_fixture.h"
@@ -21,12 +22,12 @@ void add_hinge_loss(ForwardPass& pass) {
 }
 
 void add_likelihood_loss(ForwardPass& pass) {
-  pass.report(step_names::kAccuracy, label_hits(pass.label_log_probs()));
   pass.minimize(-pass.label_log_probs());
+  pass.report(step_names::kAccuracy, label_hits(pass.label_log_probs()));
 }
 
-Task renamed(RowForm form, const std::string& name) {
-  Task task = built_in_task(form);
+TaskTraits renamed(RowForm form, const std::string& name) {
+  TaskTraits task = built_in_task(form);
   task.name = name;
   return task;
 }
@@ -40,7 +41,7 @@ class ObjectiveTest : public PlanFixture {
  protected:
   static void SetUpTestSuite() {
     static const bool is_registered = [] {
-      Task hinge = renamed(RowForm::kPairs, "own_hinge");
+      TaskTraits hinge = renamed(RowForm::kPairs, "own_hinge");
       hinge.metrics = {"margin", "chosen_tokens"};
       const Objective objectives[] = {
           {hinge, add_hinge_loss},
@@ -124,7 +125,7 @@ TEST_F(ObjectiveTest, ItMayHaveTheNameOfATaskThatWeLack) {
 }
 
 TEST_F(ObjectiveTest, AFaultyRegistrationIsRefused) {
-  const auto refused = [](const Task& task) {
+  const auto refused = [](const TaskTraits& task) {
     return register_objective({task, add_next_token_loss}).ToString();
   };
   EXPECT_THAT(refused({.name = "dpo"}), has_all("dpo is registered already"));
@@ -134,6 +135,23 @@ TEST_F(ObjectiveTest, AFaultyRegistrationIsRefused) {
   EXPECT_THAT(refused({.name = "odd", .metrics = {"tokens"}}), has_all("\"tokens\"", "taken"));
   EXPECT_THAT(register_objective({{.name = "odd"}, nullptr}).ToString(), has_all("add_loss"));
   EXPECT_EQ(find_task("odd"), nullptr);
+}
+
+TEST_F(ObjectiveTest, TermsOfTheWrongKindAreRefused) {
+  ASSERT_EQ(register_objective({{.name = "no_pairs"}, add_hinge_loss}), absl::OkStatus());
+  ASSERT_EQ(register_objective({{.name = "by_label", .row_form = RowForm::kPairs},
+                                [](ForwardPass& pass) { pass.minimize(-pass.label_log_probs()); }}),
+            absl::OkStatus());
+  const auto refused = [&](const char* task) {
+    return refusal_message(compile(job(kDpoCase, {{"task", task}}), {log_, {}}));
+  };
+  EXPECT_THAT(refused("no_pairs"), has_all("calls pair_log_probs()", "row_form to kPairs"));
+  EXPECT_THAT(refused("by_label"), has_all("terms of loss", "not one for each pair"));
+}
+
+TEST_F(ObjectiveTest, ALossTypeGetsARemark) {
+  EXPECT_THAT(remarks_on(job(kDpoCase, with(hinge_, {{"loss_type", "simpo"}}))),
+              ::testing::Contains(has_all("only if the objective own_hinge", "no reference")));
 }
 
 TEST_F(ObjectiveTest, AnIncompleteOneIsRefusedWhenItIsCompiled) {

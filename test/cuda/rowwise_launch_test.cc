@@ -105,6 +105,10 @@ TEST(RowwiseLaunchTest, AGradientHasManySlabsOfTokens) {
   expect_plain_words(expression, inputs, 16);
 }
 
+TEST(RowwiseLaunchTest, AScalarsGradientIsSummedInTwoStages) {
+  expect_plain_words(parsed("v1: a = token 1; return a"), {random_floats({1, 100, 1501})}, 1);
+}
+
 // Each group keeps 1.5 million floats, so the scratch memory holds only some of the tokens.
 TEST(RowwiseLaunchTest, TokensTakeTurnsInTheScratchMemory) {
   const Expression expression = running_sums(1 << 15);

@@ -31,12 +31,29 @@ struct AddSlabs {
   Array sum;
 };
 
+// A scalar has a total for each slab and feature, which would be far too many for one warp.
+constexpr int64_t kMostRows = 4096;
+
 template <typename Total>
-void add_slabs_of(Queue& queue, const void* totals, int64_t count, const TensorView& sum) {
+void fold(Queue& queue, Total* totals, int64_t count, int64_t kept) {
+  launch_threads(queue, kept, [=] __device__(int64_t item) {
+    Total own = totals[item];
+    for (int64_t other = item + kept; other < count; other += kept) {
+      own += totals[other];
+    }
+    totals[item] = own;
+  });
+}
+
+template <typename Total>
+void add_slabs_of(Queue& queue, Total* totals, int64_t count, const TensorView& sum) {
   const int64_t width = sum.elements();
-  launch_warps(
-      queue, divide_up(width, kPackSize),
-      AddSlabs<Total>{static_cast<const Total*>(totals), count / width, width, Array(sum)});
+  const int64_t rows = std::min(count / width, kMostRows);
+  if (rows * width < count) {
+    fold(queue, totals, count, rows * width);
+  }
+  launch_warps(queue, divide_up(width, kPackSize),
+               AddSlabs<Total>{totals, rows, width, Array(sum)});
 }
 
 }  // namespace
@@ -46,11 +63,11 @@ void find_limits(Queue& queue, const GradientRule& rule, generated::Limits* limi
                  [=] __device__(int64_t /*item*/) { *limits = {rule.scale(), rule.limit()}; });
 }
 
-void add_slabs(Queue& queue, const void* totals, int64_t count, const TensorView& sum) {
+void add_slabs(Queue& queue, void* totals, int64_t count, const TensorView& sum) {
   if (sum.type == ElementType::kInt64) {
-    add_slabs_of<int64_t>(queue, totals, count, sum);
+    add_slabs_of(queue, static_cast<int64_t*>(totals), count, sum);
   } else {
-    add_slabs_of<float>(queue, totals, count, sum);
+    add_slabs_of(queue, static_cast<float*>(totals), count, sum);
   }
 }
 

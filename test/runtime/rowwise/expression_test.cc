@@ -121,9 +121,12 @@ TEST(ExpressionTest, KnowsWhichKeepZeros) {
   EXPECT_FALSE(parsed("v1: a = token 1; b = sigmoid a; return b").keeps_zeros());
   EXPECT_FALSE(parsed("v1: a = token 1; b = log a; c = multiply a b; return c").keeps_zeros());
   EXPECT_FALSE(parsed("v1: a = token 1; b = token 1; c = divide a b; return c").keeps_zeros());
+  EXPECT_FALSE(
+      parsed("v1: a = token 1; b = shared_weight 1; c = divide b a; d = multiply a c; return d")
+          .keeps_zeros());
 }
 
-TEST(ScalarFunctionsTest, AreWithinFourUlpsOfTheCLibrarys) {
+TEST(ScalarFunctionsTest, AreCloseToTheCLibrarys) {
   for (const Op op : {kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kSoftplus, kErf, kSin, kCos}) {
     const Expression expression =
         parsed("v1: a = token 1; b = " + std::string(name_of(op)) + " a; return b");
