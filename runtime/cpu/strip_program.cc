@@ -15,6 +15,7 @@ using rowwise::Op;
 // Long enough to pay for a step's call, and short enough for a few values to stay in the cache.
 constexpr int64_t kStripFloats = 768;
 constexpr int64_t kLineFloats = 16;
+constexpr float kMinusZero = -0.F;
 
 int64_t groups_in_a_strip(const RowwiseCall& call) {
   const int64_t most = std::max<int64_t>(kStripFloats / call.expression.widest(), 1);
@@ -42,6 +43,11 @@ StripProgram::StripProgram(const RowwiseCall& call, int64_t shard_index)
     results_.push_back(spread(step_of[result], call.expression.nodes[result].width));
   }
   assign_places();
+}
+
+int64_t StripProgram::wide_steps() const {
+  return std::ranges::count_if(
+      steps_, [](const Step& step) { return !step.is_single && !step.node.used().empty(); });
 }
 
 int StripProgram::add(const Node& node, bool is_single) {
@@ -112,7 +118,8 @@ StripRunner::StripRunner(const StripProgram& program, const Primitives& primitiv
     : program_(program),
       primitives_(primitives),
       larger_room_(program.floats_ > std::ssize(room) ? program.floats_ : 0),
-      room_(larger_room_.empty() ? room.data() : larger_room_.data()) {
+      room_(larger_room_.empty() ? room.data() : larger_room_.data()),
+      prefetcher_(program.call_, program.wide_steps()) {
   for (const Step& step : program.steps_) {
     values_.push_back(room_ + step.offset);
     if (step.node.op == Op::kNumber) {
@@ -122,12 +129,16 @@ StripRunner::StripRunner(const StripProgram& program, const Primitives& primitiv
 }
 
 void StripRunner::run(const Strip& strip) {
+  prefetcher_.aim_after(strip);
   for (size_t index = 0; index < values_.size(); ++index) {
     const Step& step = program_.steps_[index];
     if (rowwise::is_input(step.node.op)) {
       values_[index] = load(index, strip, room_ + step.offset);
     } else if (step.node.op != Op::kNumber) {
       compute(step, strip, room_ + step.offset);
+      if (!step.is_single) {
+        prefetcher_.advance();
+      }
     }
   }
 }
@@ -148,8 +159,9 @@ const float* StripRunner::load(size_t input, const Strip& strip, float* place) c
     return view.as<float>() + offset;
   }
   const int64_t count = node.width * (is_grouped ? strip.groups : 1);
-  for (int64_t copy = 0; copy < copies; ++copy) {
-    primitives_.widen(view.type, view.element(offset), count, place + copy * count);
+  primitives_.widen(view.type, view.element(offset), count, place);
+  if (copies > 1) {
+    primitives_.copy_groups({copies - 1, count, {0}, {count}}, place, place + count);
   }
   return place;
 }
@@ -183,21 +195,18 @@ void StripRunner::move(const Step& step, int64_t groups, float* place) const {
   const Node& node = step.node;
   const Step& source = program_.steps_[node.operands.front()];
   const float* values = values_[node.operands.front()];
-  if (node.op == Op::kPlace || (node.op == Op::kExpand && source.is_single)) {
-    std::fill_n(place, groups * node.width, node.op == Op::kPlace ? -0.F : *values);
-    if (node.op == Op::kExpand) {
-      return;
-    }
-  }
   const int64_t source_width = source.node.width;
-  for (int64_t group = 0; group < groups; ++group, values += source_width, place += node.width) {
-    if (node.op == Op::kExpand) {
-      std::fill_n(place, node.width, *values);
-    } else if (node.op == Op::kTake) {
-      primitives_.copy_strided(values + node.start, node.step, node.width, place, 1);
-    } else {
-      primitives_.copy_strided(values, 1, source_width, place + node.start, node.step);
-    }
+  if (node.op == Op::kTake) {
+    primitives_.copy_groups({groups, node.width, {source_width, node.step}, {node.width}},
+                            values + node.start, place);
+  } else if (node.op == Op::kPlace) {
+    primitives_.fill_groups(&kMinusZero, 1, groups * node.width, place);
+    primitives_.copy_groups({groups, source_width, {source_width}, {node.width, node.step}}, values,
+                            place + node.start);
+  } else if (source.is_single) {
+    primitives_.fill_groups(values, 1, groups * node.width, place);
+  } else {
+    primitives_.fill_groups(values, groups, node.width, place);
   }
 }
 

@@ -3,15 +3,9 @@
 #pragma once
 
 #include "runtime/cpu/simd/primitives.h"
-#include "runtime/device/rowwise_call.h"
+#include "runtime/cpu/strip_prefetcher.h"
 
 namespace lockstep::cpu {
-
-struct Strip {
-  int64_t token;  // Counted through all rows, dead tokens included.
-  int64_t first_group;
-  int64_t groups;
-};
 
 // The steps for one call, with a place in memory for the value of each.
 class StripProgram {
@@ -34,6 +28,7 @@ class StripProgram {
   int add_node(rowwise::Node node, bool varies_by_group);
   int spread(int step, int64_t width);
   void assign_places();
+  int64_t wide_steps() const;
 
   const RowwiseCall& call_;
   const int64_t first_group_;  // Of this shard, among those of one device.
@@ -63,6 +58,7 @@ class StripRunner {
   const Primitives& primitives_;
   std::vector<float> larger_room_;
   float* room_;
+  StripPrefetcher prefetcher_;
   std::vector<const float*> values_;
 };
 

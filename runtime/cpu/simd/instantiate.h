@@ -43,7 +43,8 @@ constexpr Primitives instantiate(const char* name) {
           .map_strip = map_strip<Target>,
           .reduce_groups = reduce_groups<Target>,
           .drop = drop<Target>,
-          .copy_strided = copy_strided<Target>,
+          .copy_groups = copy_groups<Target>,
+          .fill_groups = fill_groups<Target>,
           .from_fixed_point = from_fixed_point<Target>,
           .adamw = adamw<Target>};
 }

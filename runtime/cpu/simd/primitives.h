@@ -106,6 +106,18 @@ struct StripOperands {
   int repeated = -1;  // The operand of a binary one that is a single float, if any.
 };
 
+// Copies `count` floats of each group. Distances are in floats.
+struct GroupCopy {
+  struct Side {
+    int64_t between_groups;
+    int64_t between_floats = 1;
+  };
+
+  int64_t groups;
+  int64_t count;
+  Side source, result;
+};
+
 struct Primitives {
   const char* name;
   int64_t tile_rows;
@@ -158,8 +170,9 @@ struct Primitives {
                         float* results);
   void (*drop)(const float* values, int64_t count, uint32_t seed, uint32_t first_index,
                double probability, float* result);
-  void (*copy_strided)(const float* source, int64_t source_step, int64_t count, float* result,
-                       int64_t result_step);
+  void (*copy_groups)(const GroupCopy& copy, const float* source, float* result);
+  // Each value `width` times.
+  void (*fill_groups)(const float* values, int64_t groups, int64_t width, float* result);
 
   void (*from_fixed_point)(const int64_t* gradients, int64_t count, float unit, float* values);
   void (*adamw)(const AdamStep& step, const float* gradients, int64_t count, float* weights,

@@ -106,15 +106,33 @@ void drop(const float* __restrict values, int64_t count, uint32_t seed, uint32_t
   }
 }
 
+// Groups are often too short to pay for a call of memcpy.
 template <typename Target>
-void copy_strided(const float* __restrict source, int64_t source_step, int64_t count,
-                  float* __restrict result, int64_t result_step) {
-  if (source_step == 1 && result_step == 1) {
-    __builtin_memcpy(result, source, count * sizeof(float));
-    return;
+__attribute__((no_builtin("memcpy"))) void copy_groups(const GroupCopy& copy,
+                                                       const float* __restrict source,
+                                                       float* __restrict result) {
+  const auto [groups, count, from, to] = copy;
+  const bool is_dense = from.between_floats == 1 && to.between_floats == 1;
+  const int64_t in_vectors = is_dense ? count - count % Target::kLanes : 0;
+  for (int64_t group = 0; group < groups; ++group) {
+    for (int64_t i = 0; i < in_vectors; i += Target::kLanes) {
+      __builtin_memcpy(result + i, source + i, Target::kLanes * sizeof(float));
+    }
+    for (int64_t i = in_vectors; i < count; ++i) {
+      result[i * to.between_floats] = source[i * from.between_floats];
+    }
+    source += from.between_groups;
+    result += to.between_groups;
   }
-  for (int64_t i = 0; i < count; ++i) {
-    result[i * result_step] = source[i * source_step];
+}
+
+template <typename Target>
+void fill_groups(const float* __restrict values, int64_t groups, int64_t width,
+                 float* __restrict result) {
+  for (int64_t group = 0; group < groups; ++group, result += width) {
+    for (int64_t i = 0; i < width; ++i) {
+      result[i] = values[group];
+    }
   }
 }
 
