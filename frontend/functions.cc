@@ -118,7 +118,7 @@ Tensor rms_norm(Tensor input, Tensor weight, double epsilon) {
 }
 
 Tensor dropout(Tensor input, const Dropout& dropout) {
-  if (!(dropout.probability >= 0 && dropout.probability < 1)) {
+  if (!dropout.has_valid_probability()) {
     return misuse("dropout", input, "needs a probability from 0 and below 1.");
   }
   if (!dropout.noise || dropout.probability == 0) {

@@ -75,7 +75,7 @@ class RowwiseEmitter {
     const int64_t elements = own.groups * own.size;
     ls::RowwiseOp formula = formula_behind(operand);
     return (elements == 1 || elements == whole_.groups * whole_.size) &&
-           !(is_matrix(operand) && own.size > 1) &&
+           (!is_matrix(operand) || own.size == 1) &&
            (!formula || formula.getExpression().getValue().is_pointwise());
   }
 

@@ -110,7 +110,7 @@ Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int6
 
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor key_limits, int64_t head_size,
                  const Dropout& dropout, const ScoreOptions& options) {
-  if (head_size < 1 || !(dropout.probability >= 0 && dropout.probability < 1)) {
+  if (head_size < 1 || !dropout.has_valid_probability()) {
     return misuse("attention", {query, key, value},
                   "needs a positive head size, and a probability from 0 and below 1.");
   }

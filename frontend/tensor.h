@@ -73,6 +73,8 @@ Tensor center(Tensor input);
 struct Dropout {
   std::optional<Tensor> noise;
   double probability = 0;
+
+  bool has_valid_probability() const { return probability >= 0 && probability < 1; }
 };
 Tensor dropout(Tensor input, const Dropout& dropout);
 

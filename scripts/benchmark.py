@@ -7,6 +7,7 @@ enters with the fastest.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import sys
@@ -53,6 +54,12 @@ class Contestant:
 
 def flags(keys: dict[str, object]) -> list[str]:
     return [word for key, value in keys.items() for word in (f"--{key}", str(value).lower())]
+
+
+def rowwise_share(trace: Path) -> float:
+    events = [event for event in json.loads(trace.read_text())["traceEvents"] if "dur" in event]
+    rowwise = sum(event["dur"] for event in events if event["name"].startswith("rowwise"))
+    return float(rowwise / sum(event["dur"] for event in events))
 
 
 @dataclass
@@ -106,6 +113,22 @@ class Bench:
         memory = ours.peak_bytes / min(trial.peak_bytes for trial in trials.values())
         print(f"  Lockstep is {speed:.2f}x as fast, in {memory:.2f}x PyTorch's least memory.")
 
+    def against_other_build(self) -> None:
+        if not self.options.other_build:
+            print("  Left out, as there is no --other-build.")
+            return
+        for job, bf16 in itertools.product(
+            (self.options.dpo, self.options.pretrain), (False, True)
+        ):
+            other, ours = (
+                self.lockstep(f"{name}: {job.name}, bf16 {bf16}", job, bf16=bf16, profile=True)
+                for name in ("Other build", "This build")
+            )
+            other.command[0] = str(self.options.other_build)
+            ratio = 1 / self.race(other, ours)
+            share = rowwise_share(self.output / "trace.json")
+            print(f"  Ratio of times: {ratio:.2f}. Rowwise ops take {share:.1%} of a step.")
+
     def against_itself(self, first: dict[str, object], second: dict[str, object]) -> None:
         """The first key of each names it."""
         contestants = [
@@ -140,6 +163,7 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
     "dpo-bf16": lambda bench: bench.against_pytorch(bench.options.dpo, True),
     "pretrain": lambda bench: bench.against_pytorch(bench.options.pretrain, False),
     "pretrain-bf16": lambda bench: bench.against_pytorch(bench.options.pretrain, True),
+    "other-build": Bench.against_other_build,
     "products": Bench.products,
     "exact": lambda bench: bench.against_itself({"numerics": "exact"}, {"numerics": "fast"}),
     "manual-tensor": lambda bench: bench.engines(tensor_parallel_degree=3),
@@ -161,6 +185,7 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable, help="one with torch and transformers")
     parser.add_argument("--oracle", type=Path, default=ROOT / "test/outside/reference.py")
     parser.add_argument("--lockstep", type=Path, default=LOCKSTEP)
+    parser.add_argument("--other-build", type=Path, help="a `lockstep` to race against")
     parser.add_argument("--kernels", type=Path, default=ROOT / "build/test/kernel_benchmark")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=5)

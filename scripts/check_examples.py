@@ -64,8 +64,8 @@ def check_headers(prefix: Path, environment: dict[str, str]) -> None:
     start = time.monotonic()
     source = ROOT / "test/installed"
     for arguments in (
-        ["-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}"],
-        ["--build", build, "--parallel", str(len(os.sched_getaffinity(0)))],
+        ["-S", str(source), "-B", str(build), "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"],
+        ["--build", str(build), "--parallel", str(len(os.sched_getaffinity(0)))],
     ):
         result = subprocess.run(
             ["cmake", *arguments], env=environment, capture_output=True, text=True, check=False

@@ -109,8 +109,8 @@ std::optional<Value> derivative(Value result, Value gradient, Value input) {
   }
 
   std::map<int, Value> gradients = {{result.index, gradient}};
-  for (auto index = order.rbegin(); index != order.rend(); ++index) {
-    const Value y = {&builder, *index};
+  for (const int index : std::vector(order.rbegin(), order.rend())) {
+    const Value y = {&builder, index};
     for (size_t side = 0; side < y.node().used().size() && gradients.contains(y.index); ++side) {
       const Value x = y.operand(side);
       std::optional<Value> part =

@@ -22,7 +22,7 @@ constexpr std::array kSignals = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGX
 constexpr std::chrono::seconds kSameSignal(1);
 
 std::atomic<bool> has_come = false;
-std::array<std::atomic<Clock::time_point>, NSIG> first_times;
+constinit std::array<std::atomic<Clock::time_point>, NSIG> first_times{};
 
 // One write, so that the launcher keeps it in one piece.
 void announce() {

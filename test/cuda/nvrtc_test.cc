@@ -103,7 +103,7 @@ std::vector<cuda::CallForm> llama_kernels() {
 
 TEST(NvrtcTest, ALlamasKernelsStayInRegisters) {
   // With a driver, NVRTC would answer from its cache, and without the assembler's report.
-  setenv("CUDA_CACHE_DISABLE", "1", 1);
+  setenv("CUDA_CACHE_DISABLE", "1", 1);  // NOLINT(concurrency-mt-unsafe): one thread.
   for (const int capability : {80, 90}) {
     const std::string report = compile_together(llama_kernels(), cuda::target_for(capability)).log;
     EXPECT_THAT(report, HasSubstr(absl::StrCat("for 'sm_", capability, "'")));

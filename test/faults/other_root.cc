@@ -8,6 +8,7 @@
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are
 // reserved.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved.
 extern "C" FILE* fopen64(const char* path, const char* mode) {
   const std::string_view name = path;
   const bool is_moved = name.starts_with("/sys/fs/cgroup") || name == "/proc/self/cgroup" ||

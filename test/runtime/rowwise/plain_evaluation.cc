@@ -1,6 +1,7 @@
 #include "test/runtime/rowwise/plain_evaluation.h"
 
 #include <cmath>
+#include <optional>
 
 #include "runtime/rowwise/scalar_functions.h"
 

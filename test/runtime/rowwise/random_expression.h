@@ -1,6 +1,7 @@
 // Seeded random expressions that use every op, and tensors for them.
 #pragma once
 
+#include <optional>
 #include <random>
 
 #include "runtime/rowwise/builder.h"
