@@ -7,6 +7,8 @@
 #include "frontend/module_search.h"
 #include "frontend/recompute.h"
 #include "frontend/split_points.h"
+#include "models/adaptation.h"
+#include "models/imported/importer.h"
 #include "models/objective.h"
 #include "models/registry.h"
 #include "runtime/job/model_source.h"
@@ -91,11 +93,25 @@ absl::Status set_boundaries(const LayoutKeys& job, const Layout& layout, int64_t
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::optional<AdapterSettings>> adapt(const ModelKeys& job, Module& model,
+                                                     std::vector<std::string>& remarks) {
+  ASSIGN_OR_RETURN(std::optional<AdapterSettings> adapter, read_adapter_settings(job));
+  const absl::StatusOr<std::vector<std::string>> found =
+      adapter ? add_adapters(model, *adapter) : std::vector<std::string>();
+  if (!found.ok()) {
+    return refusal(job.settings.cite(job.lora_path.empty() ? "lora_target_modules" : "lora_path"),
+                   ": ", found.status().message());
+  }
+  std::ranges::copy(*found, std::back_inserter(remarks));
+  return adapter;
+}
+
 }  // namespace
 
 absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& options) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
-  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model,
+                   imported::make_job_model(job, config));
   const ModelFacts facts = model->facts();
   ASSIGN_OR_RETURN(const Objective* objective, find_objective(job));
   RETURN_IF_ERROR(check_loss_type(job));
@@ -109,6 +125,7 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
     return at_plan(job, found.status());
   }
   RETURN_IF_ERROR(set_recompute(*model, job));
+  ASSIGN_OR_RETURN(const std::optional<AdapterSettings> adapter, adapt(job, *model, *found));
 
   Graph graph(layout, job.precision());
   {
@@ -121,10 +138,17 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
   plan::Plan plan;
   export_weights(graph, plan);
-  RETURN_IF_ERROR(run_pipeline(graph, job, layout, options, *found));
+  RETURN_IF_ERROR(run_pipeline(graph, job, layout, parallel_config.is_automatic, options, *found));
   export_stages(graph, plan);
-  store_program({job, layout, config.object, facts.vocabulary, facts.redundant_tensors,
-                 facts.transposed_tensors},
+  store_program({.job = job,
+                 .layout = layout,
+                 .model_config = config.object,
+                 .vocabulary = facts.vocabulary,
+                 .redundant_tensors = facts.redundant_tensors,
+                 .transposed_tensors = facts.transposed_tensors,
+                 .constants = facts.constants,
+                 .adapter = adapter,
+                 .is_imported = imported::is_imported(job, config.object)},
                 plan);
   if (options.remarks != nullptr) {
     *options.remarks = *std::move(found);
@@ -134,7 +158,8 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
 
 absl::StatusOr<ModelOutline> outline_model(const KeyGroups<ModelKeys, LayoutKeys>& job) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
-  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model,
+                   imported::make_job_model(job, config));
   ASSIGN_OR_RETURN(const ParallelConfig parallel_config, parallel_config_of(job, *model));
   const std::vector<Module*> layers = layers_of(*model);
   if (layers.empty()) {

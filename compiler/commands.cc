@@ -29,6 +29,7 @@
 #include "runtime/tools/console.h"
 #include "runtime/transport/exceptions.h"
 #include "runtime/transport/processes.h"
+#include "runtime/weights/merge.h"
 
 namespace lockstep {
 namespace {
@@ -174,6 +175,25 @@ absl::Status compare_command(const Invocation& given) {
   return announce(compare_losses(runs, tolerance, std::cout), runs, std::cout, report);
 }
 
+absl::Status merge_command(const Invocation& given) {
+  if (given.rest.size() != 1 || given.value("-o").empty()) {
+    return refusal(
+        "command line: merge takes one adapter's folder, and -o with a new one.\n  See lockstep "
+        "merge --help.");
+  }
+  const std::map<std::string, ElementType> types = {{"float32", ElementType::kFloat32},
+                                                    {"bfloat16", ElementType::kBfloat16},
+                                                    {"float16", ElementType::kFloat16}};
+  const std::string type = given.has("--dtype") ? given.value("--dtype") : "float32";
+  if (!types.contains(type)) {
+    return refusal("command line: --dtype ", excerpt(type),
+                   " cannot be used.\n  Set it to float32, bfloat16 or float16.");
+  }
+  return merge_adapter({with_home_folder(given.rest.front()), with_home_folder(given.value("-o")),
+                        given.value("--model_name_or_path"), types.at(type)},
+                       std::cout);
+}
+
 absl::Status keys_command(const Invocation& /*given*/) {
   std::cout << describe_keys();
   return absl::OkStatus();
@@ -230,6 +250,14 @@ std::vector<Command> all_commands() {
        "lockstep compare output/one output/four\n"
        "lockstep compare output/job other/trainer_state.json --tolerance 1e-3",
        compare_command},
+      {"merge",
+       "ADAPTER -o DIR [--model_name_or_path BASE] [--dtype T]",
+       "Adds a LoRA adapter into its base model, as a Hugging Face folder.",
+       {{"-o", "DIR", "A new or empty folder."},
+        {"--model_name_or_path", "BASE", "In place of the model that the adapter names."},
+        {"--dtype", "T", "float32, which is the default, bfloat16 or float16."}},
+       "lockstep merge output/job -o merged",
+       merge_command},
       {"keys",
        "",
        "Lists the job keys, with their defaults and other spellings.",

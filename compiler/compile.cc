@@ -6,8 +6,8 @@
 
 #include "compiler/forward_only.h"
 #include "compiler/planner/planner.h"
+#include "models/imported/importer.h"
 #include "models/manual/manual_program.h"
-#include "models/registry.h"
 #include "runtime/checkpoint/identity.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/plan_program.h"
@@ -42,7 +42,8 @@ void print_remarks(const std::vector<std::string>& remarks, std::ostream& out) {
 
 absl::Status print_config_notes(const ModelKeys& job, std::ostream& out) {
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
-  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model, make_model(config));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model,
+                   imported::make_job_model(job, config));
   for (const std::string& note : model->facts().notes) {
     out << "note: " << note << "\n";
   }
@@ -89,15 +90,16 @@ absl::StatusOr<Program> make_program(const Job& given, const CompileOptions& opt
   ASSIGN_OR_RETURN(Program program, make_described_program(given, options));
   ASSIGN_OR_RETURN(const bool must_untie,
                    must_stay_tied(program) ? false : needs_own_head(program));
-  if (!must_untie) {
-    return program;
+  if (must_untie) {
+    options.remarks << "warning: tie_word_embeddings is on, but the weights of "
+                    << given.model_name_or_path << " have another " << kHeadTensor
+                    << " than their embedding. As in transformers, the two are not tied.\n";
+    Job untied = given;
+    untied.settings.set("tie_word_embeddings", false);
+    ASSIGN_OR_RETURN(program, make_described_program(untied, options));
   }
-  options.remarks << "warning: tie_word_embeddings is on, but the weights of "
-                  << given.model_name_or_path << " have another " << kHeadTensor
-                  << " than their embedding. As in transformers, the two are not tied.\n";
-  Job untied = given;
-  untied.settings.set("tie_word_embeddings", false);
-  return make_described_program(untied, options);
+  ASSIGN_OR_RETURN(program.probe, imported::make_probe(program, options.remarks));
+  return program;
 }
 
 }  // namespace lockstep

@@ -113,7 +113,7 @@ class Dumper {
 
 absl::Status run_pipeline(Graph& graph,
                           const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>& job,
-                          const Layout& layout, const BuildOptions& options,
+                          const Layout& layout, bool chooses_shardings, const BuildOptions& options,
                           std::vector<std::string>& remarks) {
   mlir::ModuleOp module = *graph.ir().module;
   std::string errors;
@@ -132,7 +132,7 @@ absl::Status run_pipeline(Graph& graph,
   Dumper dumper(options.dump_folder, module);
   RETURN_IF_ERROR(dumper.dump("frontend", "The forward pass on one device."));
   Passes passes;
-  if (job.chooses_shardings()) {
+  if (chooses_shardings) {
     passes.push_back(createChooseShardingsPass({.splits_tokens = layout.sequence_parallel}));
   }
   add_arithmetic(job, layout.grains, passes);

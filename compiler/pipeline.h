@@ -9,7 +9,7 @@ namespace lockstep {
 // assigned. The passes' remarks are appended to `remarks`.
 absl::Status run_pipeline(Graph& graph,
                           const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>& job,
-                          const Layout& layout, const BuildOptions& options,
+                          const Layout& layout, bool chooses_shardings, const BuildOptions& options,
                           std::vector<std::string>& remarks);
 
 }  // namespace lockstep

@@ -104,6 +104,7 @@ ls::GlobalOp add_weight(GraphIr& ir, const std::string& symbol, ls::Role role,
   global.setMeanAttr(ir.micro_batch.getF64FloatAttr(options.mean));
   global.setDeviationAttr(ir.micro_batch.getF64FloatAttr(options.deviation));
   global.setDecays(options.decays && role == ls::Role::Parameter);
+  global.setWholeDimension(options.whole_dimension);
   if (const std::optional<Parameter::Split>& split = parameter.split()) {
     global.setSharding(split_along(ir, options.shape.size(), split->dimension,
                                    step_names::kTensorAxis, split->cause));

@@ -46,6 +46,7 @@ class Graph {
   // While `body` runs, weights are the starting model's and get no gradient. It is a pass of its
   // own through the pipeline.
   void with_reference_weights(const std::function<void()>& body);
+  bool uses_reference() const { return uses_reference_; }
   // Its earlier name, which released programs use.
   void with_frozen_weights(const std::function<void()>& body) { with_reference_weights(body); }
 
@@ -71,6 +72,8 @@ class Graph {
   // Hands pairs of values back to the trainer, each at its place among the step's. Call it once.
   void record(Tensor first, Tensor second, Tensor places);
 
+  // That of the trained model's batch, for a dropout that the model itself knows nothing of.
+  std::optional<Tensor> noise;
   // Another number at each call, and the same ones on every layout.
   int64_t next_dropout_site() { return dropout_sites_++; }
 

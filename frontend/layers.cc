@@ -14,8 +14,9 @@ Linear::Linear(Module& parent, const std::string& name, int64_t inputs, int64_t 
 }
 
 Tensor Linear::forward(Tensor input) const {
-  const Tensor product = linear(input, input.graph().weight(weight_));
-  return bias_ ? add_bias(product, input.graph().weight(*bias_)) : product;
+  Tensor product = linear(input, input.graph().weight(weight_));
+  product = bias_ ? add_bias(product, input.graph().weight(*bias_)) : product;
+  return adapter_ ? adapter_->add_to({product}, input).front() : product;
 }
 
 std::optional<SplittableWeight> Linear::splittable_weight() {
@@ -49,7 +50,7 @@ std::vector<Tensor> FusedLinear::operator()(Tensor input) const {
       parts.push_back(biases_.empty() ? product
                                       : add_bias(product, graph.weight(biases_[parts.size()])));
     }
-    return parts;
+    return adapter_ ? adapter_->add_to(parts, placed) : parts;
   });
 }
 
@@ -88,13 +89,16 @@ Tensor LanguageHead::forward(Tensor hidden, Tensor labels) const {
   return label_log_probs(hidden, hidden.graph().weight(weight_), labels, options_);
 }
 
-RmsNorm::RmsNorm(Module& parent, const std::string& name, int64_t width, double epsilon)
+RmsNorm::RmsNorm(Module& parent, const std::string& name, int64_t width, double epsilon,
+                 bool adds_one)
     : Layer(parent, name),
-      weight_(*this, "weight", {.shape = {width}, .mean = 1, .decays = false}),
-      epsilon_(epsilon) {}
+      weight_(*this, "weight", {.shape = {width}, .mean = adds_one ? 0.0 : 1.0, .decays = false}),
+      epsilon_(epsilon),
+      adds_one_(adds_one) {}
 
 Tensor RmsNorm::forward(Tensor input) const {
-  return rms_norm(input, input.graph().weight(weight_), epsilon_);
+  const Tensor weight = input.graph().weight(weight_);
+  return rms_norm(input, adds_one_ ? weight + 1 : weight, epsilon_);
 }
 
 LayerNorm::LayerNorm(Module& parent, const std::string& name, int64_t width, double epsilon)

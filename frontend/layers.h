@@ -4,7 +4,7 @@
 #include <deque>
 #include <span>
 
-#include "frontend/module.h"
+#include "frontend/lora.h"
 
 namespace lockstep {
 
@@ -15,12 +15,14 @@ class Linear : public Layer<Linear> {
 
   Tensor forward(Tensor input) const;
   std::optional<SplittableWeight> splittable_weight() override;
+  std::optional<LowRankAdapter>* adapter_slot() override { return &adapter_; }
   Parameter& weight() { return weight_; }
   std::optional<Parameter>& bias() { return bias_; }
 
  private:
   Parameter weight_;
   std::optional<Parameter> bias_;
+  std::optional<LowRankAdapter> adapter_;
 };
 
 // Several linear layers on one input, whose weights a checkpoint stacks into one tensor. Each part
@@ -33,12 +35,14 @@ class FusedLinear : public Module {
   std::vector<Tensor> operator()(Tensor input) const;
   bool is_called() const override { return true; }
   std::optional<SplittableWeight> splittable_weight() override;
+  std::optional<LowRankAdapter>* adapter_slot() override { return &adapter_; }
   std::span<Parameter> weights() { return weights_; }
   std::span<Parameter> biases() { return biases_; }
 
  private:
   std::vector<Parameter> weights_;
   std::vector<Parameter> biases_;
+  std::optional<LowRankAdapter> adapter_;
 };
 
 class Embedding : public Layer<Embedding> {
@@ -76,13 +80,16 @@ class LanguageHead : public Layer<LanguageHead> {
 
 class RmsNorm : public Layer<RmsNorm> {
  public:
-  RmsNorm(Module& parent, const std::string& name, int64_t width, double epsilon);
+  // With `adds_one` it scales by 1 + weight, and the weight starts at 0.
+  RmsNorm(Module& parent, const std::string& name, int64_t width, double epsilon,
+          bool adds_one = false);
 
   Tensor forward(Tensor input) const;
 
  private:
   Parameter weight_;
   double epsilon_;
+  bool adds_one_;
 };
 
 class LayerNorm : public Layer<LayerNorm> {

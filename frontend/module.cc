@@ -22,7 +22,8 @@ Parameter::Parameter(const Module& owner, const std::string& name, ParameterOpti
     : owners_{&owner}, name_(path_in(owner, name)), options_(std::move(options)) {}
 
 bool Parameter::is_frozen() const {
-  return options_.is_frozen || std::ranges::any_of(owners_, &Module::is_frozen);
+  return options_.is_frozen ||
+         (!options_.is_adapter && std::ranges::any_of(owners_, &Module::is_frozen));
 }
 
 Module::Module(Module& parent, const std::string& name)

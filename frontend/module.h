@@ -9,6 +9,7 @@
 
 namespace lockstep {
 
+class LowRankAdapter;
 class Module;
 
 struct ParameterOptions {
@@ -17,7 +18,10 @@ struct ParameterOptions {
   double mean = 0;
   double deviation = 0;
   bool decays = true;
-  bool is_frozen = false;  // See Module::freeze().
+  bool is_frozen = false;   // See Module::freeze().
+  bool is_adapter = false;  // It is trained although its module is frozen.
+  // It is not padded, and a sum over it is not cut into grains, so no product splits it.
+  std::optional<size_t> whole_dimension;
 };
 
 class Parameter {
@@ -89,6 +93,9 @@ class Module {
   const std::vector<Module*>& children() const { return children_; }
 
   virtual std::optional<SplittableWeight> splittable_weight() { return std::nullopt; }
+
+  // Where a linear layer keeps its LoRA adapter. Null for any other module.
+  virtual std::optional<LowRankAdapter>* adapter_slot() { return nullptr; }
 
   virtual ModuleKind kind() const { return ModuleKind::kOther; }
   // False for a mere container.

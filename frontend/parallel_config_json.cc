@@ -75,6 +75,7 @@ absl::Status parse_tensor_config(const Json& json, ParallelConfig& config) {
   const Json plans = json.value("parallelize_plan", Json::object());
   RETURN_IF_ERROR(check_members(plans, "parallelize_plan", {}));
   config.mp_config.clear();
+  config.is_automatic = false;
   for (const auto& [pattern, value] : plans.items()) {
     for (const Json& plan : value.is_array() && !value.empty() ? value : Json::array({value})) {
       ASSIGN_OR_RETURN(config.mp_config.emplace_back(), parse_entry(pattern, plan));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <map>
 
 #include "frontend/parallelize.h"
 
@@ -15,12 +16,15 @@ struct TokenBatch {
   Tensor label_places;
   Tensor label_ids;
   std::optional<Tensor> noise;  // For dropout. The reference model gets none.
+  int64_t row_length = 0;       // The job's.
 };
 
 // What attention needs to know about the row.
 struct AttentionContext {
   Tensor angles;
   Tensor key_limits;
+  std::optional<Tensor> noise;
+  std::optional<int64_t> window;
 };
 
 struct ModelFacts {
@@ -33,6 +37,8 @@ struct ModelFacts {
   int64_t most_positions = std::numeric_limits<int64_t>::max();
   // What the user should hear about config.json, a sentence or two each.
   std::vector<std::string> notes;
+  // By name, the values of frozen parameters that are in no checkpoint. The plan holds them.
+  std::map<std::string, std::vector<float>> constants;
 };
 
 class LanguageModel : public Module {

@@ -7,6 +7,7 @@
 #include "common/check.h"
 #include "models/chatglm2/model.h"
 #include "models/gpt2/model.h"
+#include "models/llama/families.h"
 #include "models/llama/model.h"
 
 namespace lockstep {
@@ -18,11 +19,18 @@ absl::StatusOr<std::unique_ptr<LanguageModel>> make(const JsonDocument& document
   return std::make_unique<Model>(config);
 }
 
-struct Registry {
+std::map<std::string, ModelMaker> built_in_models() {
   std::map<std::string, ModelMaker> models = {
       {"chatglm", make<chatglm2::ConditionalGeneration, chatglm2::read_config>},
-      {"gpt2", make<gpt2::HeadModel, gpt2::read_config>},
-      {"llama", make<llama::CausalLanguageModel, llama::read_config>}};
+      {"gpt2", make<gpt2::HeadModel, gpt2::read_config>}};
+  for (const llama::Family& family : llama::families()) {
+    models[family.model_type] = make<llama::CausalLanguageModel, llama::read_family_config>;
+  }
+  return models;
+}
+
+struct Registry {
+  std::map<std::string, ModelMaker> models = built_in_models();
   std::map<std::string, TokenLoss> token_losses;
   std::map<std::string, PairLoss> pair_losses;
 };
@@ -56,13 +64,15 @@ void register_pair_loss(const std::string& loss_type, PairLoss loss) {
   registry().pair_losses[loss_type] = std::move(loss);
 }
 
+std::vector<std::string> model_types() { return names_in(registry().models); }
+
 absl::StatusOr<std::unique_ptr<LanguageModel>> make_model(const JsonDocument& config) {
   const Json type = config.object.value("model_type", Json());
   const auto found = registry().models.find(type.is_string() ? type.get<std::string>() : "");
   if (found == registry().models.end()) {
     return refusal(config.place("model_type"), ": model_type ", excerpt(type),
                    " is not one that this program has.\n  Use one of: ",
-                   absl::StrJoin(names_in(registry().models), ", "), ".");
+                   absl::StrJoin(model_types(), ", "), ".");
   }
   return found->second(config);
 }

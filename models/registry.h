@@ -23,6 +23,7 @@ void register_model(const std::string& model_type, ModelMaker maker);
 void register_token_loss(const std::string& loss_type, TokenLoss loss);
 void register_pair_loss(const std::string& loss_type, PairLoss loss);
 
+std::vector<std::string> model_types();
 absl::StatusOr<std::unique_ptr<LanguageModel>> make_model(const JsonDocument& config);
 
 // Refuses a `loss_type` that is neither built in nor registered for the job's task.

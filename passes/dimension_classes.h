@@ -32,6 +32,9 @@ class DimensionClasses {
         const unsigned first = first_dimension_[nodes_.of(global)];
         fixed_size_.set(first, first + global.getTensorType().getRank());
       }
+      if (const std::optional<uint64_t> dimension = global.getWholeDimension()) {
+        whole_.set(first_dimension_[nodes_.of(global)] + *dimension);
+      }
     }
     for (unsigned dimension = 0; dimension < count; ++dimension) {
       const unsigned leader = classes_.findLeader(dimension);

@@ -19,6 +19,7 @@
 #include "runtime/engine/batch.h"
 #include "runtime/engine/devices.h"
 #include "runtime/job/model_source.h"
+#include "runtime/job/values.h"
 #include "runtime/plan/binder.h"
 #include "runtime/transport/processes.h"
 
@@ -50,17 +51,25 @@ absl::StatusOr<Job> trial_job(const KeyGroups<ModelKeys, LayoutKeys, RowKeys>& j
       {"do_train", true},
       {"do_eval", false},
       {"parallelize", nullptr},
+      {"lora", job.lora},
+      {"lora_path", nullptr},
+      {"lora_target_modules", nullptr},
       {"max_tensor_parallel_degree", nullptr},
       {"num_hidden_layers", 2},
       {"max_seq_len", std::clamp<int64_t>(std::lround(fill.tokens * job.max_seq_len), 2, 512)}};
   Json shape = {{"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
-  if (model.parameters_per_layer > 5'000'000) {
-    shape.update({{"hidden_size", 512},
-                  {"intermediate_size", 1536},
-                  {"num_attention_heads", 8},
-                  {"num_key_value_heads", 8}});
-  }
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
+  if (model.parameters_per_layer > 5'000'000) {
+    // A head keeps its size, as lists of rotary factors depend on that.
+    const int64_t width = as_integer(member(config.object, "hidden_size")).value_or(0);
+    const int64_t head_size =
+        width > 0 && width % model.heads.query == 0 ? width / model.heads.query : 64;
+    const int64_t heads = std::max<int64_t>(512 / head_size, 1);
+    shape.update({{"hidden_size", heads * head_size},
+                  {"intermediate_size", 1536},
+                  {"num_attention_heads", heads},
+                  {"num_key_value_heads", heads}});
+  }
   for (const auto& [key, size] : shape.items()) {
     if (takes_shape_key(config, key)) {
       keys[key] = size;

@@ -66,6 +66,9 @@ mlir::LogicalResult GlobalOp::verify() {
     return emitOpError() << "has a sharding of " << given << " dimensions for a tensor of "
                          << getTensorType().getRank();
   }
+  if (getWholeDimension() >= given) {
+    return emitOpError("lacks its whole_dimension");
+  }
   return mlir::success();
 }
 

@@ -21,6 +21,7 @@ def Ls_GlobalOp : Ls_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">,
     - `mean_over`: makes an output a metric, which the trainer divides by this count of the step.
     - `padded_shape`: its shape before it was split, where that differs.
     - `copy`: an earlier stage has the same values.
+    - `whole_dimension`: a dimension of a weight that gets neither padding nor grains.
 
     A `rounded` global is the 16-bit copy of a parameter, and a `frozen` one is a weight that is not
     trained. A `carried` one exists once for each micro-batch in flight, and takes a tensor from one
@@ -32,7 +33,8 @@ def Ls_GlobalOp : Ls_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">,
                        OptionalAttr<DenseI64ArrayAttr>:$real_shape, OptionalAttr<F64Attr>:$mean,
                        OptionalAttr<F64Attr>:$deviation, UnitAttr:$decays,
                        OptionalAttr<StrAttr>:$mean_over,
-                       OptionalAttr<DenseI64ArrayAttr>:$padded_shape, UnitAttr:$copy);
+                       OptionalAttr<DenseI64ArrayAttr>:$padded_shape, UnitAttr:$copy,
+                       OptionalAttr<I64Attr>:$whole_dimension);
   let assemblyFormat = "$role $sym_name `:` $type attr-dict";
   let hasVerifier = 1;
   let extraClassDeclaration = [{

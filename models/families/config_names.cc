@@ -42,6 +42,8 @@ const char* gpt2_key(const Json& config, const char* key) {
 }
 
 const ModelFamily* find_model_family(const Json& config) {
+  static const std::map<std::string, std::vector<std::string>> of_attention = {
+      {"attention_probs_dropout_prob", {"attention_dropout"}}};
   static const ModelFamily families[] = {
       {.model_type = "chatglm", .name = "ChatGLM2", .shape_name = chatglm_shape_name},
       {.model_type = "gpt2",
@@ -51,7 +53,22 @@ const ModelFamily* find_model_family(const Json& config) {
                          {"attention_probs_dropout_prob", {"attn_pdrop"}}},
        .can_share_key_value_heads = false,
        .ties_head_by_default = true},
-      {.model_type = "llama", .name = "Llama"}};
+      {.model_type = "gemma2",
+       .name = "Gemma 2",
+       .dropout_names = of_attention,
+       .ties_head_by_default = true},
+      {.model_type = "gemma3_text",
+       .name = "Gemma 3",
+       .dropout_names = of_attention,
+       .ties_head_by_default = true},
+      {.model_type = "llama", .name = "Llama", .dropout_names = of_attention},
+      {.model_type = "mistral", .name = "Mistral", .dropout_names = of_attention},
+      {.model_type = "olmo2", .name = "OLMo 2", .dropout_names = of_attention},
+      {.model_type = "phi3",
+       .name = "Phi-3",
+       .dropout_names = {*of_attention.begin(), {"hidden_dropout_prob", {"resid_pdrop"}}}},
+      {.model_type = "qwen2", .name = "Qwen2", .dropout_names = of_attention},
+      {.model_type = "qwen3", .name = "Qwen3", .dropout_names = of_attention}};
   for (const ModelFamily& family : families) {
     if (member(config, "model_type") == family.model_type) {
       return &family;

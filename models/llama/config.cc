@@ -1,68 +1,11 @@
 #include "models/llama/config.h"
 
-#include <cmath>
-#include <numbers>
-
 #include "common/numerics.h"
-#include "models/config_reader.h"
+#include "models/llama/families.h"
 #include "runtime/job/values.h"
 
 namespace lockstep::llama {
 namespace {
-
-// As in transformers, the key beside the scaling wins over the one in it.
-double read_original_length(ConfigReader& reader, const std::string& scaling) {
-  const std::string key = "original_max_position_embeddings";
-  const std::string inner = absl::StrCat(scaling, "/", key);
-  const bool has_inner = !reader.find(inner).is_null();
-  return reader.positive_number(has_inner && reader.find(key).is_null() ? inner : key);
-}
-
-// Long waves are slowed by the factor, short ones are kept, and those between are blended.
-void scale_like_llama3(ConfigReader& reader, const std::string& scaling,
-                       std::vector<float>& frequencies) {
-  const double factor = reader.positive_number(scaling + "/factor");
-  const double low = reader.positive_number(scaling + "/low_freq_factor");
-  const double high = reader.positive_number(scaling + "/high_freq_factor");
-  const double length = read_original_length(reader, scaling);
-  if (high <= low) {
-    reader.refuse(scaling + "/high_freq_factor", "is not above low_freq_factor", "Raise it");
-    return;
-  }
-  for (float& frequency : frequencies) {
-    const double wavelength = 2 * std::numbers::pi / frequency;
-    const double kept = std::clamp((length / wavelength - low) / (high - low), 0.0, 1.0);
-    frequency = static_cast<float>(kept * frequency + (1 - kept) * frequency / factor);
-  }
-}
-
-std::vector<float> read_frequencies(ConfigReader& reader, int64_t head_size) {
-  const std::string scaling =
-      reader.find("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
-  if (!reader.find(scaling).is_null() && !reader.find(scaling).is_object()) {
-    reader.refuse(scaling, "cannot be used", "Make it a JSON object");
-  }
-  reader.require_absent_or(scaling + "/partial_rotary_factor", 1);
-  const double theta =
-      reader.positive_number(scaling + "/rope_theta", reader.positive_number("rope_theta", 10000));
-  std::vector<float> frequencies = plain_rotary_frequencies(theta, head_size);
-  const bool has_old_name = !reader.find(scaling + "/type").is_null();
-  const std::string type_key =
-      scaling +
-      (has_old_name && reader.find(scaling + "/rope_type").is_null() ? "/type" : "/rope_type");
-  const Json type = reader.find(type_key);
-  if (type == "linear") {
-    const auto factor = static_cast<float>(reader.positive_number(scaling + "/factor"));
-    std::ranges::for_each(frequencies, [&](float& frequency) { frequency /= factor; });
-  } else if (type == "llama3") {
-    scale_like_llama3(reader, scaling, frequencies);
-  } else if (type != "default" &&
-             (!type.is_null() || !reader.find(scaling + "/factor").is_null())) {
-    reader.refuse(type_key, "is a scaling that this version lacks",
-                  R"(Use a model with "default", "linear" or "llama3")");
-  }
-  return frequencies;
-}
 
 void read_heads(ConfigReader& reader, Config& config) {
   config.heads.query = reader.size("num_attention_heads");
@@ -92,24 +35,20 @@ std::optional<int64_t> read_padding_row(ConfigReader& reader, int64_t vocabulary
   return std::nullopt;
 }
 
-}  // namespace
-
-std::vector<std::string> Config::redundant_tensors() const {
-  std::vector<std::string> endings = {"rotary_emb.inv_freq"};
-  if (is_head_tied) {
-    endings.emplace_back("lm_head.weight");
-  }
-  return endings;
-}
-
-absl::StatusOr<Config> read_config(const JsonDocument& document) {
-  ConfigReader reader(document);
+void read_plain_llama(ConfigReader& reader, Config& config) {
   reader.require_absent_or("model_type", "llama");
   reader.require_absent_or("hidden_act", "silu");
   reader.require_absent_or("attention_bias", false);
   reader.require_absent_or("mlp_bias", false);
   reader.require_absent_or("attention_dropout", 0);
-  reader.require_absent_or("partial_rotary_factor", 1);
+  config.variant.rotary = read_whole_rotary(reader, config.head_size, /*may_have_gain=*/false);
+}
+
+absl::StatusOr<Config> read_as(const Family& family, JsonDocument document) {
+  // A null is not absent: it turns a window or a cap off.
+  const Json defaults = Json::parse(family.defaults);
+  document.object.insert(defaults.begin(), defaults.end());
+  ConfigReader reader(document);
   reader.require_absent_or("alibi", false);
   reader.require_absent_or("rope_scaling_type", nullptr);
   reader.require_absent_or("rope_interleaved", false);
@@ -122,12 +61,38 @@ absl::StatusOr<Config> read_config(const JsonDocument& document) {
                    .initializer_range = reader.positive_number("initializer_range", 0.02),
                    .is_head_tied = reader.flag("tie_word_embeddings", false)};
   read_heads(reader, config);
-  config.rotary_frequencies = read_frequencies(reader, config.head_size);
+  family.read(reader, config);
+  config.variant.attention_dropout = reader.probability("attention_dropout", 0);
+  config.rotary_frequencies = config.variant.rotary.frequencies;
   config.padding_row = read_padding_row(reader, config.vocabulary);
-  config.notes = reader.notes(
-      {"max_position_embeddings", "max_sequence_length", "pretraining_tp", "is_llama_config"});
+  config.notes =
+      reader.notes({"max_position_embeddings", "original_max_position_embeddings",
+                    "max_sequence_length", "pretraining_tp", "is_llama_config", "auto_map"});
   RETURN_IF_ERROR(reader.status());
   return config;
+}
+
+}  // namespace
+
+std::vector<std::string> Config::redundant_tensors() const {
+  std::vector<std::string> endings = {"rotary_emb.inv_freq"};
+  if (is_head_tied) {
+    endings.emplace_back("lm_head.weight");
+  }
+  return endings;
+}
+
+absl::StatusOr<Config> read_family_config(const JsonDocument& document) {
+  for (const Family& family : families()) {
+    if (member(document.object, "model_type") == family.model_type) {
+      return read_as(family, document);
+    }
+  }
+  return read_config(document);
+}
+
+absl::StatusOr<Config> read_config(const JsonDocument& document) {
+  return read_as({"llama", families().front().defaults, read_plain_llama}, document);
 }
 
 }  // namespace lockstep::llama

@@ -1,4 +1,4 @@
-// The settings of Hugging Face's LlamaForCausalLM.
+// The settings of Hugging Face's LlamaForCausalLM, and of the families that vary it.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,42 @@
 #include "runtime/job/layout.h"
 
 namespace lockstep::llama {
+
+enum class Activation { kSilu, kGelu, kExactGelu, kQuickGelu, kRelu, kSquaredRelu, kMish };
+
+// Of queries and keys, before they turn.
+enum class HeadNorm { kNone, kEachHead, kAllHeads };
+
+struct Rotary {
+  std::vector<float> frequencies;
+  double gain = 1;  // Of the cosines and sines.
+  // If there are any, they serve a job whose rows are longer than `longest_short_row`.
+  std::vector<float> long_frequencies;
+  int64_t longest_short_row = 0;
+};
+
+// The defaults are plain Llama's.
+struct Variant {
+  Activation activation = Activation::kSilu;
+  bool has_input_biases = false;  // On queries, keys and values.
+  bool has_output_bias = false;
+  bool has_mlp_biases = false;
+  bool fuses_projections = false;
+  HeadNorm head_norm = HeadNorm::kNone;
+  bool has_norms_before = true;  // The attention and the MLP.
+  bool has_norms_after = false;
+  bool norms_add_one = false;
+  double embedding_scale = 1;
+  std::optional<double> score_scale;
+  std::optional<double> score_cap;
+  std::optional<double> logit_cap;
+  Rotary rotary;  // Config::rotary_frequencies stand in for its frequencies.
+  std::optional<int64_t> window;
+  std::vector<int64_t> windowed_layers;   // Ascending.
+  std::optional<Rotary> windowed_rotary;  // If those layers have their own.
+  double attention_dropout = 0;
+  double residual_dropout = 0;
+};
 
 struct Config {
   int64_t layers = 0;
@@ -22,6 +58,7 @@ struct Config {
   std::vector<float> rotary_frequencies;
   std::optional<int64_t> padding_row;  // Of the embedding, from pad_token_id.
   std::vector<std::string> notes;      // See ConfigReader::notes().
+  Variant variant;
 
   int64_t query_width() const { return heads.query * head_size; }
   int64_t key_width() const { return heads.key_value * head_size; }
@@ -30,7 +67,10 @@ struct Config {
   std::vector<std::string> redundant_tensors() const;
 };
 
-// Refuses a setting that would change the result and that we lack.
+// For any family in families.cc. Refuses a setting that would change the result and that we lack.
+absl::StatusOr<Config> read_family_config(const JsonDocument& document);
+
+// For code that knows nothing of Config::variant. It refuses all but a plain Llama.
 absl::StatusOr<Config> read_config(const JsonDocument& document);
 
 }  // namespace lockstep::llama

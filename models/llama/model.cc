@@ -2,49 +2,143 @@
 // gradients add up, and C++ leaves the order within one expression to the compiler.
 #include "models/llama/model.h"
 
+#include "frontend/functions.h"
+
 namespace lockstep::llama {
+namespace {
+
+Tensor activate(Activation activation, Tensor x) {
+  switch (activation) {
+    case Activation::kSilu:
+      return silu(x);
+    case Activation::kGelu:
+      return gelu(x);
+    case Activation::kExactGelu:
+      return exact_gelu(x);
+    case Activation::kQuickGelu:
+      return x * sigmoid(x * 1.702);
+    case Activation::kRelu:
+      return relu(x);
+    case Activation::kSquaredRelu:
+      return square(relu(x));
+    case Activation::kMish:
+      return x * tanh(softplus(x));
+  }
+  return x;
+}
+
+Tensor angles_of(const Rotary& rotary, const TokenBatch& batch) {
+  const bool is_long =
+      !rotary.long_frequencies.empty() && batch.row_length > rotary.longest_short_row;
+  const Tensor angles =
+      rotary_angles(batch.positions, is_long ? rotary.long_frequencies : rotary.frequencies);
+  return rotary.gain == 1 ? angles : angles * rotary.gain;
+}
+
+int64_t normed_width(const Config& config, int64_t all_heads) {
+  return config.variant.head_norm == HeadNorm::kEachHead ? config.head_size : all_heads;
+}
+
+}  // namespace
+
+Projections::Projections(Module& parent, const Config& config, const Parts& parts,
+                         const std::string& fused_name, bool has_biases) {
+  std::vector<int64_t> widths;
+  for (const auto& [name, width] : parts) {
+    widths.push_back(width);
+    if (!config.variant.fuses_projections) {
+      apart_.emplace_back(parent, name, config.hidden_size, width, config.initializer_range,
+                          has_biases);
+    }
+  }
+  if (config.variant.fuses_projections) {
+    fused_.emplace(parent, fused_name, config.hidden_size, widths, config.initializer_range,
+                   has_biases);
+  }
+}
+
+std::vector<Tensor> Projections::operator()(Tensor x) const {
+  std::vector<Tensor> results = fused_ ? (*fused_)(x) : std::vector<Tensor>();
+  for (const Linear& projection : apart_) {
+    results.push_back(projection(x));
+  }
+  return results;
+}
+
+OptionalNorm::OptionalNorm(Module& parent, const std::string& name, int64_t width,
+                           const Config& config, bool is_there) {
+  if (is_there) {
+    norm_.emplace(parent, name, width, config.norm_epsilon, config.variant.norms_add_one);
+  }
+}
 
 Attention::Attention(Module& parent, const std::string& name, const Config& config)
     : Layer(parent, name),
-      q_proj_(*this, "q_proj", config.hidden_size, config.query_width(), config.initializer_range),
-      k_proj_(*this, "k_proj", config.hidden_size, config.key_width(), config.initializer_range),
-      v_proj_(*this, "v_proj", config.hidden_size, config.key_width(), config.initializer_range),
-      o_proj_(*this, "o_proj", config.query_width(), config.hidden_size, config.initializer_range),
-      head_size_(config.head_size) {}
+      query_key_value_(*this, config,
+                       {{"q_proj", config.query_width()},
+                        {"k_proj", config.key_width()},
+                        {"v_proj", config.key_width()}},
+                       "qkv_proj", config.variant.has_input_biases),
+      q_norm_(*this, "q_norm", normed_width(config, config.query_width()), config,
+              config.variant.head_norm != HeadNorm::kNone),
+      k_norm_(*this, "k_norm", normed_width(config, config.key_width()), config,
+              config.variant.head_norm != HeadNorm::kNone),
+      o_proj_(*this, "o_proj", config.query_width(), config.hidden_size, config.initializer_range,
+              config.variant.has_output_bias),
+      head_size_(config.head_size),
+      head_norm_(config.variant.head_norm),
+      scores_{.scale = config.variant.score_scale, .cap = config.variant.score_cap},
+      dropout_(config.variant.attention_dropout) {}
+
+Tensor Attention::normed_heads(Tensor x, const OptionalNorm& norm) const {
+  return head_norm_ == HeadNorm::kEachHead ? norm(unflatten(x, head_size_))
+                                           : unflatten(norm(x), head_size_);
+}
 
 Tensor Attention::forward(Tensor x, const AttentionContext& context) const {
-  const Tensor query = rotary(q_proj_(x), context.angles);
-  const Tensor key = rotary(k_proj_(x), context.angles);
-  const Tensor value = v_proj_(x);
-  return o_proj_(attention(query, key, value, context.key_limits, head_size_));
+  const std::vector<Tensor> parts = query_key_value_(x);
+  const Tensor query = rotary(normed_heads(parts[0], q_norm_), context.angles);
+  const Tensor key = rotary(normed_heads(parts[1], k_norm_), context.angles);
+  return o_proj_(
+      flatten(attention(query, key, parts[2], context.key_limits, head_size_,
+                        {context.noise, dropout_}, {scores_.scale, context.window, scores_.cap})));
 }
 
 Mlp::Mlp(Module& parent, const std::string& name, const Config& config)
     : Layer(parent, name),
-      gate_proj_(*this, "gate_proj", config.hidden_size, config.intermediate_size,
-                 config.initializer_range),
-      up_proj_(*this, "up_proj", config.hidden_size, config.intermediate_size,
-               config.initializer_range),
+      gate_and_up_(*this, config,
+                   {{"gate_proj", config.intermediate_size}, {"up_proj", config.intermediate_size}},
+                   "gate_up_proj", config.variant.has_mlp_biases),
       down_proj_(*this, "down_proj", config.intermediate_size, config.hidden_size,
-                 config.initializer_range) {}
+                 config.initializer_range, config.variant.has_mlp_biases),
+      activation_(config.variant.activation) {}
 
 Tensor Mlp::forward(Tensor x) const {
-  const Tensor gate = gate_proj_(x);
-  const Tensor up = up_proj_(x);
-  return down_proj_(silu(gate) * up);
+  const std::vector<Tensor> gate_and_up = gate_and_up_(x);
+  return down_proj_(activate(activation_, gate_and_up[0]) * gate_and_up[1]);
 }
 
+// post_attention_layernorm is the first norm past the attention, on either side of the sum.
 DecoderLayer::DecoderLayer(Module& parent, const std::string& name, const Config& config)
     : Layer(parent, name),
-      input_layernorm_(*this, "input_layernorm", config.hidden_size, config.norm_epsilon),
+      before_attention_(*this, "input_layernorm", config.hidden_size, config,
+                        config.variant.has_norms_before),
       self_attn_(*this, "self_attn", config),
-      post_attention_layernorm_(*this, "post_attention_layernorm", config.hidden_size,
-                                config.norm_epsilon),
-      mlp_(*this, "mlp", config) {}
+      after_attention_(*this, "post_attention_layernorm", config.hidden_size, config,
+                       config.variant.has_norms_after),
+      before_mlp_(
+          *this,
+          config.variant.has_norms_after ? "pre_feedforward_layernorm" : "post_attention_layernorm",
+          config.hidden_size, config, config.variant.has_norms_before),
+      mlp_(*this, "mlp", config),
+      after_mlp_(*this, "post_feedforward_layernorm", config.hidden_size, config,
+                 config.variant.has_norms_after),
+      dropout_(config.variant.residual_dropout) {}
 
 Tensor DecoderLayer::forward(Tensor x, const AttentionContext& context) const {
-  x = x + self_attn_(input_layernorm_(x), context);
-  return x + mlp_(post_attention_layernorm_(x));
+  x = x + dropout(after_attention_(self_attn_(before_attention_(x), context)),
+                  {context.noise, dropout_});
+  return x + dropout(after_mlp_(mlp_(before_mlp_(x))), {context.noise, dropout_});
 }
 
 Decoder::Decoder(Module& parent, const std::string& name, const Config& config)
@@ -52,15 +146,25 @@ Decoder::Decoder(Module& parent, const std::string& name, const Config& config)
       embed_tokens_(*this, "embed_tokens", config.vocabulary, config.hidden_size,
                     config.initializer_range, config.padding_row),
       layers_(*this, "layers", config.layers, config),
-      norm_(*this, "norm", config.hidden_size, config.norm_epsilon),
-      rotary_frequencies_(config.rotary_frequencies) {}
+      norm_(*this, "norm", config.hidden_size, config.norm_epsilon, config.variant.norms_add_one),
+      variant_(config.variant),
+      rotary_(config.variant.rotary) {
+  rotary_.frequencies = config.rotary_frequencies;
+}
 
 Tensor Decoder::forward(Tensor ids, const TokenBatch& batch) const {
-  const AttentionContext context = {rotary_angles(batch.positions, rotary_frequencies_),
-                                    batch.key_limits};
+  const AttentionContext full = {angles_of(rotary_, batch), batch.key_limits, batch.noise};
+  AttentionContext windowed = full;
+  windowed.window = variant_.window;
+  if (variant_.windowed_rotary) {
+    windowed.angles = angles_of(*variant_.windowed_rotary, batch);
+  }
   Tensor x = embed_tokens_(ids);
-  for (const DecoderLayer& layer : layers_) {
-    x = layer(x, context);
+  if (variant_.embedding_scale != 1) {
+    x = x * variant_.embedding_scale;
+  }
+  for (int64_t index = 0; const DecoderLayer& layer : layers_) {
+    x = layer(x, std::ranges::binary_search(variant_.windowed_layers, index++) ? windowed : full);
   }
   return norm_(select_tokens(x, batch.label_places));
 }
@@ -71,7 +175,8 @@ CausalLanguageModel::CausalLanguageModel(const Config& config)
              .redundant_tensors = config.redundant_tensors(),
              .notes = config.notes},
       model_(*this, "model", config),
-      lm_head_(*this, "lm_head", model_.embedding(), config.is_head_tied) {}
+      lm_head_(*this, "lm_head", model_.embedding(), config.is_head_tied,
+               {.cap = config.variant.logit_cap}) {}
 
 Tensor CausalLanguageModel::label_log_probs(const TokenBatch& batch) const {
   return lm_head_(model_(batch.ids, batch), batch.label_ids);

@@ -1,4 +1,4 @@
-// Llama, for one device. parallel_plan.cc says how it splits.
+// Llama and the families that vary it, for one device. parallel_plan.cc says how they split.
 #pragma once
 
 #include "frontend/layers.h"
@@ -7,6 +7,31 @@
 
 namespace lockstep::llama {
 
+// Linear layers on one input, which a family may store as one.
+class Projections {
+ public:
+  using Parts = std::vector<std::pair<std::string, int64_t>>;  // Their names and outputs.
+
+  Projections(Module& parent, const Config& config, const Parts& parts,
+              const std::string& fused_name, bool has_biases);
+  std::vector<Tensor> operator()(Tensor x) const;
+
+ private:
+  std::deque<Linear> apart_;
+  std::optional<FusedLinear> fused_;
+};
+
+// A norm that a family may lack.
+class OptionalNorm {
+ public:
+  OptionalNorm(Module& parent, const std::string& name, int64_t width, const Config& config,
+               bool is_there);
+  Tensor operator()(Tensor x) const { return norm_ ? (*norm_)(x) : x; }
+
+ private:
+  std::optional<RmsNorm> norm_;
+};
+
 class Attention : public Layer<Attention> {
  public:
   Attention(Module& parent, const std::string& name, const Config& config);
@@ -14,8 +39,15 @@ class Attention : public Layer<Attention> {
   ModuleKind kind() const override { return ModuleKind::kAttention; }
 
  private:
-  Linear q_proj_, k_proj_, v_proj_, o_proj_;
+  Tensor normed_heads(Tensor x, const OptionalNorm& norm) const;
+
+  Projections query_key_value_;
+  OptionalNorm q_norm_, k_norm_;
+  Linear o_proj_;
   int64_t head_size_;
+  HeadNorm head_norm_;
+  ScoreOptions scores_;
+  double dropout_;
 };
 
 class Mlp : public Layer<Mlp> {
@@ -24,7 +56,9 @@ class Mlp : public Layer<Mlp> {
   Tensor forward(Tensor x) const;
 
  private:
-  Linear gate_proj_, up_proj_, down_proj_;
+  Projections gate_and_up_;
+  Linear down_proj_;
+  Activation activation_;
 };
 
 class DecoderLayer : public Layer<DecoderLayer> {
@@ -34,10 +68,12 @@ class DecoderLayer : public Layer<DecoderLayer> {
   ModuleKind kind() const override { return ModuleKind::kLayer; }
 
  private:
-  RmsNorm input_layernorm_;
+  OptionalNorm before_attention_;
   Attention self_attn_;
-  RmsNorm post_attention_layernorm_;
+  OptionalNorm after_attention_, before_mlp_;
   Mlp mlp_;
+  OptionalNorm after_mlp_;
+  double dropout_;
 };
 
 class Decoder : public Layer<Decoder> {
@@ -51,7 +87,8 @@ class Decoder : public Layer<Decoder> {
   Embedding embed_tokens_;
   ModuleList<DecoderLayer> layers_;
   RmsNorm norm_;
-  std::vector<float> rotary_frequencies_;
+  Variant variant_;
+  Rotary rotary_;
 };
 
 class CausalLanguageModel : public LanguageModel {

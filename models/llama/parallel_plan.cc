@@ -7,9 +7,9 @@ ParallelConfig CausalLanguageModel::parallel_plan() const {
   return {.mp_config =
               {
                   {"model.embed_tokens", RowWiseParallel()},
-                  {"model.layers.*.self_attn.(q|k|v)_proj", ColWiseParallel()},
+                  {"model.layers.*.self_attn.(q|k|v|qkv)_proj", ColWiseParallel()},
                   {"model.layers.*.self_attn.o_proj", RowWiseParallel()},
-                  {"model.layers.*.mlp.(gate|up)_proj", ColWiseParallel()},
+                  {"model.layers.*.mlp.(gate|up|gate_up)_proj", ColWiseParallel()},
                   {"model.layers.*.mlp.down_proj", RowWiseParallel()},
                   {"lm_head", ColWiseParallel()},
               },

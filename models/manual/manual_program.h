@@ -8,7 +8,7 @@
 namespace lockstep::manual {
 
 // Why this trainer cannot run a job that is otherwise sound. Empty if it can.
-std::string missing_support(const KeyGroups<LossKeys, LayoutKeys, NumericsKeys>& job,
+std::string missing_support(const KeyGroups<ModelKeys, LossKeys, LayoutKeys, NumericsKeys>& job,
                             const JsonDocument& model_config);
 
 absl::StatusOr<Program> make_program(const Job& job);

@@ -5,10 +5,16 @@
 
 namespace lockstep::manual {
 
-std::string missing_support(const KeyGroups<LossKeys, LayoutKeys, NumericsKeys>& job,
+std::string missing_support(const KeyGroups<ModelKeys, LossKeys, LayoutKeys, NumericsKeys>& job,
                             const JsonDocument& model_config) {
   if (model_config.object.value("model_type", Json()) != "llama") {
     return "it has only Llama";
+  }
+  if (job.lora) {
+    return "it has no LoRA";
+  }
+  if (job.frontend == "torch" || model_config.object.contains(kDescriptionKey)) {
+    return "it cannot import a model";
   }
   if (!is_built_in_task(job.task)) {
     return "it does not have this task";
@@ -26,6 +32,9 @@ std::string missing_support(const KeyGroups<LossKeys, LayoutKeys, NumericsKeys>&
     return "it spreads layers evenly, and the job sets layers_per_chunk";
   }
   const absl::StatusOr<llama::Config> config = llama::read_config(model_config);
+  if (!config.ok() && llama::read_family_config(model_config).ok()) {
+    return "its Llama has no biases, dropout, yarn, longrope or other activation than SiLU";
+  }
   const absl::StatusOr<Layout> layout =
       config.ok() ? resolve_layout(job, config->heads) : config.status();
   if (layout.ok() && config->key_width() % layout->grains != 0) {

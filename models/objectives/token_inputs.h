@@ -14,16 +14,20 @@ inline TokenBatch declare_token_inputs(Graph& graph, const BatchShape& shape,
   const auto row = [&](const char* name, const char* counts) {
     return graph.row_input(prefix + name, {shape.row_length}, prefix + counts);
   };
-  return {row(names::kTokenIds, names::kTokenCounts), row(names::kPositions, names::kTokenCounts),
+  return {row(names::kTokenIds, names::kTokenCounts),
+          row(names::kPositions, names::kTokenCounts),
           row(names::kKeyLimits, names::kTokenCounts),
           row(names::kLabelPlaces, names::kLabelCounts),
-          row(names::kLabelIds, names::kLabelCounts)};
+          row(names::kLabelIds, names::kLabelCounts),
+          std::nullopt,
+          shape.row_length};
 }
 
 // For the model that is trained.
 inline TokenBatch declare_noisy_inputs(Graph& graph, const BatchShape& shape) {
   TokenBatch batch = declare_token_inputs(graph, shape);
-  batch.noise = graph.row_input(batch_names::kNoise, {shape.row_length}, batch_names::kTokenCounts);
+  graph.noise = batch.noise =
+      graph.row_input(batch_names::kNoise, {shape.row_length}, batch_names::kTokenCounts);
   return batch;
 }
 

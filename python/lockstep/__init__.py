@@ -9,7 +9,7 @@ override its keys:
 
 from lockstep._errors import Error, Failure, Refusal
 from lockstep._results import Prepared, Run, Verdict
-from lockstep._verbs import Job, compare, compile, inspect, parity, plan, prepare, run, train
+from lockstep._verbs import Job, compare, compile, inspect, merge, parity, plan, prepare, run, train
 
 __all__ = [
     "Error",
@@ -22,6 +22,7 @@ __all__ = [
     "compare",
     "compile",
     "inspect",
+    "merge",
     "parity",
     "plan",
     "prepare",

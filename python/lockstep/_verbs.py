@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lockstep import _models
 from lockstep._calls import call
 from lockstep._results import Prepared, Run, Verdict
 
@@ -13,15 +14,43 @@ File = str | os.PathLike[str]
 Job = File | Mapping[str, Any]
 
 
-def train(job: Job, /, *, dump_dir: File | None = None, **keys: Any) -> Run:
-    """Compiles a job and runs it. `dump_dir` gets the IR after each pass."""
-    outcome = call("lockstep", ["train", job, *option("--dump-dir", dump_dir)], keys)
+def train(job: Job, /, *, model: Any = None, dump_dir: File | None = None, **keys: Any) -> Run:
+    """Compiles a job and runs it. `dump_dir` gets the IR after each pass.
+
+    `model` is a torch.nn.Module from token ids to logits, in place of the job's model. It is left
+    as it is, and the run's model.safetensors loads into its class.
+    """
+    with _models.keys_for(model, keys) as all_keys:
+        outcome = call("lockstep", ["train", job, *option("--dump-dir", dump_dir)], all_keys)
+    if model is not None:
+        _models.importer("modules").complete_result(model, outcome.folders[0])
     return Run.read(outcome.folders[0])
 
 
-def compile(job: Job, /, output: File, *, dump_dir: File | None = None, **keys: Any) -> Path:
-    """Writes an executable plan to `output`, and returns its path. It reads no weights or data."""
-    call("lockstep", ["compile", job, "-o", output, *option("--dump-dir", dump_dir)], keys)
+def compile(
+    job: Job, /, output: File, *, model: Any = None, dump_dir: File | None = None, **keys: Any
+) -> Path:
+    """Writes an executable plan to `output`, and returns its path. It reads no data.
+
+    The plan starts from the weights of `model`, which go into the folder `output` + ".model".
+    """
+    path = Path(output).expanduser().absolute()
+    with _models.keys_for(model, keys, path.with_name(path.name + ".model")) as all_keys:
+        call("lockstep", ["compile", job, "-o", output, *option("--dump-dir", dump_dir)], all_keys)
+    return path
+
+
+def merge(
+    adapter: File,
+    /,
+    output: File,
+    *,
+    model_name_or_path: File | None = None,
+    dtype: str | None = None,
+) -> Path:
+    """Adds an adapter into its base model, as the Hugging Face folder `output`."""
+    options = [*option("--model_name_or_path", model_name_or_path), *option("--dtype", dtype)]
+    call("lockstep", ["merge", adapter, "-o", output, *options], {})
     return Path(output).expanduser().absolute()
 
 
@@ -35,9 +64,10 @@ def inspect(plan: File, /) -> str:
     return call("lockstep", ["inspect", plan], {}, captures=True).output
 
 
-def parity(job: Job, /, *, report: File | None = None, **keys: Any) -> Verdict:
+def parity(job: Job, /, *, model: Any = None, report: File | None = None, **keys: Any) -> Verdict:
     """Trains a job hand-parallel, compiled and on one device, and compares the bits."""
-    outcome = call("lockstep", ["parity", job, *option("--report", report)], keys)
+    with _models.keys_for(model, keys) as all_keys:
+        outcome = call("lockstep", ["parity", job, *option("--report", report)], all_keys)
     runs = {folder.name: Run.read(folder) for folder in outcome.folders}
     return Verdict(not outcome.difference, outcome.difference, runs)
 

@@ -22,14 +22,17 @@ struct TensorFile {
   StateRole role;
 };
 
-constexpr TensorFile kFiles[] = {{"model.safetensors", StateRole::kParameter},
-                                 {"first_moment/model.safetensors", StateRole::kFirstMoment},
-                                 {"second_moment/model.safetensors", StateRole::kSecondMoment}};
+std::array<TensorFile, 3> files_of(const Program& program) {
+  return {{{saved_weights_file(program), StateRole::kParameter},
+           {"first_moment/model.safetensors", StateRole::kFirstMoment},
+           {"second_moment/model.safetensors", StateRole::kSecondMoment}}};
+}
 
-// The model's file has the frozen weights too, so that other tools can load it. A resumed run takes
-// those from its starting weights.
+// Unless it is an adapter, the model's file has the frozen weights too, so that other tools can
+// load it. A resumed run takes those from its starting weights.
 StoredTensors tensors_in(const TensorFile& file, const Program& program) {
-  return {program, file.role == StateRole::kParameter ? program.all_weights() : program.weights};
+  return file.role == StateRole::kParameter ? saved_tensors(program)
+                                            : StoredTensors(program, program.weights);
 }
 
 // Whether tensors of the role `held` are filled from the file of `stored`.
@@ -54,10 +57,10 @@ absl::Status write_tensors(const StoredTensors& tensors, Cluster& cluster, State
       ASSIGN_OR_RETURN(writer, WeightWriter::join(file.parent_path() / names.front(),
                                                   tensors.shapes(), ElementType::kFloat32));
     }
-    RETURN_IF_ERROR(
-        read_owned_shards(rank, role, [&](const std::string& name, const ShardPiece& piece) {
-          return tensors.write(*writer, name, piece);
-        }));
+    RETURN_IF_ERROR(read_owned_shards(rank, tensors, role,
+                                      [&](const std::string& name, const ShardPiece& piece) {
+                                        return tensors.write(*writer, name, piece);
+                                      }));
     return processes.index() > 0 ? writer->commit() : absl::OkStatus();
   }));
   return processes.on_first([&] { return writer->commit(); });
@@ -65,15 +68,14 @@ absl::Status write_tensors(const StoredTensors& tensors, Cluster& cluster, State
 
 absl::Status write_files(const Program& program, Cluster& cluster, RunState& state,
                          const fs::path& folder, const fs::path& final_name) {
-  for (const TensorFile& file : kFiles) {
+  for (const TensorFile& file : files_of(program)) {
     RETURN_IF_ERROR(
         write_tensors(tensors_in(file, program), cluster, file.role, folder / file.name));
     ASSIGN_OR_RETURN(state.digests[file.name], digest_tensors(cluster, file.role));
   }
   return Processes::current().on_first([&]() -> absl::Status {
+    RETURN_IF_ERROR(write_saved_config(program, folder, ElementType::kFloat32));
     const Json config = completed_config(program.job, program.model_config);
-    RETURN_IF_ERROR(
-        write_file(folder / "config.json", model_config_text(config, ElementType::kFloat32)));
     RETURN_IF_ERROR(carried_files_in(final_name.parent_path(), config).copy_to(folder));
     RETURN_IF_ERROR(write_file(folder / kStateFile, to_text(state)));
     std::error_code error;
@@ -118,13 +120,17 @@ absl::StatusOr<std::string> load_tensors(const StoredTensors& tensors, Cluster& 
                                          const TensorFile& file, const fs::path& checkpoint,
                                          const Digests& expected) {
   const fs::path path = checkpoint / file.name;
-  const absl::StatusOr<WeightReader> reader = WeightReader::open(path.parent_path());
+  const absl::StatusOr<WeightReader> reader = path.filename() == kAdapterWeightsFile
+                                                  ? WeightReader::open_file(path)
+                                                  : WeightReader::open(path.parent_path());
   const absl::Status opened =
       reader.ok() ? check_tensors(tensors, path.parent_path(), *reader, {}) : reader.status();
   absl::Status problem = opened;
   std::mutex problem_mutex;
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
-    const auto has_role = [&](StateRole role) { return is_stored_as(file.role, role); };
+    const auto has_role = [&](const StateTensor& tensor) {
+      return is_stored_as(file.role, tensor.role);
+    };
     const absl::Status own =
         opened.ok() ? fill_tensors(rank, has_role,
                                    [&](const StateTensor& tensor, const ShardPiece& piece) {
@@ -156,7 +162,7 @@ absl::StatusOr<std::string> try_to_load(const Program& program, Cluster& cluster
   }
   loaded.state = *std::move(state);
   RETURN_IF_ERROR(check_can_resume(program.job, expected, loaded.state, loaded.path));
-  for (const TensorFile& file : kFiles) {
+  for (const TensorFile& file : files_of(program)) {
     ASSIGN_OR_RETURN(problem, load_tensors(tensors_in(file, program), cluster, file, loaded.path,
                                            loaded.state.digests[file.name]));
     if (!problem.empty()) {

@@ -77,6 +77,9 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
   ASSIGN_OR_RETURN(const uint64_t frozen, digest_of_all(cluster, StateRole::kFrozen));
   // The factor tells a weight that is frozen from the same one that is trained.
   state.identity["starting_weights"] = format_digest(weights + 3 * frozen);
+  if (program.adapter) {
+    state.identity["adapter"] = absl::StrCat(program.adapter->rank, " ", program.adapter->scale());
+  }
   record_text_rules(data, state);
   if (job.do_train) {
     state.identity["data"] = fingerprint_of(data.train);
@@ -93,6 +96,7 @@ absl::Status check_can_resume(const GivenKeys& job, const RunState& starting, co
   constexpr std::pair<const char*, const char*> kParts[] = {
       {"config", "model's config.json"},
       {"task", "task"},
+      {"adapter", "LoRA (lora, lora_rank, lora_alpha, rslora)"},
       {"starting_weights", "model's starting weights"},
       {"data", "training data, or how that is cut into rows"},
       {"order", "order of rows (seed, dataloader_shuffle, dataloader_drop_last)"}};

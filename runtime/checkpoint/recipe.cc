@@ -38,6 +38,10 @@ std::map<std::string, std::string> recipe_of(const Program& program) {
   recipe.erase("scale_loss");
   // This only decides whether the run goes on.
   recipe.erase("skip_nonfinite_steps");
+  if (program.adapter) {
+    recipe["lora_dropout"] = absl::StrCat(program.adapter->dropout);
+  }
+  recipe["frontend"] = program.is_imported ? "torch" : "builtin";
   recipe["seed"] = absl::StrCat(job.seed);
   recipe["max_context_parallel_degree"] =
       absl::StrCat(divide_up(job.max_seq_len, job.block_tokens()));

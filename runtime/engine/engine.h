@@ -9,6 +9,7 @@
 
 #include "runtime/device/wide_sum.h"
 #include "runtime/engine/memory_use.h"
+#include "runtime/job/adapter.h"
 #include "runtime/transport/transport.h"
 
 namespace lockstep {
@@ -94,6 +95,13 @@ class Engine {
 // Names and shapes, in the order of first use.
 using WeightList = std::vector<std::pair<std::string, std::vector<int64_t>>>;
 
+// What PyTorch makes of a short row, with an imported model's starting weights.
+struct Probe {
+  std::vector<int32_t> ids;
+  std::vector<double> log_probs;  // Of each id after the first.
+  bool is_rounded = false;        // PyTorch computed in 16 bits.
+};
+
 // All that the trainer needs to run a job.
 struct Program {
   Job job;
@@ -111,11 +119,22 @@ struct Program {
   // By the name of a weight, the rows that are zeros when it starts at random.
   std::map<std::string, std::vector<int64_t>> padding_rows;
   WeightList frozen_weights;
+  // The values of the frozen weights that no file has.
+  std::map<std::string, std::vector<float>> constants;
+  std::optional<AdapterSettings> adapter;  // Then its matrices are all that is trained.
+  bool is_imported = false;
+  std::optional<Probe> probe;
 
   WeightList all_weights() const {
     WeightList all = weights;
     all.insert(all.end(), frozen_weights.begin(), frozen_weights.end());
     return all;
+  }
+  // Those that the model's files hold.
+  WeightList model_weights() const {
+    WeightList stored = adapter ? frozen_weights : all_weights();
+    std::erase_if(stored, [&](const auto& weight) { return constants.contains(weight.first); });
+    return stored;
   }
   bool has_gradient_scales() const { return job.is_exact() && arithmetic_version >= 2; }
 };

@@ -37,6 +37,8 @@ class WeightReader {
 
   // Checks every header against its file's size, so that a truncated file is refused here.
   static absl::StatusOr<WeightReader> open(const std::filesystem::path& folder);
+  // One file of any name, which is PyTorch's if that ends in .bin.
+  static absl::StatusOr<WeightReader> open_file(const std::filesystem::path& file);
 
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 

@@ -103,6 +103,13 @@ absl::StatusOr<WeightReader> WeightReader::open(const std::filesystem::path& fol
   return explain_missing_weights(folder);
 }
 
+absl::StatusOr<WeightReader> WeightReader::open_file(const std::filesystem::path& file) {
+  WeightReader reader;
+  ASSIGN_OR_RETURN(reader.tensors_, file.extension() == ".bin" ? read_pytorch_header(file)
+                                                               : read_safetensors_header(file));
+  return reader;
+}
+
 void WeightReader::restore_prefix_of(const std::string& name) {
   const std::string prefix = name.substr(0, name.find('.') + 1);
   if (!tensors_.contains(name) && tensors_.contains(name.substr(prefix.size()))) {

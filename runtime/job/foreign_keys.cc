@@ -1,6 +1,7 @@
 // The keys of transformers, TRL, LLaMA-Factory and PaddleNLP that have no row of their own.
 // test/outside/make_keys_case.py lists those tools' keys, for a test of these lists.
 #include "runtime/job/key_table.h"
+#include "runtime/job/lora_keys.h"
 
 namespace lockstep {
 namespace {
@@ -36,6 +37,11 @@ constexpr std::pair<const char*, const char*> kAliases[] = {
   {"dataset_config_name", "dataset_config"},
   {"text_column", "dataset_text_field"},
   {"test_split_size", "val_size"},
+  {"use_peft", "lora"},
+  {"lora_r", "lora_rank"},
+  {"use_rslora", "rslora"},
+  {"lora_target", "lora_target_modules"},
+  {"adapter_name_or_path", "lora_path"},
 };
 
 constexpr MemberKey kMemberKeys[] = {
@@ -102,7 +108,7 @@ constexpr const char* kLlamaFactoryInert[] = {
 
 std::vector<IdleKeys> make_idle_keys() {
   return {
-    {"LoRA is off, so every weight is trained.",
+    {kLoraIsOff,
      {"lora_*", "loraplus_*", "rslora", "use_rslora", "use_dora", "pissa*", "use_quick_lora",
       "use_mora", "additional_target", "create_new_adapter", "adapter_folder", "*_adapter_name"}},
     {"No other adapter is on, and no layer is frozen.",
@@ -171,9 +177,8 @@ std::vector<LackingGroup> lacking_layouts_and_methods() {
     {"another kind of device", off, {"use_mps_device"}},
     {"another kind of device", unset, {"tpu_num_cores"}},
     {"a search for the batch size", off, {"auto_find_batch_size"}},
-    {"LoRA", off, {"lora", "use_peft"}},
-    {"LoRA", unset, {"lora_path", "adapter_name_or_path", "ref_model_adapters"}},
-    {"LoRA or frozen layers", {"full"}, {"finetuning_type"}},
+    {"a reference other than the starting model", unset, {"ref_model_adapters"}},
+    {"frozen layers or OFT", {"full", "lora"}, {"finetuning_type"}},
     {"frozen layers", off, {"use_llama_pro", "freeze_language_model"}},
     {"prefix tuning", off, {"prefix_tuning"}},
     {"an adapter", off, {"vera", "lokr", "reft"}},

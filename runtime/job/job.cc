@@ -7,6 +7,7 @@
 #include "common/step_names.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/keys.h"
+#include "runtime/job/lora_keys.h"
 #include "runtime/job/rate_curve.h"
 #include "runtime/job/reading.h"
 #include "runtime/job/remarks.h"
@@ -183,6 +184,7 @@ absl::StatusOr<Job> make_job(Settings settings) {
   job.recompute |= job.recompute_granularity == "auto" && !job.settings.has("recompute");
   apply_task(job);
   apply_evaluation(job);
+  RETURN_IF_ERROR(settle_lora(job));
   RETURN_IF_ERROR(check_task(job));
   RETURN_IF_ERROR(check_evaluation(job));
   RETURN_IF_ERROR(check_combinations(job));

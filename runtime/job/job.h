@@ -166,6 +166,16 @@ struct Job {
   bool disable_dropout = true;
   bool skip_nonfinite_steps = false;
 
+  std::string frontend;
+  bool trust_remote_code = false;
+  bool lora = false;
+  int64_t lora_rank = 8;
+  double lora_alpha = 0;
+  double lora_dropout = 0;
+  bool rslora = false;
+  std::vector<std::string> lora_target_modules;
+  std::string lora_path;
+
   RowForm row_form() const { return task_named(task).row_form; }
   bool is_exact() const { return group<NumericsKeys>().is_exact(); }
   // One that a program registered, which the runtime knows only by name.

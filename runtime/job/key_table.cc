@@ -2,6 +2,7 @@
 
 #include "common/numerics.h"
 #include "common/pipeline_schedule.h"
+#include "runtime/job/adapter.h"
 #include "runtime/job/rate_curve.h"
 
 namespace lockstep {
@@ -108,6 +109,11 @@ std::vector<SupportedKey> model_and_data_keys() {
   return {
     {"model_name_or_path", &Job::model_name_or_path, kRun, "A Hugging Face folder or hub name."},
     {"model_revision", &Job::model_revision, kRun, "Its branch, tag or commit on the hub."},
+    {"frontend", &Job::frontend, kCompile,
+     "`torch` imports the model. By default `builtin`, if it has the family.", {},
+     {"builtin", "torch"}},
+    {"trust_remote_code", &Job::trust_remote_code, kRun,
+     "Lets the importer run code that comes with the model."},
     {"tokenizer_name_or_path", &Job::tokenizer_name_or_path, kRun, "If it is not the model's."},
     {"continue_training", &Job::continue_training, kRun,
      "False, the default for pretraining, starts from random weights."},
@@ -115,9 +121,9 @@ std::vector<SupportedKey> model_and_data_keys() {
     {"initializer_range", &Job::initializer_range, kCompile,
      "Deviation of random weights; by default the model's.", {1e-30}},
     {"hidden_dropout_prob", &Job::hidden_dropout_prob, kCompile,
-     "Overrides GPT-2's `embd_pdrop` and `resid_pdrop`.", kDecay},
+     "Overrides the `resid_pdrop` of GPT-2 and Phi-3, and GPT-2's `embd_pdrop`.", kDecay},
     {"attention_probs_dropout_prob", &Job::attention_probs_dropout_prob, kCompile,
-     "Overrides its `attn_pdrop`.", kDecay},
+     "Overrides the model's `attention_dropout` or `attn_pdrop`.", kDecay},
     {"num_hidden_layers", &Job::num_hidden_layers, kCompile, kShape, kPositive},
     {"hidden_size", &Job::hidden_size, kCompile, kShape, kPositive},
     {"intermediate_size", &Job::intermediate_size, kCompile, kShape, kPositive},
@@ -140,6 +146,20 @@ std::vector<SupportedKey> model_and_data_keys() {
     {"dataloader_shuffle", &Job::dataloader_shuffle, kRun, "False takes rows in file order."},
     {"dataloader_drop_last", &Job::dataloader_drop_last, kRun,
      "Drops an epoch's last step if it is not full."},
+  };
+}
+
+std::vector<SupportedKey> lora_keys() {
+  return {
+    {"lora", &Job::lora, kCompile, "Trains an adapter, and freezes the model."},
+    {"lora_rank", &Job::lora_rank, kCompile, "The adapter's rank.", {1, kHighestRank}},
+    {"lora_alpha", &Job::lora_alpha, kCompile,
+     "The adapter is scaled by this over the rank. By default twice the rank.", {1e-9, 1e9}},
+    {"rslora", &Job::rslora, kCompile, "Divides by the rank's square root instead."},
+    {"lora_dropout", &Job::lora_dropout, kCompile, "On the adapter's input.", kDecay},
+    {"lora_target_modules", &Job::lora_target_modules, kCompile,
+     "Names or regular expressions; by default every linear layer but the head."},
+    {"lora_path", &Job::lora_path, kRun, "A PEFT adapter to start from, with its settings."},
   };
 }
 
@@ -263,7 +283,7 @@ std::span<const SupportedKey> supported_keys() {
   static const std::vector<SupportedKey> keys = [] {
     std::vector<SupportedKey> all;
     for (const auto group : {execution_keys, layout_keys, division_keys, model_and_data_keys,
-                             text_keys, training_keys, evaluation_and_checkpoint_keys}) {
+                             lora_keys, text_keys, training_keys, evaluation_and_checkpoint_keys}) {
       std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;

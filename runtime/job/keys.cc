@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 
 #include "runtime/job/key_table.h"
+#include "runtime/job/lora_keys.h"
 #include "runtime/job/translations.h"
 #include "runtime/job/values.h"
 
@@ -98,8 +99,12 @@ Expectation read_value(const SupportedKey& key, const Json& given, std::string& 
   return std::nullopt;
 }
 
-Expectation read_value(const SupportedKey& /*key*/, const Json& value,
+Expectation read_value(const SupportedKey& key, const Json& value,
                        std::vector<std::string>& field) {
+  if (key.field == SupportedKey::Field(&Job::lora_target_modules)) {
+    field = as_module_patterns(value);
+    return value.is_string() || value.is_array() ? Expectation() : "a list of modules' names";
+  }
   field = as_boolean(value) == false ? std::vector<std::string>() : as_words(value);
   for (std::string& word : field) {
     absl::AsciiStrToLower(&word);
@@ -320,9 +325,11 @@ absl::Status apply_key(const std::string& key, Job& job) {
                : refusal(job.settings.cite(key), " cannot be used.\n  Set it to true or false.");
   }
   const SupportedKey* supported = find_key(supported_keys(), key);
-  if (supported == nullptr) {
+  const bool needs_lora = why_idle(key) == kLoraIsOff;
+  const bool has_lora = asks_for_lora(job.settings);
+  if (supported == nullptr || (needs_lora && !has_lora)) {
     job.inert_keys.push_back(key);
-    return absl::OkStatus();
+    return needs_lora && has_lora ? check_lora_variant(key, job.settings) : absl::OkStatus();
   }
   const Json& value = job.settings.by_key.at(key).value;
   const Expectation expected = std::visit(

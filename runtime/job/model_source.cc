@@ -1,5 +1,7 @@
 #include "runtime/job/model_source.h"
 
+#include "runtime/io/file.h"
+#include "runtime/job/adapter.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/known_models.h"
 #include "runtime/job/model_family.h"
@@ -11,6 +13,9 @@ namespace {
 // A program's own model takes a dropout key if its config.json has it.
 std::vector<std::string> dropout_names(const Json& config, const std::string& key) {
   const ModelFamily* family = find_model_family(config);
+  if (config.contains(kDescriptionKey)) {
+    return {};
+  }
   if (family == nullptr) {
     return config.contains(key) ? std::vector{key} : std::vector<std::string>();
   }
@@ -31,11 +36,28 @@ absl::Status override_dropout(const ModelKeys& job, Json& config) {
       return refusal(job.settings.cite(key),
                      " asks for dropout, which this model does not have.\n  Set it to 0.");
     }
+    // Released plans and checkpoints of Llama jobs that set it to 0 have a config without it.
     for (const std::string& name : names) {
-      config[name] = rate;
+      if (rate > 0 || name != "attention_dropout" || config.contains(name)) {
+        config[name] = rate;
+      }
     }
   }
   return absl::OkStatus();
+}
+
+// Lists such as layer_types are cut or repeated.
+void resize_layer_lists(Json& config, const Json& layers, int64_t size) {
+  constexpr int64_t kLongest = 1 << 16;
+  for (const auto& [key, list] : config.items()) {
+    if (key.find("layer") != std::string::npos && list.is_array() && !list.empty() &&
+        layers == list.size()) {
+      const Json pattern = std::exchange(list, Json::array());
+      for (int64_t layer = 0; layer < std::min(size, kLongest); ++layer) {
+        list.push_back(pattern[layer % pattern.size()]);
+      }
+    }
+  }
 }
 
 absl::Status override_shape(const ModelKeys& job, JsonDocument& config) {
@@ -59,6 +81,11 @@ absl::Status override_shape(const ModelKeys& job, JsonDocument& config) {
     if (size == 0 || config.object.value(name, Json()) == size) {
       continue;
     }
+    if (config.object.contains(kDescriptionKey)) {
+      return refusal(job.settings.cite(key),
+                     " cannot change a module that was imported from Python.\n  Change the module "
+                     "itself. The planner sets this key too, so give the layout by hand.");
+    }
     if (!takes_shape_key(config, key)) {
       return refusal(
           job.settings.cite(key), " would change nothing, as ", config.name, " has no `", name,
@@ -68,6 +95,9 @@ absl::Status override_shape(const ModelKeys& job, JsonDocument& config) {
       return refusal(job.settings.cite(key),
                      " changes the model's shape, so its weights would not fit.\n"
                      "  Remove the key, or set continue_training to false.");
+    }
+    if (key == std::string_view("num_hidden_layers")) {
+      resize_layer_lists(config.object, Json(member(config.object, name)), size);
     }
     config.object[name] = size;
     config.lines.erase(name);
@@ -103,6 +133,11 @@ absl::StatusOr<JsonDocument> read_given_config(const ModelKeys& job) {
     return parse_json_document(known, job.model_name_or_path + " (built in)");
   }
   ASSIGN_OR_RETURN(const std::filesystem::path folder, find_model(job, ModelPart::kConfig));
+  if (!is_file(folder / "config.json") && is_file(folder / kAdapterConfigFile)) {
+    return refusal(job.settings.cite("model_name_or_path"),
+                   " is an adapter, and not a whole model.\n  Give it as lora_path, beside its "
+                   "base model, or use `lockstep merge`.");
+  }
   return read_json_document(folder / "config.json");
 }
 
@@ -135,7 +170,8 @@ absl::StatusOr<std::filesystem::path> find_model(const ModelKeys& job, ModelPart
 }
 
 bool takes_shape_key(const JsonDocument& config, const std::string& key) {
-  return find_model_family(config.object) != nullptr || config.object.contains(key);
+  return !config.object.contains(kDescriptionKey) &&
+         (find_model_family(config.object) != nullptr || config.object.contains(key));
 }
 
 bool asks_for_tied_head(const Json& config) {

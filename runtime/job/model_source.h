@@ -6,6 +6,11 @@
 
 namespace lockstep {
 
+// The key of a config.json that has the importer's description of a user's own module, and the
+// model_type of such a module that is not one of transformers'.
+inline constexpr char kDescriptionKey[] = "lockstep_description";
+inline constexpr char kOwnModuleType[] = "imported";
+
 // The branch, tag or commit that the job wants of the hub's `name`.
 std::string revision_of(const ModelKeys& job, const std::string& name);
 

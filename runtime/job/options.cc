@@ -47,7 +47,16 @@ Job::operator ModelKeys() const {
           .intermediate_size = intermediate_size,
           .num_attention_heads = num_attention_heads,
           .num_key_value_heads = num_key_value_heads,
-          .vocab_size = vocab_size};
+          .vocab_size = vocab_size,
+          .frontend = frontend,
+          .trust_remote_code = trust_remote_code,
+          .lora = lora,
+          .lora_rank = lora_rank,
+          .lora_alpha = lora_alpha,
+          .lora_dropout = lora_dropout,
+          .rslora = rslora,
+          .lora_target_modules = lora_target_modules,
+          .lora_path = lora_path};
 }
 
 Job::operator DataKeys() const {

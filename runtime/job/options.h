@@ -50,6 +50,15 @@ struct ModelKeys {
   const int64_t& num_attention_heads;
   const int64_t& num_key_value_heads;
   const int64_t& vocab_size;
+  const std::string& frontend;
+  const bool& trust_remote_code;
+  const bool& lora;
+  const int64_t& lora_rank;
+  const double& lora_alpha;
+  const double& lora_dropout;
+  const bool& rslora;
+  const std::vector<std::string>& lora_target_modules;
+  const std::string& lora_path;
 };
 
 // Where records come from, and in which order.

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 
 #include "runtime/job/keys.h"
+#include "runtime/job/lora_keys.h"
 #include "runtime/job/rate_curve.h"
 #include "runtime/job/values.h"
 
@@ -58,6 +59,7 @@ class Remarks {
   explicit Remarks(const Job& job) : job_(job), settings_(job.settings) {
     on_unused_keys();
     on_keys_without_effect();
+    on_lora();
     on_the_rate();
     if (dialect_ == Dialect::kOursOrPaddleNlp) {
       on_paddle_meanings();
@@ -87,7 +89,8 @@ class Remarks {
     std::map<std::string, std::vector<std::string>> by_reason;
     for (const std::string& key : job_.inert_keys) {
       const Json& value = settings_.by_key.at(key).value;
-      by_reason[value.is_boolean() && value == false ? "" : why_idle(key)].push_back(key);
+      const bool needs_no_reason = value == false || (job_.lora && why_idle(key) == kLoraIsOff);
+      by_reason[needs_no_reason ? "" : why_idle(key)].push_back(key);
     }
     for (const auto& [reason, keys] : by_reason) {
       const std::string names = absl::StrJoin(keys, ", ");
@@ -126,6 +129,29 @@ class Remarks {
     add(std::ranges::any_of(job_.report_to, is_other_tracker), "report_to",
         ": TensorBoard's files are always written, wandb gets the metrics if it is named, and "
         "other trackers are off.");
+  }
+
+  void on_lora() {
+    if (!job_.lora) {
+      return;
+    }
+    for (const char* key :
+         {"lora_rank", "lora_alpha", "lora_dropout", "rslora", "lora_target_modules"}) {
+      add(!job_.lora_path.empty(), key,
+          " is not used, as the adapter of lora_path has its own settings.");
+    }
+    add(task_.disables_dropout && job_.disable_dropout && job_.lora_dropout > 0, "lora_dropout",
+        " has no effect in DPO, unless disable_dropout is false.");
+    add(!job_.continue_training, "lora",
+        " adapts random weights, which are not saved. Set continue_training to start from the "
+        "model's.");
+    const bool is_trl = dialect_ == Dialect::kTrl && job_.lora_path.empty();
+    add_default(is_trl, "lora_rank", ", so it is 8. TRL's default is 16.");
+    add_default(is_trl, "lora_alpha", ", so it is twice the rank. TRL's default is 32.");
+    add_default(is_trl, "lora_dropout", ", so it is 0. TRL's default is 0.05.");
+    add_default(is_trl, "lora_target_modules",
+                ", so every linear layer but the head is adapted. TRL leaves it to PEFT, which "
+                "mostly takes only q_proj and v_proj.");
   }
 
   void on_the_rate() {
@@ -171,7 +197,7 @@ class Remarks {
         " is taken as TRL's default, which trains. With do_eval it would only evaluate.");
     add(!job_.do_eval && job_.evaluation_strategy != "no", "do_eval",
         " turns evaluation off. In transformers, eval_strategy wins.");
-    add_default(dialect_ == Dialect::kLlamaFactory, "finetuning_type",
+    add_default(dialect_ == Dialect::kLlamaFactory && !job_.lora, "finetuning_type",
                 ", so every weight is trained. LLaMA-Factory's default is LoRA.");
     add_default(task_.min_learning_rate != 0, "min_learning_rate",
                 absl::StrCat(", so the rate ends at ", short_number(task_.min_learning_rate),

@@ -84,11 +84,11 @@ Result stage(const Json& value, const fs::path& /*job_folder*/) {
 }
 
 Result finetuning_type(const Json& value, const fs::path& /*job_folder*/) {
-  if (value == "full") {
-    return Keys{{"finetuning_type", value}};
+  if (value == "full" || value == "lora") {
+    return Keys{{"finetuning_type", value},
+                {"lora", value == "lora", /*is_implied=*/value == "full"}};
   }
-  const char* other = value == "oft" ? "OFT" : "frozen layers";
-  return lacks(value == "lora" ? "LoRA" : other, "Set it to \"full\", to train every weight.");
+  return lacks(value == "oft" ? "OFT" : "frozen layers", R"(Set it to "full" or "lora".)");
 }
 
 // TRL names the loss of SFT too, and lists DPO's.
@@ -146,7 +146,7 @@ Result model_init_kwargs(const Json& value, const fs::path& /*job_folder*/) {
                                     {"attn_implementation", ""},
                                     {"device_map", ""},
                                     {"low_cpu_mem_usage", ""},
-                                    {"trust_remote_code", ""},
+                                    {"trust_remote_code", "trust_remote_code"},
                                     {"use_cache", ""},
                                     {"use_kernels", ""}});
 }
@@ -350,7 +350,7 @@ std::span<const Translation> translations() {
     {"task", "task", "", task},
     {"loss_type", "loss_type", "", loss_type},
     {"warmup_steps", "warmup_steps", "", warmup_steps},
-    {"finetuning_type", "finetuning_type", "", finetuning_type},
+    {"finetuning_type", "finetuning_type", "`lora`, as `lora` or `full`.", finetuning_type},
     {"accelerator_config", "accelerator_config", "", accelerator_config},
     {"dataset", "dataset", "",
      [](const Json& value, const fs::path&) -> Result {
@@ -373,7 +373,8 @@ std::span<const Translation> translations() {
     {"torch_dtype", "torch_dtype", "The same.", dtype},
     {"pure_bf16", "pure_bf16", "`bf16`. The master weights stay in float32.",
      [](const Json& value, const fs::path&) { return by_flag(value, {{"bf16", true, kImplied}}); }},
-    {"model_init_kwargs", "model_init_kwargs", "Its `dtype` and `revision`.", model_init_kwargs},
+    {"model_init_kwargs", "model_init_kwargs",
+     "Its `dtype`, `revision` and `trust_remote_code`.", model_init_kwargs},
     {"use_cpu", "device", "`device` `cpu`.", on_cpu},
     {"no_cuda", "device", "The same.", on_cpu},
     {"disable_gradient_checkpointing", "recompute", "The opposite of `recompute`.",

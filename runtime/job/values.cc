@@ -81,6 +81,21 @@ std::vector<std::string> as_words(const Json& value) {
   return words;
 }
 
+std::vector<std::string> as_module_patterns(const Json& value) {
+  // The command line can give a list only as text.
+  const Json parsed =
+      value.is_string() ? Json::parse(value.get<std::string>(), nullptr, false) : value;
+  std::vector<std::string> patterns;
+  for (const Json& element : parsed.is_array() ? parsed : value) {
+    const bool is_expression = element.is_string() && element.get<std::string>().find_first_of(
+                                                          "*+?|\\({^$") != std::string::npos;
+    std::ranges::copy(is_expression ? std::vector{element.get<std::string>()} : as_words(element),
+                      std::back_inserter(patterns));
+  }
+  const bool is_all = patterns.size() == 1 && (patterns[0] == "all" || patterns[0] == "all-linear");
+  return is_all ? std::vector<std::string>() : patterns;
+}
+
 bool agree(const Json& first, const Json& second) {
   return first == second || (as_number(first) && as_number(first) == as_number(second)) ||
          (as_boolean(first) && as_boolean(first) == as_boolean(second));

@@ -18,6 +18,8 @@ std::optional<int64_t> as_integer(const Json& value);
 std::optional<double> as_share(const Json& value);
 // The names in a list, or in a text such as "a b", "a,b" or "[a, b]".
 std::vector<std::string> as_words(const Json& value);
+// The same for modules, where a regular expression stays whole. `all` gives none.
+std::vector<std::string> as_module_patterns(const Json& value);
 // A count of bytes, or a text such as "40GiB" or "1.5 GB".
 std::optional<int64_t> as_bytes(const Json& value);
 

@@ -2,6 +2,7 @@
 
 #include "runtime/data/text_tools.h"
 #include "runtime/engine/devices.h"
+#include "runtime/io/safetensors_header.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/executor.h"
@@ -38,6 +39,34 @@ absl::Status check_same_model(const ModelKeys& job, const Json& compiled_for) {
   return absl::OkStatus();
 }
 
+std::string text_of(const std::optional<AdapterSettings>& adapter) {
+  return adapter ? adapter->to_json().dump(-1, ' ', false, Json::error_handler_t::replace) : "";
+}
+
+absl::Status read_adapter(const plan::Plan& plan, Program& program) {
+  ASSIGN_OR_RETURN(program.adapter, read_adapter_settings(program.job));
+  if (text_of(program.adapter) != plan.adapter()) {
+    return refusal(program.job.settings.cite("lora_path"),
+                   " gives other settings of LoRA than the plan was compiled for.\n  Compile the "
+                   "job again with this adapter.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status read_constants(const plan::Plan& plan, Program& program) {
+  for (const plan::Weight& weight : plan.frozen_weights()) {
+    if (weight.values().empty()) {
+      continue;
+    }
+    if (tensor_bytes({weight.shape().begin(), weight.shape().end()}, 1) != weight.values_size()) {
+      return refusal("the plan's constant ", excerpt(weight.name()),
+                     " does not fit its shape.\n  Compile the job again.");
+    }
+    program.constants[weight.name()].assign(weight.values().begin(), weight.values().end());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void store_program(const Program& program, plan::Plan& plan) {
@@ -66,6 +95,14 @@ void store_program(const Program& program, plan::Plan& plan) {
                                            program.redundant_tensors.end());
   plan.mutable_transposed_tensors()->Assign(program.transposed_tensors.begin(),
                                             program.transposed_tensors.end());
+  plan.set_adapter(text_of(program.adapter));
+  plan.set_is_imported(program.is_imported);
+  for (plan::Weight& weight : *plan.mutable_frozen_weights()) {
+    if (const auto found = program.constants.find(weight.name());
+        found != program.constants.end()) {
+      weight.mutable_values()->Assign(found->second.begin(), found->second.end());
+    }
+  }
   set_layout(program.layout, plan);
   store_task(task_named(program.job.task), plan);
 }
@@ -132,6 +169,9 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   };
   list_weights(plan.weights(), program.weights);
   list_weights(plan.frozen_weights(), program.frozen_weights);
+  RETURN_IF_ERROR(read_constants(plan, program));
+  RETURN_IF_ERROR(read_adapter(plan, program));
+  program.is_imported = plan.is_imported();
   program.memory = memory_on_device(program.job, plan);
   adapt_to_device(program.job, plan);
   program.make_engine =

@@ -24,8 +24,8 @@ constexpr char kProgram[] =
     "from lockstep_worker.serving import serve; serve(sys.argv[2])";
 
 constexpr char kOtherWays[] =
-    "\n  Set LOCKSTEP_PYTHON to a Python that has Lockstep's dependencies. Data can also be made "
-    "ready elsewhere, by `lockstep prepare JOB -o FILE`.";
+    "\n  Set LOCKSTEP_PYTHON to a Python that has Lockstep's dependencies. Or use `lockstep "
+    "prepare JOB -o FILE` for data, and `lockstep compile` for a model, on a machine that has one.";
 
 // Returns an errno, or zero. The calls travel on the process's standard input.
 int spawn(std::vector<std::string> words, int socket, pid_t& process) {

@@ -10,7 +10,9 @@
 #include "common/step_names.h"
 #include "runtime/checkpoint/arithmetic.h"
 #include "runtime/device/tensor_view.h"
+#include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/job/adapter.h"
 
 namespace lockstep {
 namespace {
@@ -87,6 +89,11 @@ absl::StatusOr<bool> same_tensor(const WeightReader& one, const WeightReader& ot
   if (!other.tensors().contains(name) || other.tensors().at(name).shape != shape) {
     return false;
   }
+  // Only a module's buffers have other types, and no run changes those.
+  const std::string& type = one.tensors().at(name).type;
+  if (type != "F32" && type != "F16" && type != "BF16") {
+    return type == other.tensors().at(name).type;
+  }
   const int64_t columns = shape.empty() ? 1 : std::max<int64_t>(shape.back(), 1);
   const int64_t rows = element_count(Shape(shape.begin(), shape.end())) / columns;
   const int64_t rows_at_once = divide_up(int64_t{1} << 18, columns);
@@ -103,6 +110,11 @@ absl::StatusOr<bool> same_tensor(const WeightReader& one, const WeightReader& ot
   return true;
 }
 
+absl::StatusOr<WeightReader> open_result(const FinishedRun& run) {
+  const std::filesystem::path adapter = run.folder / kAdapterWeightsFile;
+  return is_file(adapter) ? WeightReader::open_file(adapter) : WeightReader::open(run.folder);
+}
+
 absl::StatusOr<Difference> compare_final_state(const FinishedRun& first,
                                                const FinishedRun& second) {
   const auto has_model = [](const FinishedRun& run) {
@@ -113,15 +125,21 @@ absl::StatusOr<Difference> compare_final_state(const FinishedRun& first,
                ? ""
                : "Their states differ, by state_digest.";
   }
-  ASSIGN_OR_RETURN(const WeightReader one, WeightReader::open(first.folder));
-  ASSIGN_OR_RETURN(const WeightReader other, WeightReader::open(second.folder));
+  ASSIGN_OR_RETURN(const WeightReader one, open_result(first));
+  ASSIGN_OR_RETURN(const WeightReader other, open_result(second));
+  // Python adds a module's buffers to its result, and a plan does not. state_digest still counts.
+  const bool may_have_extras =
+      member(first.summary, "frontend") == "torch" && member(second.summary, "frontend") == "torch";
   for (const auto& [name, tensor] : one.tensors()) {
+    if (may_have_extras && !other.tensors().contains(name)) {
+      continue;
+    }
     ASSIGN_OR_RETURN(const bool same, same_tensor(one, other, name));
     if (!same) {
       return absl::StrCat("In the final model, the first tensor that differs is ", name, ".");
     }
   }
-  if (one.tensors().size() != other.tensors().size()) {
+  if (!may_have_extras && one.tensors().size() != other.tensors().size()) {
     return absl::StrCat("The final model of ", second.label, " has more tensors.");
   }
   return first.summary.value("state_digest", Json()) == second.summary.value("state_digest", Json())

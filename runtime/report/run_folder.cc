@@ -28,7 +28,8 @@ absl::StatusOr<RunFolder> RunFolder::create(const KeyGroups<OutputKeys, RunKeys>
   RunFolder folder;
   folder.path_ = output_folder(job);
   if (!job.do_train &&
-      (is_file(folder.path_ / run_files::kWeights) || !list_checkpoints(folder.path_).empty())) {
+      (is_file(folder.path_ / run_files::kWeights) || is_file(folder.path_ / kAdapterWeightsFile) ||
+       !list_checkpoints(folder.path_).empty())) {
     folder.path_ /= "evaluation";
   }
   RETURN_IF_ERROR(on_first_process([&] { return folder.prepare(job, inputs, log); }));
@@ -42,7 +43,8 @@ absl::Status RunFolder::prepare(const KeyGroups<OutputKeys, RunKeys>& job, const
     if (job.do_train && !input.empty() &&
         fs::equivalent(fs::is_directory(input, ignored) ? input : fs::absolute(input).parent_path(),
                        path_, ignored)) {
-      return refusal(job.settings.cite("output_dir"), " holds the model or tokenizer that the run ",
+      return refusal(job.settings.cite("output_dir"),
+                     " holds the model, adapter or tokenizer that the run ",
                      "reads, which the result would replace.\n  Choose another folder.");
     }
   }
@@ -58,11 +60,14 @@ absl::Status RunFolder::prepare(const KeyGroups<OutputKeys, RunKeys>& job, const
     }
   }
   for (const int64_t step : list_checkpoints(path_)) {
-    if (job.do_train &&
-        fs::equivalent(inputs.models.front(), checkpoint_path(path_, step), ignored)) {
-      return refusal(job.settings.cite("model_name_or_path"),
-                     " is a checkpoint in output_dir, which ",
-                     "the run would move or delete.\n  Choose another output_dir.");
+    const auto is_this = [&](const fs::path& input) {
+      return fs::equivalent(input, checkpoint_path(path_, step), ignored);
+    };
+    if (job.do_train && (is_this(inputs.models.front()) || is_this(inputs.models.back()))) {
+      return refusal(
+          job.settings.cite(is_this(inputs.models.front()) ? "model_name_or_path" : "lora_path"),
+          " is a checkpoint in output_dir, which ",
+          "the run would move or delete.\n  Choose another output_dir.");
     }
   }
   std::string problem;
@@ -109,9 +114,9 @@ absl::Status RunFolder::write(const char* file, const Json& object) const {
   return on_first_process([&] { return write_file(path_ / file, to_text(object, 2)); });
 }
 
-absl::Status RunFolder::write_model_config(const Json& config, ElementType precision) const {
+absl::Status RunFolder::write_model_config(const Program& program) const {
   return on_first_process(
-      [&] { return write_file(path_ / run_files::kConfig, model_config_text(config, precision)); });
+      [&] { return write_saved_config(program, path_, program.job.precision()); });
 }
 
 absl::Status RunFolder::keep_checkpoints(int64_t limit, int64_t kept_step) const {

@@ -30,7 +30,7 @@ class RunFolder {
  public:
   // What the run reads, and so must not write.
   struct Inputs {
-    std::vector<std::filesystem::path> models;  // Folders, or a tokenizer's file.
+    std::vector<std::filesystem::path> models;  // The model, its tokenizer and its adapter.
     std::vector<std::filesystem::path> files;
     std::filesystem::path checkpoint;  // That it resumes from, if any.
     Resumption resumption;
@@ -51,7 +51,7 @@ class RunFolder {
   absl::Status log_metrics(const Json& line) const;
   absl::Status write(const char* file, const Json& object) const;
 
-  absl::Status write_model_config(const Json& config, ElementType precision) const;
+  absl::Status write_model_config(const Program& program) const;
   // Copies the files, and gives the tokenizer the template and EOS of `options`.
   absl::Status carry(const CarriedFiles& files, const DataOptions& options) const;
   // See delete_old_checkpoints().

@@ -17,6 +17,7 @@
 #include "runtime/report/wandb_run.h"
 #include "runtime/train/cadence.h"
 #include "runtime/train/evaluation.h"
+#include "runtime/train/probe.h"
 #include "runtime/train/stepper.h"
 #include "runtime/train/stop_signal.h"
 #include "runtime/transport/exceptions.h"
@@ -141,10 +142,8 @@ class Run {
 
   // The last weights go first, as loading a best checkpoint that proves damaged would lose them.
   absl::Status save_model(Json& summary, Progress& progress) {
-    const fs::path file = folder_.path() / run_files::kWeights;
-    RETURN_IF_ERROR(save_weights(program_, cluster_, file));
-    RETURN_IF_ERROR(folder_.write_model_config(completed_config(job_, program_.model_config),
-                                               job_.precision()));
+    RETURN_IF_ERROR(save_weights(program_, cluster_, folder_.path()));
+    RETURN_IF_ERROR(folder_.write_model_config(program_));
     if (!job_.load_best_model_at_end || state_.best_step == 0) {
       return absl::OkStatus();
     }
@@ -157,7 +156,7 @@ class Run {
                        "\n  The last weights are saved as the model instead. To finish the run "
                        "with them, start it again with load_best_model_at_end false.");
       }
-      RETURN_IF_ERROR(save_weights(program_, cluster_, file));
+      RETURN_IF_ERROR(save_weights(program_, cluster_, folder_.path()));
       ASSIGN_OR_RETURN(summary["state_digest"], digest_state(cluster_));
       progress.say(
           absl::StrCat("The final model is the best one, of step ", state_.best_step, "."));
@@ -256,6 +255,7 @@ class Run {
                     {"task", job_.task},
                     {"do_train", job_.do_train},
                     {"engine", job_.engine},
+                    {"frontend", program_.is_imported ? "torch" : "builtin"},
                     {"numerics", job_.numerics},
                     {"transport", cluster_.first().transport->name()},
                     {"device", cluster_.first().device->description()},
@@ -344,11 +344,13 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
                       const std::vector<fs::path>& checkpoints) {
   const KeyGroups<ModelKeys, DeviceKeys, OutputKeys, RunKeys> job = program.job;
   RETURN_IF_ERROR(initialize_weights(program, cluster, must_stay_tied(program), options.log));
+  RETURN_IF_ERROR(check_probe(program, cluster, options.log));
   ASSIGN_OR_RETURN(const CarriedFiles carried, find_carried_files(job, options.log));
   ASSIGN_OR_RETURN(LoadedCheckpoint start, start_or_resume(program, data, cluster, checkpoints,
                                                            row_order.steps(), options.log));
   const RunFolder::Inputs inputs = {
-      {find_input(job, job.model_name_or_path).value_or(""), carried.tokenizer},
+      {find_input(job, job.model_name_or_path).value_or(""), carried.tokenizer,
+       find_input(job, job.lora_path).value_or("")},
       data.files,
       start.path,
       {start.state.step, start.state.step == row_order.steps()},
@@ -366,7 +368,8 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
     RETURN_IF_ERROR(job.do_train ? run.take_steps(row_order) : absl::OkStatus());
     return run.finish();
   }));
-  options.log << "Saved the " << (job.do_train ? "model and its " : "") << "metrics in "
+  const char* result = program.adapter ? "adapter and its " : "model and its ";
+  options.log << "Saved the " << (job.do_train ? result : "") << "metrics in "
               << folder.path().string() << "\n"
               << std::flush;
   return absl::OkStatus();

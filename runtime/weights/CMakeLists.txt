@@ -1,4 +1,5 @@
 lockstep_library(weights
-  SOURCES carried_files.cc same_weights.cc saved_model.cc stored_tensors.cc tied_head.cc weights.cc
+  SOURCES adapter_files.cc carried_files.cc merge.cc same_weights.cc saved_model.cc
+          stored_tensors.cc tied_head.cc weights.cc
   PUBLIC lockstep_engine
   PRIVATE lockstep_cpu)

@@ -53,6 +53,15 @@ void StoredTensors::leave_out(const std::string& tensor) {
   std::erase_if(places_, [&](const auto& entry) { return entry.second.tensor == tensor; });
 }
 
+void StoredTensors::add_prefix(const std::string& prefix) {
+  for (auto& [name, shape] : std::exchange(shapes_, {})) {
+    shapes_[prefix + name] = std::move(shape);
+  }
+  for (auto& [parameter, place] : places_) {
+    place.tensor.insert(0, prefix);
+  }
+}
+
 Block StoredTensors::Place::of(Block block) const {
   block.first_row += first_row;
   block.first_column += first_column;

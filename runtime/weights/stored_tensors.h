@@ -7,7 +7,8 @@ namespace lockstep {
 
 class StoredTensors {
  public:
-  explicit StoredTensors(const Program& program) : StoredTensors(program, program.all_weights()) {}
+  explicit StoredTensors(const Program& program)
+      : StoredTensors(program, program.model_weights()) {}
   StoredTensors(const Program& program, const WeightList& weights);
 
   const WeightWriter::Shapes& shapes() const { return shapes_; }
@@ -15,6 +16,7 @@ class StoredTensors {
   // For files that have `tensor` under another name, or lack it. It is a key of shapes().
   void rename(const std::string& tensor, const std::string& name);
   void leave_out(const std::string& tensor);
+  void add_prefix(const std::string& prefix);
   bool has(const std::string& parameter) const { return places_.contains(parameter); }
 
   // `parameter` is a name in Program::weights.

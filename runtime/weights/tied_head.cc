@@ -26,7 +26,7 @@ std::optional<std::string> find_head(const Program& program, const WeightReader&
 
 // Of the matrices with a row for each token, the first of the widest. A narrow one is an adapter.
 std::string find_embedding(const Program& program) {
-  const WeightList weights = program.all_weights();
+  const WeightList weights = program.model_weights();
   const auto width_of = [&](const auto& weight) {
     const std::vector<int64_t>& shape = weight.second;
     return shape.size() == 2 && shape.front() == program.vocabulary ? shape.back() : 0;

@@ -11,13 +11,15 @@
 #include "runtime/engine/shard.h"
 #include "runtime/job/model_source.h"
 #include "runtime/transport/processes.h"
+#include "runtime/weights/adapter_files.h"
 #include "runtime/weights/same_weights.h"
 #include "runtime/weights/tied_head.h"
 
 namespace lockstep {
 namespace {
 
-bool is_weight(StateRole role) {
+bool is_weight(const StateTensor& tensor) {
+  const StateRole role = tensor.role;
   return role == StateRole::kParameter || role == StateRole::kReference ||
          role == StateRole::kRounded || role == StateRole::kFrozen;
 }
@@ -76,67 +78,8 @@ absl::StatusOr<bool> is_finite(const Rank& rank, const StateTensor& tensor) {
   return all;
 }
 
-}  // namespace
-
-absl::Status check_tensors(const StoredTensors& tensors, const std::filesystem::path& folder,
-                           const WeightReader& reader, const std::vector<std::string>& redundant) {
-  const WeightWriter::Shapes& shapes = tensors.shapes();
-  constexpr char kFix[] = ".\n  Use the config.json that belongs to these weights.";
-  for (const auto& [name, shape] : shapes) {
-    const auto found = reader.tensors().find(name);
-    if (found == reader.tensors().end()) {
-      return refusal(folder.string(), ": the weights lack the tensor ", name,
-                     ", which config.json calls for", kFix);
-    }
-    if (found->second.shape != shape) {
-      return refusal(found->second.file.string(), ": the tensor ", name, " has shape [",
-                     absl::StrJoin(found->second.shape, ", "), "], but config.json calls for [",
-                     absl::StrJoin(shape, ", "), "]", kFix);
-    }
-  }
-  for (const auto& [name, tensor] : reader.tensors()) {
-    const auto ends_name = [&](const std::string& ending) { return name.ends_with(ending); };
-    if (!shapes.contains(name) && std::ranges::none_of(redundant, ends_name)) {
-      return refusal(tensor.file.string(), ": the tensor ", excerpt(name),
-                     " has no place in the model that config.json describes", kFix);
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_filled,
-                          WeightSource source) {
-  std::map<std::tuple<std::string, Shape, Shape>, std::vector<const StateTensor*>> by_shard;
-  for (const StateTensor& tensor : rank.engine->state()) {
-    if (is_filled(tensor.role)) {
-      by_shard[{tensor.name, tensor.origin, tensor.view.shape}].push_back(&tensor);
-    }
-  }
-  for (const auto& [shard, tensors] : by_shard) {
-    RETURN_IF_ERROR(write_shard(*rank.device, tensors, [&](const ShardPiece& piece) {
-      return source(*tensors.front(), piece);
-    }));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink) {
-  for (const StateTensor& tensor : rank.engine->state()) {
-    const bool is_frozen_weight =
-        role == StateRole::kParameter && tensor.role == StateRole::kFrozen;
-    if ((tensor.role == role || is_frozen_weight) && tensor.is_owner) {
-      RETURN_IF_ERROR(read_shard(
-          *rank.device, tensor, [&](const ShardPiece& piece) { return sink(tensor.name, piece); }));
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status initialize_weights(const Program& program, Cluster& cluster, bool stays_tied,
-                                std::ostream& log) {
-  if (!program.job.continue_training) {
-    return draw_all_weights(program.job, cluster);
-  }
+absl::Status read_model(const Program& program, Cluster& cluster, bool stays_tied,
+                        std::ostream& log) {
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    find_model(program.job, ModelPart::kWeights));
   ASSIGN_OR_RETURN(const WeightReader reader, open_starting_weights(program, folder));
@@ -159,6 +102,98 @@ absl::Status initialize_weights(const Program& program, Cluster& cluster, bool s
   });
 }
 
+absl::Status read_adapter(const Program& program, Cluster& cluster) {
+  ASSIGN_OR_RETURN(const std::filesystem::path file, find_adapter_weights(program.job));
+  ASSIGN_OR_RETURN(const WeightReader reader, WeightReader::open_file(file));
+  const StoredTensors tensors = adapter_tensors(program);
+  RETURN_IF_ERROR(check_tensors(tensors, file, reader, {}, kAdapterConfigFile));
+  RETURN_IF_ERROR(check_same_weights(tensors, reader));
+  const auto is_adapter = [&](const StateTensor& tensor) {
+    return is_weight(tensor) && tensors.has(tensor.name);
+  };
+  return cluster.on_every_rank([&](Rank& rank) {
+    return fill_tensors(rank, is_adapter, [&](const StateTensor& tensor, const ShardPiece& piece) {
+      return tensors.read(reader, tensor.name, piece);
+    });
+  });
+}
+
+}  // namespace
+
+absl::Status check_tensors(const StoredTensors& tensors, const std::filesystem::path& folder,
+                           const WeightReader& reader, const std::vector<std::string>& redundant,
+                           const std::string& config) {
+  const WeightWriter::Shapes& shapes = tensors.shapes();
+  const std::string fix = absl::StrCat(".\n  Use the ", config, " that belongs to these weights.");
+  for (const auto& [name, shape] : shapes) {
+    const auto found = reader.tensors().find(name);
+    if (found == reader.tensors().end()) {
+      return refusal(folder.string(), ": the weights lack the tensor ", name, ", which ", config,
+                     " calls for", fix);
+    }
+    if (found->second.shape != shape) {
+      return refusal(found->second.file.string(), ": the tensor ", name, " has shape [",
+                     absl::StrJoin(found->second.shape, ", "), "], but ", config, " calls for [",
+                     absl::StrJoin(shape, ", "), "]", fix);
+    }
+  }
+  for (const auto& [name, tensor] : reader.tensors()) {
+    const auto ends_name = [&](const std::string& ending) { return name.ends_with(ending); };
+    if (!shapes.contains(name) && std::ranges::none_of(redundant, ends_name)) {
+      return refusal(tensor.file.string(), ": the tensor ", excerpt(name),
+                     " has no place in the model that ", config, " describes", fix);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(const StateTensor&)> is_filled,
+                          WeightSource source) {
+  std::map<std::tuple<std::string, Shape, Shape>, std::vector<const StateTensor*>> by_shard;
+  for (const StateTensor& tensor : rank.engine->state()) {
+    if (is_filled(tensor)) {
+      by_shard[{tensor.name, tensor.origin, tensor.view.shape}].push_back(&tensor);
+    }
+  }
+  for (const auto& [shard, tensors] : by_shard) {
+    RETURN_IF_ERROR(write_shard(*rank.device, tensors, [&](const ShardPiece& piece) {
+      return source(*tensors.front(), piece);
+    }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status read_owned_shards(const Rank& rank, const StoredTensors& tensors, StateRole role,
+                               PieceSink sink) {
+  for (const StateTensor& tensor : rank.engine->state()) {
+    const bool is_frozen_weight =
+        role == StateRole::kParameter && tensor.role == StateRole::kFrozen;
+    if ((tensor.role == role || is_frozen_weight) && tensor.is_owner && tensors.has(tensor.name)) {
+      RETURN_IF_ERROR(read_shard(
+          *rank.device, tensor, [&](const ShardPiece& piece) { return sink(tensor.name, piece); }));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status initialize_weights(const Program& program, Cluster& cluster, bool stays_tied,
+                                std::ostream& log) {
+  RETURN_IF_ERROR(program.job.continue_training ? read_model(program, cluster, stays_tied, log)
+                                                : draw_all_weights(program.job, cluster));
+  RETURN_IF_ERROR(program.adapter && !program.adapter->is_new ? read_adapter(program, cluster)
+                                                              : absl::OkStatus());
+  const auto is_constant = [&](const StateTensor& tensor) {
+    return program.constants.contains(tensor.name);
+  };
+  return cluster.on_every_rank([&](Rank& rank) {
+    return fill_tensors(rank, is_constant, [&](const StateTensor& tensor, const ShardPiece& piece) {
+      const std::vector<float>& values = program.constants.at(tensor.name);
+      piece.for_each<float>([&](int64_t index, float& value) { value = values.at(index); });
+      return absl::OkStatus();
+    });
+  });
+}
+
 absl::Status clear_padding_rows(const Program& program, Cluster& cluster) {
   if (program.job.continue_training || program.padding_rows.empty()) {
     return absl::OkStatus();
@@ -166,7 +201,7 @@ absl::Status clear_padding_rows(const Program& program, Cluster& cluster) {
   return cluster.on_every_rank([&](Rank& rank) {
     for (const StateTensor& tensor : rank.engine->state()) {
       const auto rows = program.padding_rows.find(tensor.name);
-      if (is_weight(tensor.role) && rows != program.padding_rows.end()) {
+      if (is_weight(tensor) && rows != program.padding_rows.end()) {
         RETURN_IF_ERROR(clear_rows(*rank.device, tensor, rows->second));
       }
     }
@@ -179,8 +214,7 @@ absl::StatusOr<std::string> find_non_finite_weight(const Program& program, Clust
   std::mutex found_mutex;
   RETURN_IF_ERROR(cluster.on_every_rank([&](Rank& rank) {
     for (const StateTensor& tensor : rank.engine->state()) {
-      ASSIGN_OR_RETURN(const bool is_sound,
-                       is_weight(tensor.role) ? is_finite(rank, tensor) : true);
+      ASSIGN_OR_RETURN(const bool is_sound, is_weight(tensor) ? is_finite(rank, tensor) : true);
       if (!is_sound) {
         const std::lock_guard lock(found_mutex);
         found.insert(tensor.name);

@@ -9,21 +9,23 @@ namespace lockstep {
 // Refuses a file that lacks a tensor, has another shape for one, or has one more whose name does
 // not end in one of `redundant`.
 absl::Status check_tensors(const StoredTensors& tensors, const std::filesystem::path& folder,
-                           const WeightReader& reader, const std::vector<std::string>& redundant);
+                           const WeightReader& reader, const std::vector<std::string>& redundant,
+                           const std::string& config = "config.json");
 
 using WeightSource = absl::FunctionRef<absl::Status(const StateTensor&, const ShardPiece&)>;
 
 // A parameter and its copies are filled together when they are the same shard.
-absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(StateRole)> is_filled,
+absl::Status fill_tensors(Rank& rank, absl::FunctionRef<bool(const StateTensor&)> is_filled,
                           WeightSource source);
 
 using PieceSink = absl::FunctionRef<absl::Status(const std::string& name, const ShardPiece&)>;
 
-// Over all ranks, this visits each element once. Frozen weights count as parameters.
-absl::Status read_owned_shards(const Rank& rank, StateRole role, PieceSink sink);
+// Over all ranks, this visits each element of `tensors` once. Frozen weights count as parameters.
+absl::Status read_owned_shards(const Rank& rank, const StoredTensors& tensors, StateRole role,
+                               PieceSink sink);
 
 // From the job's checkpoint, which must fit the model but for what tied_head.h allows, or at
-// random.
+// random. An adapter comes from lora_path, or is new.
 absl::Status initialize_weights(const Program& program, Cluster& cluster, bool stays_tied,
                                 std::ostream& log);
 

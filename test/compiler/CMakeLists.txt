@@ -11,11 +11,11 @@ lockstep_test(compiler
           field_jobs_test.cc gpt2_test.cc layouts_test.cc llama_config_test.cc mpi_test.cc
           parity_test.cc pitfalls_test.cc plan_test.cc planner_test.cc precision_test.cc
           random_layouts_test.cc refusals_test.cc registry_test.cc reporting_test.cc
-          signatures_test.cc
+          signatures_test.cc families_test.cc lora_test.cc patterned_model.cc
           sharding_choice_test.cc text_jobs_test.cc verifier_test.cc wandb_test.cc
           same_model_test.cc saved_folder_test.cc ../runtime/io/mock_hub.cc
   LIBRARIES lockstep_draws lockstep_cpu lockstep_passes lockstep_kernel_runner
-            lockstep_llama_config lockstep_text_test_support)
+            lockstep_llama_config lockstep_text_test_support ZLIB::ZLIB)
 target_compile_definitions(compiler_test PRIVATE LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_dependencies(compiler_test lockstep-opt)
 

@@ -26,8 +26,9 @@ std::vector<Json> read_lines(const std::filesystem::path& file) {
 }
 
 Outcome Outcome::read(const std::filesystem::path& folder) {
+  const std::filesystem::path adapter = folder / kAdapterWeightsFile;
   Outcome outcome = {read_lines(folder / "metrics.jsonl"),
-                     read_file(folder / "model.safetensors").value(),
+                     read_file(is_file(adapter) ? adapter : folder / "model.safetensors").value(),
                      read_json_document(folder / "summary.json").value().object["state_digest"]};
   EXPECT_FALSE(outcome.metrics.empty());
   for (Json& line : outcome.metrics) {

@@ -1,5 +1,7 @@
 // Draws the built-in models, precisions and layouts from the whole cross product, and holds each
 // against one device.
+#include "absl/strings/str_replace.h"
+
 #include "test/compiler/layout_draw.h"
 #include "test/compiler/plain_fixture.h"
 
@@ -53,10 +55,66 @@ class Draw : public LayoutDraw {
              {"vocab_size", model["vocab_size"]}};
   }
 
+  // Any family that varies Llama, with any of its options.
+  void turn_into_family() {
+    const std::string family =
+        one_of({"llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "olmo2"});
+    model.update({{"model_type", family},
+                  {"pad_token_id", nullptr},
+                  {"attention_dropout", chance(4) ? 0.2 : 0}});
+    model[family.starts_with("gemma") ? "hidden_activation" : "hidden_act"] =
+        one_of({"silu", "gelu", "gelu_pytorch_tanh", "relu2"});
+    // A family leaves the keys of the others alone.
+    model.update({{"sliding_window", 3 + up_to(40)},
+                  {"use_sliding_window", chance(2)},
+                  {"max_window_layers", 1},
+                  {"sliding_window_pattern", 2},
+                  {"query_pre_attn_scalar", up_to(9)},
+                  {"attn_logit_softcapping", 0.5},
+                  {"final_logit_softcapping", chance(2) ? Json(2) : Json()},
+                  {"resid_pdrop", chance(2) ? 0.1 : 0}});
+    const std::vector<double> factors(heads_.size / 2, 1.5);
+    if (family == "phi3") {
+      // Its layers have other names than a drawn plan's.
+      layout.erase("parallelize");
+      model.update(chance(2) ? Json{{"partial_rotary_factor", 2.5 / heads_.size}}
+                             : Json{{"rope_scaling",
+                                     {{"type", "longrope"},
+                                      {"factor", 8},
+                                      {"short_factor", factors},
+                                      {"long_factor", factors}}}});
+    } else {
+      model.update({{"attention_bias", chance(2)},
+                    {"mlp_bias", chance(2)},
+                    {"rope_scaling", chance(3) ? Json{{"type", "yarn"}, {"factor", 4}} : Json()}});
+    }
+    if (family == "olmo2") {
+      rename_in_plan("input_layernorm", "post_feedforward_layernorm");
+    }
+    if (!layout.contains("parallelize") && chance(4)) {
+      layout["parallelize"] = "auto";
+    }
+    job.update(task_keys(one_of({"dpo", "sft", "pretrain"})));
+    job["scale_loss"] = 1;
+    suits_manual_trainer = false;
+  }
+
+  void add_lora() {
+    job.update(
+        {{"lora", true},
+         {"lora_rank", one_of<int>({1, 3, 8})},
+         {"lora_dropout", chance(3) ? 0.3 : 0},
+         {"lora_target_modules", one_of({"all", "all", "o_proj,down_proj", ".*(q|v)_proj"})}});
+  }
+
   Json model;
   bool is_chatglm2 = false;
 
  private:
+  void rename_in_plan(const std::string& from, const std::string& to) {
+    layout = Json::parse(absl::StrReplaceAll(layout.dump(), {{from, to}}));
+  }
+
   void draw_model() {
     model = {{"num_attention_heads", heads_.query},
              {"num_key_value_heads", heads_.key_value},
@@ -114,23 +172,29 @@ class Draw : public LayoutDraw {
   }
 };
 
-class RandomLayoutsTest : public PlainFixture, public ::testing::WithParamInterface<int> {};
+class RandomLayoutsTest : public PlainFixture, public ::testing::WithParamInterface<int> {
+ protected:
+  void expect_bits_of_one_device(const Draw& draw, const std::filesystem::path& file) {
+    const Json keys = with(draw.job, draw.layout);
+    SCOPED_TRACE(absl::StrCat("model ", draw.model.dump(), "\njob ", keys.dump()));
+    const Outcome one_device = run_plain(file, draw.job);
+    // Equal bits would prove little if every step had been skipped.
+    ASSERT_TRUE(one_device.metrics.at(1).at("grad_norm").is_number());
+    EXPECT_TRUE(same_bits(one_device, run(file, keys)));
+    if (draw.suits_manual_trainer) {
+      EXPECT_TRUE(same_bits(one_device, run(file, with(keys, {{"engine", "manual"}}))));
+    }
+  }
+};
 
 TEST_P(RandomLayoutsTest, GivesTheBitsOfOneDevice) {
   Draw draw(GetParam());
   if (GetParam() % 5 > 2) {
     draw.vary_task_and_model();
   }
-  const Json keys = with(draw.job, draw.layout);
-  SCOPED_TRACE(absl::StrCat("model ", draw.model.dump(), "\njob ", keys.dump()));
-  const auto file = draw.is_chatglm2 ? small_chatglm2_job(draw.model) : small_job(draw.model);
-  const Outcome one_device = run_plain(file, draw.job);
-  // Equal bits would prove little if every step had been skipped.
-  ASSERT_TRUE(one_device.metrics.at(1).at("grad_norm").is_number());
-  EXPECT_TRUE(same_bits(one_device, run(file, keys)));
-  if (draw.suits_manual_trainer) {
-    EXPECT_TRUE(same_bits(one_device, run(file, with(keys, {{"engine", "manual"}}))));
-  }
+  draw.job["lora"] = draw.is_chatglm2 && GetParam() % 2 == 1;
+  expect_bits_of_one_device(
+      draw, draw.is_chatglm2 ? small_chatglm2_job(draw.model) : small_job(draw.model));
 }
 
 class RandomGpt2LayoutsTest : public RandomLayoutsTest {};
@@ -138,14 +202,22 @@ class RandomGpt2LayoutsTest : public RandomLayoutsTest {};
 TEST_P(RandomGpt2LayoutsTest, GivesTheBitsOfOneDevice) {
   Draw draw(GetParam());
   draw.turn_into_gpt2();
-  const Json keys = with(draw.job, draw.layout);
-  SCOPED_TRACE(absl::StrCat("model ", draw.model.dump(), "\njob ", keys.dump()));
-  const auto file = small_gpt2_job(draw.model);
-  const Outcome one_device = run_plain(file, draw.job);
-  ASSERT_TRUE(one_device.metrics.at(1).at("grad_norm").is_number());
-  EXPECT_TRUE(same_bits(one_device, run(file, keys)));
+  draw.job["lora"] = GetParam() % 3 == 2;
+  expect_bits_of_one_device(draw, small_gpt2_job(draw.model));
 }
 
+class RandomFamilyLayoutsTest : public RandomLayoutsTest {};
+
+TEST_P(RandomFamilyLayoutsTest, GivesTheBitsOfOneDevice) {
+  Draw draw(GetParam());
+  draw.turn_into_family();
+  if (GetParam() % 2 == 1) {
+    draw.add_lora();
+  }
+  expect_bits_of_one_device(draw, small_job(draw.model));
+}
+
+INSTANTIATE_TEST_SUITE_P(Draws, RandomFamilyLayoutsTest, ::testing::Range(0, draw_count()));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomGpt2LayoutsTest, ::testing::Range(0, draw_count() / 4));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomLayoutsTest, ::testing::Range(0, draw_count()));
 // Rows split by two axes where an op can use only one, and a shared weight on inner stages.

@@ -56,16 +56,16 @@ class OtherToolsTest : public YamlJobTest {
 TEST_F(OtherToolsTest, EveryFieldOfTheirConfigsIsAcceptedAtItsDefault) {
   for (const Json& line : read_case("other_tools_keys.jsonl")) {
     Json keys = line.at("keys");
-    // These two ask for LoRA, and for a run that does nothing.
-    if (keys.contains("finetuning_type")) {
-      EXPECT_THAT(refusal_message(read_json(keys)), HasSubstr("asks for LoRA"));
-      keys["finetuning_type"] = "full";
-    } else if (line.at("tool") == "paddlenlp") {
+    // Its default asks for a run that does nothing.
+    if (line.at("tool") == "paddlenlp") {
       keys["do_train"] = true;
     }
     const absl::StatusOr<Job> job = read_json(keys);
     ASSERT_EQ(job.status(), absl::OkStatus()) << line.at("class");
     EXPECT_TRUE(job->do_train) << line.at("class");
+    keys.erase("use_peft");
+    keys["lora"] = true;
+    EXPECT_EQ(read_json(keys).status(), absl::OkStatus()) << line.at("class");
     // A plan stores the job in this form.
     ASSERT_OK_AND_ASSIGN(const Settings stored, Settings::from_json(job->settings.to_json()));
     EXPECT_EQ(stored.to_json(), job->settings.to_json());
@@ -128,9 +128,9 @@ TEST_F(OtherToolsTest, TwoNamesOfOneKeyMustAgree) {
 
 TEST_F(OtherToolsTest, AllRefusedKeysAreListedAtOnceByTheirFeatures) {
   EXPECT_THAT(
-      refusal_message(read("use_peft: true\nquantization_bit: 4\nstage: kto\noptim: adafactor\n"
+      refusal_message(read("vera: true\nquantization_bit: 4\nstage: kto\noptim: adafactor\n"
                            "neftune_noise_alpha: 5\nlearning_rat: 1\nseed: x")),
-      has_all("job.yaml:2: use_peft true asks for LoRA", "asks for quantization", "asks for KTO",
+      has_all("job.yaml:2: vera true asks for an adapter", "asks for quantization", "asks for KTO",
               "another optimizer", "NEFTune", "Did you mean learning_rate", "job.yaml:8: seed"));
 }
 
@@ -170,6 +170,28 @@ TEST_F(OtherToolsTest, NullRemovesAKeyAndATildeIsTheHomeFolder) {
 TEST_F(OtherToolsTest, SecretsStayOutOfTheStoredJob) {
   ASSERT_OK_AND_ASSIGN(const Job job, read("hub_token: hush\nwandb_api_key: hush\nenv: {A: hush}"));
   EXPECT_THAT(job.settings.to_json().dump(), Not(HasSubstr("hush")));
+}
+
+TEST_F(OtherToolsTest, LoraHasTheSpellingsOfEachTool) {
+  for (const char* lines :
+       {"use_peft: true\nlora_r: 4\nuse_rslora: true\nlora_target_modules: [Wq, Wv]",
+        "finetuning_type: lora\nlora_rank: 4\nuse_rslora: true\nlora_target: Wq,Wv"}) {
+    ASSERT_OK_AND_ASSIGN(const Job job, read(lines));
+    EXPECT_EQ(std::tuple(job.lora, job.lora_rank, job.rslora), std::tuple(true, 4, true));
+    EXPECT_THAT(job.lora_target_modules, ::testing::ElementsAre("Wq", "Wv"));
+  }
+  EXPECT_TRUE(read("adapter_name_or_path: a").value().lora);
+  EXPECT_THAT(remarks("lora_path: a\nlora_rank: 4"), HasSubstr("has its own settings"));
+}
+
+TEST_F(OtherToolsTest, LorasOtherKeysCountOnlyWhileItIsOn) {
+  for (const std::string line :
+       {"use_dora: true", "lora_plus_scale: 4", "additional_target: lm_head", "lora_rank: 0"}) {
+    EXPECT_EQ(read(line).status(), absl::OkStatus());
+    EXPECT_THAT(refusal_message(read("lora: true\n" + line)), HasSubstr("job.yaml:3"));
+  }
+  EXPECT_THAT(refusal_message(read("finetuning_type: full\nadapter_name_or_path: a")),
+              HasSubstr("turns LoRA off"));
 }
 
 TEST_F(OtherToolsTest, AKeyOfAFeatureThatIsOffSaysSo) {
