@@ -70,15 +70,15 @@ class Bench:
     def lockstep(self, name: str, job: Path, **keys: object) -> Contestant:
         keys = {"max_steps": self.options.steps, "overwrite_output_dir": True} | keys
         command = [str(self.options.lockstep), "train", str(job), "--output_dir", str(self.output)]
-        return Contestant(name, command + flags(keys), metrics_file=self.output / "metrics.jsonl")
+        importing = {"LOCKSTEP_PYTHON": self.options.python}
+        return Contestant(name, command + flags(keys), importing, self.output / "metrics.jsonl")
 
-    def pytorch(self, job: Path, bf16: bool, rows: int, mode: str) -> Contestant:
+    def pytorch(self, job: Path, settings: dict[str, object], rows: int, mode: str) -> Contestant:
         keys: dict[str, object] = {
             "max_steps": self.options.steps,
             "per_device_train_batch_size": rows,
-            "bf16": bf16,
             "compile": mode == "compiled",
-        }
+        } | settings
         return Contestant(
             f"PyTorch, micro-batch {rows}, {mode}",
             [self.options.python, str(self.options.oracle), str(job), *flags(keys)],
@@ -94,11 +94,11 @@ class Bench:
         second.report()
         return first.median() / second.median()
 
-    def against_pytorch(self, job: Path, bf16: bool) -> None:
+    def against_pytorch(self, job: Path, **settings: object) -> None:
         trials: dict[tuple[int, str], Contestant] = {}
 
         def fastest_after(rows: int, mode: str) -> tuple[int, str]:
-            trial = trials[rows, mode] = self.pytorch(job, bf16, rows, mode)
+            trial = trials[rows, mode] = self.pytorch(job, settings, rows, mode)
             trial.name = f"Trial: {trial.name}"
             trial.run()
             trial.report()
@@ -107,8 +107,8 @@ class Bench:
         fastest_after(1, "eager, plain malloc")
         fastest_after(1, "eager")
         rows, _ = fastest_after(4, "eager")
-        best = self.pytorch(job, bf16, *fastest_after(rows, "compiled"))
-        ours = self.lockstep("Lockstep", job, bf16=bf16)
+        best = self.pytorch(job, settings, *fastest_after(rows, "compiled"))
+        ours = self.lockstep("Lockstep", job, **settings)
         speed = self.race(best, ours)
         memory = ours.peak_bytes / min(trial.peak_bytes for trial in trials.values())
         print(f"  Lockstep is {speed:.2f}x as fast, in {memory:.2f}x PyTorch's least memory.")
@@ -159,10 +159,12 @@ class Bench:
 
 
 MEASURES: dict[str, Callable[[Bench], None]] = {
-    "dpo": lambda bench: bench.against_pytorch(bench.options.dpo, False),
-    "dpo-bf16": lambda bench: bench.against_pytorch(bench.options.dpo, True),
-    "pretrain": lambda bench: bench.against_pytorch(bench.options.pretrain, False),
-    "pretrain-bf16": lambda bench: bench.against_pytorch(bench.options.pretrain, True),
+    "dpo": lambda bench: bench.against_pytorch(bench.options.dpo),
+    "dpo-bf16": lambda bench: bench.against_pytorch(bench.options.dpo, bf16=True),
+    "pretrain": lambda bench: bench.against_pytorch(bench.options.pretrain),
+    "pretrain-bf16": lambda bench: bench.against_pytorch(bench.options.pretrain, bf16=True),
+    "lora": lambda bench: bench.against_pytorch(bench.options.dpo, lora=True),
+    "imported": lambda bench: bench.against_itself({"frontend": "torch"}, {"frontend": "builtin"}),
     "other-build": Bench.against_other_build,
     "products": Bench.products,
     "exact": lambda bench: bench.against_itself({"numerics": "exact"}, {"numerics": "fast"}),
@@ -182,7 +184,9 @@ def main() -> None:
     parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--dpo", type=Path, help="a job on token ids; default: made up")
     parser.add_argument("--pretrain", type=Path, help="likewise")
-    parser.add_argument("--python", default=sys.executable, help="one with torch and transformers")
+    parser.add_argument(
+        "--python", default=sys.executable, help="one with torch, transformers, peft"
+    )
     parser.add_argument("--oracle", type=Path, default=ROOT / "test/outside/reference.py")
     parser.add_argument("--lockstep", type=Path, default=LOCKSTEP)
     parser.add_argument("--other-build", type=Path, help="a `lockstep` to race against")

@@ -67,6 +67,20 @@ TEST_F(EmulatedGpuTest, Gpt2DropsWhatTheCpuDrops) {
   EXPECT_TRUE(same_bits(one, on_gpus(every_axis())));
 }
 
+TEST_F(EmulatedGpuTest, LoraOnGemmaAndOlmoFollowsTheCpuOnEveryAxis) {
+  const Json lora = {{"lora", true}, {"lora_rank", 3}, {"lora_dropout", 0.1}};
+  keys_.update(lora);
+  for (const char* family : {"gemma3_text", "olmo2"}) {
+    file_ = small_job({{"model_type", family},
+                       {"head_dim", 8},
+                       {"num_key_value_heads", 2},
+                       {"sliding_window", 9}});
+    const Outcome one = on_gpus(Json::object());
+    expect_near_cpu(one, 1e-4, lora);
+    EXPECT_TRUE(same_bits(one, on_gpus(every_axis("stage3")))) << family;
+  }
+}
+
 TEST_F(EmulatedGpuTest, TheOtherLossesFollowTheCpu) {
   for (const char* loss : {"or", "kto_pair"}) {
     keys_["loss_type"] = loss;

@@ -44,6 +44,21 @@ def test_a_compiled_plan_is_inspected_and_run(keys, assert_bits_of_checkout):
     assert_bits_of_checkout(lockstep.run(plan, max_steps=20))
 
 
+def test_an_adapter_is_merged(keys):
+    base = lockstep.train(keys, output_dir="base")
+    on_base = keys | {"model_name_or_path": base.folder, "continue_training": True}
+    merged = lockstep.merge(lockstep.train(on_base, lora=True), "merged")
+    weights = [(folder / "model.safetensors").read_bytes() for folder in (base.folder, merged)]
+    assert len(weights[0]) == len(weights[1]) and weights[0] != weights[1]
+
+
+def test_a_module_needs_pytorch_and_a_name_is_no_module(keys):
+    with pytest.raises(lockstep.Refusal, match="model_name_or_path"):
+        lockstep.train(keys, model="gpt2")
+    with pytest.raises(lockstep.Refusal, match=r"lockstep\[torch\]"):
+        lockstep.train(keys, model=type("Module", (), {"named_parameters": None})())
+
+
 def test_a_refusal_is_an_exception_and_is_not_printed(keys, capfd):
     with pytest.raises(lockstep.Refusal, match=r'(?s)^job: unknown key "lerning_rate".*learning_'):
         lockstep.train(keys | {"lerning_rate": 1})
