@@ -213,9 +213,19 @@ absl::StatusOr<plan::Plan> Estimator::compile_sample(const Kind& kind) const {
   if (own.is_object()) {
     own = {{"mp_config", member(own, "mp_config")}};
   }
+  // So may LoRA's targets, and then all linear layers stand in.
+  ASSIGN_OR_RETURN(const std::optional<AdapterSettings> adapter,
+                   read_adapter_settings(space_.job()));
+  std::vector<Json> attempts = {{{"parallelize", own}}, {{"parallelize", nullptr}}};
+  if (adapter) {
+    attempts.push_back({{"lora", true},
+                        {"lora_rank", adapter->rank},
+                        {"lora_path", nullptr},
+                        {"lora_target_modules", nullptr}});
+  }
   absl::StatusOr<plan::Plan> sample;
-  for (const Json& plan : {own, Json()}) {
-    keys["parallelize"] = plan;
+  for (const Json& attempt : attempts) {
+    keys.update(attempt);
     ASSIGN_OR_RETURN(const Job job, sample_job(space_.job(), keys));
     if (sample = build_plan(job); sample.ok()) {
       break;

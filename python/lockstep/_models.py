@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -43,6 +44,25 @@ def write_folder(model: Any, folder: Path) -> None:
 
 
 @contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[str]:
+    """An earlier plan needs the earlier folder, so that comes back after an error."""
+    if folder.exists() and not (folder / "lockstep_probe.json").exists():
+        raise Refusal(
+            f"{folder}: exists, and is not a plan's model.\n  Give the plan another name."
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        earlier = folder.rename(Path(scratch, "earlier")) if folder.exists() else None
+        try:
+            yield str(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            if earlier:
+                earlier.rename(folder)
+            raise
+
+
+@contextlib.contextmanager
 def keys_for(
     model: Any, keys: dict[str, Any], folder: Path | None = None
 ) -> Iterator[dict[str, Any]]:
@@ -52,7 +72,7 @@ def keys_for(
         return
     if "model_name_or_path" in keys:
         raise Refusal("job: has both model and model_name_or_path.\n  Keep one of the two.")
-    with tempfile.TemporaryDirectory(prefix="lockstep-model-") as scratch:
-        folder = folder or Path(scratch)
+    with replacing(folder) if folder else tempfile.TemporaryDirectory(prefix="lockstep-") as name:
+        folder = Path(name)
         write_folder(model, folder)
         yield {"model_name_or_path": folder, "frontend": "torch"} | keys

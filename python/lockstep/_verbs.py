@@ -40,18 +40,20 @@ def compile(
     return path
 
 
-def merge(
-    adapter: File,
-    /,
-    output: File,
-    *,
-    model_name_or_path: File | None = None,
-    dtype: str | None = None,
-) -> Path:
-    """Adds an adapter into its base model, as the Hugging Face folder `output`."""
-    options = [*option("--model_name_or_path", model_name_or_path), *option("--dtype", dtype)]
-    call("lockstep", ["merge", adapter, "-o", output, *options], {})
-    return Path(output).expanduser().absolute()
+def merge(adapter: File, /, output: File, *, model: Any = None, **options: Any) -> Path:
+    """Adds an adapter into its base model, as the Hugging Face folder `output`.
+
+    The options are `dtype` and `model_name_or_path`. `model` is the base as a torch.nn.Module.
+    """
+    path = Path(output).expanduser().absolute()
+    with _models.keys_for(model, options) as given:
+        words = [
+            word for key in given if key != "frontend" for word in option(f"--{key}", given[key])
+        ]
+        call("lockstep", ["merge", adapter, "-o", output, *words], {})
+    if model is not None:
+        _models.importer("modules").complete_result(model, path)
+    return path
 
 
 def run(plan: File, /, **keys: Any) -> Run:

@@ -18,6 +18,7 @@ struct ModelFamily {
   std::map<std::string, std::vector<std::string>> dropout_names;
   bool can_share_key_value_heads = true;
   bool ties_head_by_default = false;
+  bool stores_layers_transposed = false;
 };
 
 // Null for a program's own model.

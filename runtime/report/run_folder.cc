@@ -61,7 +61,8 @@ absl::Status RunFolder::prepare(const KeyGroups<OutputKeys, RunKeys>& job, const
   }
   for (const int64_t step : list_checkpoints(path_)) {
     const auto is_this = [&](const fs::path& input) {
-      return fs::equivalent(input, checkpoint_path(path_, step), ignored);
+      return fs::equivalent(is_file(input) ? input.parent_path() : input,
+                            checkpoint_path(path_, step), ignored);
     };
     if (job.do_train && (is_this(inputs.models.front()) || is_this(inputs.models.back()))) {
       return refusal(

@@ -10,8 +10,9 @@ namespace {
 
 // Single labels, as a mean of many would even out their errors.
 constexpr int64_t kProbedLabels = 4;
-// Relative to the log-probability, or to 1 if that is less.
-constexpr double kTolerance = 2e-4;
+// Relative to the log-probability, or to 1 if that is less. Some models have logits in the
+// thousands, where float32 alone costs a tenth of this.
+constexpr double kTolerance = 1e-3;
 constexpr double kToleranceIn16Bits = 5e-2;
 
 // The first ids, with a label on the last of them.

@@ -31,6 +31,17 @@ std::set<std::string> target_names(const Program& program) {
   return std::ranges::any_of(endings, is_number) ? modules : endings;
 }
 
+// Null if no folder has its weights for good.
+Json name_of_base(const Program& program) {
+  const ModelKeys job = program.job;
+  if (!job.continue_training || program.model_config.contains(kDescriptionKey)) {
+    return nullptr;
+  }
+  const std::optional<std::filesystem::path> folder = find_input(job, job.model_name_or_path);
+  std::error_code ignored;
+  return folder ? std::filesystem::canonical(*folder, ignored).string() : job.model_name_or_path;
+}
+
 }  // namespace
 
 StoredTensors adapter_tensors(const Program& program) {
@@ -42,18 +53,13 @@ StoredTensors adapter_tensors(const Program& program) {
 std::string adapter_config_text(const Program& program) {
   const ModelKeys job = program.job;
   const AdapterSettings& adapter = *program.adapter;
-  const std::optional<std::filesystem::path> folder = find_input(job, job.model_name_or_path);
-  std::error_code ignored;
   const bool is_whole = adapter.alpha == std::floor(adapter.alpha) && adapter.alpha < 0x1p53;
   const Json config = {
       {"peft_type", "LORA"},
       {"task_type", program.model_config.value("model_type", Json()) == kOwnModuleType
                         ? Json()
                         : Json("CAUSAL_LM")},
-      {"base_model_name_or_path", folder ? std::filesystem::weakly_canonical(
-                                               std::filesystem::absolute(*folder, ignored), ignored)
-                                               .string()
-                                         : job.model_name_or_path},
+      {"base_model_name_or_path", name_of_base(program)},
       {"revision", job.model_revision.empty() ? Json() : Json(job.model_revision)},
       {"r", adapter.rank},
       {"lora_alpha", is_whole ? Json(static_cast<int64_t>(adapter.alpha)) : Json(adapter.alpha)},

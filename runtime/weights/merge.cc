@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "runtime/io/file.h"
+#include "runtime/job/model_family.h"
 #include "runtime/job/model_source.h"
 #include "runtime/weights/adapter_files.h"
 #include "runtime/weights/carried_files.h"
@@ -174,6 +175,12 @@ absl::StatusOr<Job> job_on_base(const MergeOptions& options, const JsonDocument&
   const auto take = [&](const char* key, const char* name) {
     settings.by_key[key] = {name, member(config.object, name), config.place(name)};
   };
+  if (options.base.empty() && member(config.object, "base_model_name_or_path").is_null()) {
+    return refusal(
+        config.name,
+        ": names no base model, as after a start from random weights or from a module in Python.\n "
+        " If there is a folder of it, give that with --model_name_or_path.");
+  }
   if (options.base.empty()) {
     take("model_name_or_path", "base_model_name_or_path");
     take("model_revision", "revision");
@@ -215,8 +222,11 @@ absl::Status merge_adapter(const MergeOptions& options, std::ostream& log) {
   ASSIGN_OR_RETURN(const JsonDocument model_config, read_model_config(job));
   ASSIGN_OR_RETURN(const fs::path base_folder, find_model(job, ModelPart::kWeights));
   ASSIGN_OR_RETURN(WeightReader base, WeightReader::open(base_folder));
+  // PEFT too goes by the layers, whatever the adapter's flag says.
+  const ModelFamily* family = find_model_family(model_config.object);
   Merger merger(std::move(base), std::move(adapter), settings,
-                member(config.object, "fan_in_fan_out") == true);
+                family != nullptr ? family->stores_layers_transposed
+                                  : member(config.object, "fan_in_fan_out") == true);
   RETURN_IF_ERROR(merger.match_tensors());
   ASSIGN_OR_RETURN(CarriedFiles carried, find_carried_files(job, log));
   // A run writes its closing token there.

@@ -9,6 +9,7 @@
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/engine/random.h"
 #include "runtime/engine/shard.h"
+#include "runtime/io/file.h"
 #include "runtime/job/model_source.h"
 #include "runtime/transport/processes.h"
 #include "runtime/weights/adapter_files.h"
@@ -88,6 +89,11 @@ absl::Status read_model(const Program& program, Cluster& cluster, bool stays_tie
   RETURN_IF_ERROR(match_head(program, reader, stays_tied, tensors, log));
   RETURN_IF_ERROR(check_tensors(tensors, folder, reader, program.redundant_tensors));
   RETURN_IF_ERROR(check_same_weights(tensors, reader));
+  if (program.job.lora_path.empty() && is_file(folder / kAdapterConfigFile)) {
+    log << "warning: " << folder.string()
+        << " also holds an adapter, which transformers would load. It is not used.\n  To start "
+           "with it, give this folder as lora_path too.\n";
+  }
   if (wants_head && !tensors.has(kHeadTensor)) {
     log << "warning: " << folder.string() << ": the weights lack " << kHeadTensor
         << ", so the head starts at random, as in transformers.\n"

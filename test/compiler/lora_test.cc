@@ -107,6 +107,26 @@ TEST_F(LoraTest, ParityComparesAdapters) {
   EXPECT_THAT(result.out, has_all("no LoRA", "IDENTICAL"));
 }
 
+TEST_F(LoraTest, ARunKeepsTheCheckpointThatItsAdapterComesFrom) {
+  ASSERT_OK(train_into("run", sft_, with(keys_, {{"save_steps", 2}})));
+  for (const char* start : {"run/checkpoint-2", "run/checkpoint-2/adapter_model.safetensors"}) {
+    const Json keys = {{"lora_path", (folder_ / start).string()}, {"overwrite_output_dir", true}};
+    EXPECT_THAT(refusal_message(train_into("run", sft_, keys)), has_all("lora_path", "delete"));
+  }
+}
+
+TEST_F(LoraTest, AnAdapterOfRandomWeightsIsNotMergedIntoStoredOnes) {
+  ASSERT_OK(train_into("run", sft_, with(keys_, {{"continue_training", false}})));
+  EXPECT_THAT(command("lockstep", {"merge", "run", "-o", "merged"}).error, HasSubstr("no base"));
+}
+
+TEST_F(LoraTest, ThePlannerTakesTargetsInLateLayers) {
+  const CommandResult result =
+      command("lockstep", {"plan", sft_, "--cluster", "2xA100-80", "--lora",
+                           "--lora_target_modules", "layers.3.mlp.up_proj"});
+  EXPECT_EQ(result.status, 0) << result.error;
+}
+
 TEST_F(LoraTest, TargetsAreEndingsOrExpressions) {
   const auto saved_targets = [&](const Json& targets) {
     EXPECT_EQ(

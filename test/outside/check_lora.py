@@ -8,6 +8,7 @@ Needs: torch, transformers, peft, safetensors, numpy.
 """
 
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -23,7 +24,7 @@ SMALL = [
     ({"model_type": "gpt2", **IMPORTED["gpt2"]}, {"lora_alpha": 2.5}),
     ({"model_type": "qwen2"}, {"lora_target_modules": r".*\.1\..*(q|down)_proj"}),
 ]
-HELD_OUT = 4
+HELD_OUT, TRAINED = 4, 24
 
 
 def load_adapted(base, adapter):
@@ -71,7 +72,9 @@ def mean_log_prob(model, tokenizer, rows, side):
 
 
 def check_real(lockstep, folder, name, pairs):
-    rows = [as_messages(line) for line in Path(pairs).read_text().splitlines()[:100]]
+    rows = [
+        as_messages(line) for line in Path(pairs).read_text().splitlines()[: HELD_OUT + TRAINED]
+    ]
     for file, part in (("dev", rows[:HELD_OUT]), ("train", rows[HELD_OUT:])):
         (folder / f"{file}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
     job = {
@@ -79,15 +82,20 @@ def check_real(lockstep, folder, name, pairs):
         "train_dataset_path": "train.jsonl",
         "dev_dataset_path": "dev.jsonl",
     }
-    job |= {"lora": True, "max_seq_len": 768, "global_batch_size": 1, "max_steps": 16}
-    (folder / "job.json").write_text(json.dumps(job | {"learning_rate": 3e-4, "do_eval": True}))
+    job |= {"lora": True, "max_seq_len": 768, "global_batch_size": 4, "zero_padding": False}
+    (folder / "job.json").write_text(
+        json.dumps(job | {"learning_rate": 2e-4, "num_train_epochs": 2, "do_eval": True})
+    )
     adapter, merged = folder / "adapter", folder / "merged"
     small_models.run_lockstep(lockstep, "train", folder / "job.json", output_dir=adapter)
     small_models.run_lockstep(lockstep, "merge", adapter, "-o", merged)
     *steps, final = map(json.loads, (adapter / "metrics.jsonl").read_text().splitlines())
     margins = [step["rewards/margins"] for step in steps]
-    halves = sum(margins[:8]) / 8, sum(margins[8:]) / 8
-    print(f"margin {halves[0]:.3f}, {halves[1]:.3f}, held out {final['eval_rewards/margins']:.3f}")
+    halves = (
+        statistics.mean(margins[: len(steps) // 2]),
+        statistics.mean(margins[len(steps) // 2 :]),
+    )
+    print(f"epochs {halves[0]:.3f}, {halves[1]:.3f}, held out {final['eval_rewards/margins']:.3f}")
     assert halves[1] > max(halves[0], 0)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(merged)
     for label, model in (

@@ -6,9 +6,11 @@
 Needs: torch, transformers, peft, safetensors, numpy.
 """
 
+import contextlib
 import copy
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -97,6 +99,37 @@ class HidesFromTheTrace(Own):
         return super().embed(ids) * (1 if self.training else 1.1)
 
 
+class Changed(Own):
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+        self.register_buffer("seen", torch.zeros(()))
+
+    def embed(self, ids):
+        return self.change(self, super().embed(ids))
+
+
+class Tenfold(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: 10 * gradient)
+
+
+def without_gradient(model, x):
+    with torch.no_grad():
+        factor = x.tanh()
+    x = x * factor * torch.tensor(2.0)
+    x += torch.where(x > 0, x, torch.zeros_like(x))
+    return x + F.normalize(x * 0, dim=-1, eps=1.0)
+
+
+UNSEEN = {
+    "a backward pass of the model's own": lambda model, x: Tenfold.apply(x),
+    "register_hook": lambda model, x: (x.register_hook(torch.neg), x)[1],
+    "changes seen": lambda model, x: x + model.seen.add_(1),
+    "random numbers": lambda model, x: x * random.random(),
+}
+
+
 class AsTransformers(nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -138,6 +171,8 @@ def check_own_module():
         run, lockstep.train(JOB, model=model, output_dir="by-hand", **KEYS | SPLIT | by_hand)
     )
     file = lockstep.compile(JOB, "own.plan", model=model, sequence_parallel=True, **KEYS | SPLIT)
+    with contextlib.suppress(lockstep.Refusal):
+        lockstep.compile(JOB, "own.plan", model=Own(), no_such_key=1)
     subprocess.run(
         [file, "--output_dir", "from-plan"], env={"LOCKSTEP_PYTHON": "/none"}, check=True
     )
@@ -145,6 +180,26 @@ def check_own_module():
 
     assert "mean in the root module mixes tokens" in refusal_of(JOB, model=MixesTokens())
     assert "in PyTorch" in refusal_of(JOB, model=HidesFromTheTrace())
+
+
+def check_what_a_trace_could_lose():
+    model = Changed(without_gradient)
+    with torch.no_grad():
+        run = lockstep.train(JOB, model=model, output_dir="detached", **KEYS)
+    assert_follows("no_grad", run, small_models.curve(AsTransformers(model), "llama_sft"))
+    for cause, change in UNSEEN.items():
+        assert cause in refusal_of(JOB, model=Changed(change)), cause
+    dropping = Changed(lambda model, x: F.dropout(F.relu(x, inplace=True), 0.5, model.training))
+    runs = [lockstep.train(JOB, model=dropping, seed=seed, **KEYS) for seed in (1, 2)]
+    assert runs[0].metrics[0]["loss"] != runs[1].metrics[0]["loss"]
+
+
+def check_instance_of_transformers():
+    model = small_models.load_model(CASES / "gemma3")
+    run = lockstep.train(JOB, model=model, output_dir="instance", **KEYS)
+    assert model.config.use_cache and model.config._attn_implementation == "eager"
+    assert_follows("an instance", run, small_models.curve(model, "llama_sft"))
+    small_models.load_model(run.folder)
 
 
 def check_adapter_on_a_module():
@@ -155,6 +210,10 @@ def check_adapter_on_a_module():
     again = lockstep.train(JOB, model=model, lora_path=run.folder, output_dir="again", **KEYS)
     assert_follows("its adapter", again, small_models.curve(AsTransformers(adapted), "llama_sft"))
     assert again.metrics[0]["loss"] < before
+    model.load_state_dict(
+        load_file(lockstep.merge(run, "merged", model=model) / "model.safetensors")
+    )
+    assert abs(small_models.first_loss(AsTransformers(model)) / again.metrics[0]["loss"] - 1) < 1e-4
 
 
 def check_folder():
@@ -207,6 +266,8 @@ def main():
         os.chdir(scratch)
         os.environ["HF_MODULES_CACHE"] = scratch
         check_own_module()
+        check_what_a_trace_could_lose()
+        check_instance_of_transformers()
         check_adapter_on_a_module()
         check_folder()
         check_code_that_comes_with_a_model()

@@ -114,7 +114,10 @@ def read_config(config: dict[str, Any], source: str, revision: str, trusts_code:
         )
     if config.get("quantization_config"):
         raise Refusal("it has a quantization_config.\n  Use a model that is not quantized.")
-    made = kind.from_dict(dict(config))
+    # Such a key can name a kernel that transformers would download and run.
+    made = kind.from_dict(
+        {key: config[key] for key in config if not key.endswith("_implementation")}
+    )
     made.name_or_path = source
     return made
 
@@ -167,6 +170,7 @@ def probe(
             source,
             config=read_config(config, source, revision, trusts_code),
             revision=revision,
+            attn_implementation="eager",
             trust_remote_code=trusts_code,
             dtype=torch.float32 if parameters <= MOST_PROBED_IN_FLOAT32 else "auto",
         )

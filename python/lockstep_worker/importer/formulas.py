@@ -34,6 +34,12 @@ def rsqrt(x: Value) -> Value:
     return reciprocal(x.apply("sqrt"))
 
 
+def flat_root(x: Value) -> Value:
+    """Its slope at 0 is 0, as that of PyTorch's norms is."""
+    is_zero = x.apply("equal", 0)
+    return select(is_zero, 0, select(is_zero, 1, x).apply("sqrt"))
+
+
 def scaled(term: Term, factor: float) -> Term:
     return term if factor == 1 else term * factor
 
@@ -118,7 +124,7 @@ def variance(x: Value, dimensions: Dimensions, correction: float | None, keepdim
 def vector_norm(x: Value, order: float, dimensions: Dimensions, keepdim: bool, *_: Any) -> Value:
     if order != 2:
         raise Unsupported(f"has the order {order}")
-    return total(x * x, dimensions, keepdim).apply("sqrt")
+    return flat_root(total(x * x, dimensions, keepdim))
 
 
 def softmax(x: Value, dimension: int, *_: Any) -> Value:
@@ -189,7 +195,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "mean": mean,
     "amax": lambda x, dimensions, keepdim: kept(reduced("max", x, dimensions), dimensions, keepdim),
     "var": variance,
-    "std": lambda *arguments: variance(*arguments).apply("sqrt"),
+    "std": lambda *arguments: flat_root(variance(*arguments)),
     "linalg_vector_norm": vector_norm,
     "softmax": softmax,
     "rms_norm": rms_norm,

@@ -123,7 +123,7 @@ class Layers:
     ) -> Value:
         """All are [1, heads, tokens, features], and so is the result."""
         if not isinstance(mask, CausalMask):
-            raise Unsupported("has a mask other than a causal one, with or without a window")
+            raise Unsupported("has a mask of its own or none, where is_causal=True is needed")
         if any(len(x.shape) != 4 or values.token_axis(x) != 2 for x in (query, key, value)):
             raise Unsupported("needs tensors of [rows, heads, tokens, features]")
         size = query.shape[-1]

@@ -78,6 +78,14 @@ class Lowering:
             raise Fault("forward", "", "returns no logits of a linear layer")
         self.head = products[-1]
         placeholders = module.graph.find_nodes(op="placeholder")
+        read = {
+            spec.target
+            for node, spec in zip(placeholders, signature.input_specs, strict=True)
+            if node in needed
+        }
+        for spec in signature.output_specs:
+            if spec.kind != OutputKind.USER_OUTPUT and spec.target and spec.target in read:
+                raise Fault("forward", "", f"changes {spec.target}, and also reads it")
         known = {
             node: self.input_for(spec, program)
             for node, spec in zip(placeholders, signature.input_specs, strict=True)

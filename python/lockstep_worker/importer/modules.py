@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 
 from lockstep_worker.importer import tracing
-from lockstep_worker.importer.lowering import Storage
+from lockstep_worker.importer.lowering import Fault, Storage
 
 # models/imported/importer.cc reads these.
 DESCRIPTION_KEY = "lockstep_description"
@@ -22,9 +22,10 @@ def start_of(parameter: Any) -> tuple[float, float]:
 
 
 def write_folder(model: Any, folder: Path) -> None:
-    """A module on the meta device gives a folder without weights, for a random start."""
-    has_weights = not any(parameter.is_meta for parameter in model.parameters())
-    starts = {name: start_of(each) for name, each in model.named_parameters() if has_weights}
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if tensor.is_meta:
+            raise Fault(f"the tensor {name}", "", "is on the meta device, and has no values")
+    starts = {name: start_of(each) for name, each in model.named_parameters()}
     description = tracing.describe(model, Storage(starts=starts))
     config = {"model_type": OWN_TYPE, "vocab_size": description["vocabulary"]}
     transformers = sys.modules.get("transformers")
@@ -32,13 +33,10 @@ def write_folder(model: Any, folder: Path) -> None:
         config = json.loads(model.config.to_json_string())
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config | {DESCRIPTION_KEY: description}))
-    if has_weights:
-        tensors = {
-            name: each.detach().cpu().contiguous() for name, each in model.named_parameters()
-        }
-        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-        probe = tracing.probe(model, description["vocabulary"], description["most_positions"])
-        (folder / PROBE_FILE).write_text(json.dumps(probe))
+    tensors = {name: each.detach().cpu().contiguous() for name, each in model.named_parameters()}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    probe = tracing.probe(model, description["vocabulary"], description["most_positions"])
+    (folder / PROBE_FILE).write_text(json.dumps(probe))
 
 
 def complete_result(model: Any, folder: Path) -> None:
@@ -58,11 +56,7 @@ def complete_result(model: Any, folder: Path) -> None:
         for name, tensor in model.state_dict(keep_vars=True).items()
         if name not in tensors
     }
-    added = {
-        name: each.detach().cpu().contiguous().clone()
-        for name, each in missing.items()
-        if not each.is_meta
-    }
+    added = {name: each.detach().cpu().contiguous().clone() for name, each in missing.items()}
     if added:
         unfinished = file.with_name(file.name + ".incomplete")
         save_file(tensors | added, unfinished, {"format": "pt"})

@@ -55,6 +55,7 @@ class Rules:
             "mm": layers.matmul,
             "embedding": layers.embedding,
             "dropout": layers.dropout,
+            "native_dropout": lambda *arguments: (layers.dropout(*arguments), None),
             "scaled_dot_product_attention": layers.scaled_dot_product_attention,
             "attention": layers.attention,
             "outer": lambda left, right: left.moved(left.codes[:, None]) * right,
@@ -64,6 +65,8 @@ class Rules:
         name, first = name_of(node), arguments[0] if arguments else None
         if name == "getitem":
             return arguments[0][arguments[1]]
+        if name == "detach_" and is_constant(first):
+            return first
         if name == "causal_mask":
             return CausalMask(first)
         if isinstance(first, Weight | Value) and keeps_values(name, node, first):

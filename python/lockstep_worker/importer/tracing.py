@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from lockstep_worker.importer.lowering import Fault, Lowering, Storage
+from lockstep_worker.importer.rules import name_of
+from lockstep_worker.importer.unseen import watching
 from lockstep_worker.importer.values import TOKENS
 
 IMPLEMENTATION = "lockstep"
@@ -18,13 +20,15 @@ PROBED_TOKENS = 32
 IDLE_ARGUMENTS = ("position_ids", "cache_position")
 
 OPS = torch.library.Library("lockstep", "DEF")
-OPS.define("causal_mask(int? window) -> Tensor")
+OPS.define("causal_mask(int? window, Device device) -> Tensor")
 OPS.define(
     "attention(Tensor query, Tensor key, Tensor value, Tensor? mask, float probability, "
     "float? scale, float? cap) -> Tensor"
 )
 OPS.impl(
-    "causal_mask", lambda window: torch.zeros(1, 1, TOKENS, TOKENS), "CompositeExplicitAutograd"
+    "causal_mask",
+    lambda window, device: torch.zeros(1, 1, TOKENS, TOKENS, device=device),
+    "CompositeExplicitAutograd",
 )
 OPS.impl(
     "attention",
@@ -38,7 +42,7 @@ def make_mask(config: Any = None, local_size: int | None = None, **options: Any)
     # transformers asks for vmap when a model brings a rule of its own.
     if is_chunked or options.get("use_vmap") or "allow_is_bidirectional_skip" in options:
         raise Fault("the mask", "", "is not a causal one, with or without a window")
-    return torch.ops.lockstep.causal_mask(local_size)
+    return torch.ops.lockstep.causal_mask(local_size, torch.device(options.get("device", "cpu")))
 
 
 def attend(
@@ -70,22 +74,60 @@ def running(model: Any, implementation: str, is_training: bool) -> Iterator[None
         transformers.AttentionInterface.register(IMPLEMENTATION, attend)
         transformers.AttentionMaskInterface.register(IMPLEMENTATION, make_mask)
         parts = [part for part in modes if isinstance(part, transformers.PreTrainedModel)]
-        configs = {part: part.config._attn_implementation for part in parts}
+        configs = {
+            part: (part.config._attn_implementation, getattr(part.config, "use_cache", None))
+            for part in parts
+        }
     try:
         model.train(is_training)
-        for part in configs:
+        for part, (_, uses_cache) in configs.items():
             part.config._attn_implementation = implementation
+            if uses_cache:
+                part.config.use_cache = False
         yield
     finally:
         for module, mode in modes.items():
             module.training = mode
-        for part, earlier in configs.items():
+        for part, (earlier, uses_cache) in configs.items():
             part.config._attn_implementation = earlier
+            if uses_cache:
+                part.config.use_cache = True
 
 
 def options_for(model: Any, **offered: Any) -> dict[str, Any]:
     taken = inspect.signature(model.forward).parameters
     return {name: value for name, value in offered.items() if name in taken}
+
+
+def writes_in_place(node: Any) -> bool:
+    # torch.tensor() ends in this one.
+    if name_of(node) == "detach_" and name_of(node.args[0]) == "lift_fresh_copy":
+        return False
+    return hasattr(node.target, "_schema") and node.target._schema.is_mutable
+
+
+def without_writes(program: Any) -> Any:
+    """A write changes other views too. Tracing that away takes as long as the export."""
+    parts = [part for part in program.graph_module.modules() if hasattr(part, "graph")]
+    if not any(writes_in_place(node) for part in parts for node in part.graph.nodes):
+        return program
+    # It keeps a detach, but forgets a no_grad.
+    for part in parts:
+        for block in list(part.graph.nodes):
+            if name_of(block) == "wrap_with_set_grad_enabled" and not block.args[0]:
+                for result in list(block.users):
+                    detach_result(part.graph, result)
+        part.recompile()
+    return program.run_decompositions({})
+
+
+def detach_result(graph: Any, result: Any) -> None:
+    users = [user for user in result.users if user.op != "output"]
+    with graph.inserting_after(result):
+        detached = graph.call_function(torch.ops.aten.detach.default, (result,))
+    detached.meta = dict(result.meta)
+    for user in users:
+        user.replace_input_with(result, detached)
 
 
 def export(model: Any) -> Any:
@@ -97,12 +139,11 @@ def export(model: Any) -> Any:
         with (
             running(model, IMPLEMENTATION, is_training=True),
             warnings.catch_warnings(action="ignore"),
+            torch.enable_grad(),
         ):
-            program = torch.export.export(model, (ids,), options, strict=False)
-            schemas = (getattr(node.target, "_schema", None) for node in program.graph.nodes)
-            # An op that writes in place changes other views too. This takes as long as the export.
-            if any(schema is not None and schema.is_mutable for schema in schemas):
-                program = program.run_decompositions({})
+            with watching(model):
+                program = torch.export.export(model, (ids,), options, strict=False)
+            program = without_writes(program)
     except Fault:
         raise
     except Exception as error:  # The model's own code may raise anything.

@@ -107,7 +107,7 @@ def token_axis(value: Value) -> int | None:
     for axis, size in enumerate(value.shape):
         if size == TOKENS and rows_along(value.codes, axis, value.source.size) is not None:
             return axis
-    raise Unsupported(MIXES_TOKENS)
+    raise Unsupported("takes tokens that were picked or moved, where every token needs its logits")
 
 
 def features_of(value: Value, axis: int | None) -> Node:
@@ -119,6 +119,8 @@ def features_of(value: Value, axis: int | None) -> Node:
         return gathered(value.steps, value.source, indices)
     if value.has_tokens:
         raise Unsupported(MIXES_TOKENS)
+    if value.source.op == "constant" and value.source.payload.unique().numel() == 1:
+        return features_of(value.moved(torch.zeros_like(value.codes)), axis)
     return looked_up(value, axis)
 
 
