@@ -28,7 +28,7 @@ class Reader {
     facts.vocabulary = size(json.at("vocabulary"));
     json.at("redundant_tensors").get_to(facts.redundant_tensors);
     json.at("transposed_tensors").get_to(facts.transposed_tensors);
-    facts.most_positions = optional<int64_t>(json, "most_positions").value_or(facts.most_positions);
+    facts.most_positions = optional_whole(json, "most_positions").value_or(facts.most_positions);
     if (const Json& unused = member(json, "unused_parameters"); !unused.empty()) {
       facts.notes.push_back(absl::StrCat(
           "the model's forward pass does not use ", unused.size(),
@@ -49,9 +49,17 @@ class Reader {
     }
   }
 
-  template <typename Value>
-  static std::optional<Value> optional(const Json& object, const char* key) {
-    return member(object, key).is_null() ? std::nullopt : std::optional(object[key].get<Value>());
+  static std::optional<double> optional_number(const Json& object, const char* key) {
+    return member(object, key).is_null() ? std::nullopt : std::optional(object[key].get<double>());
+  }
+
+  static int64_t whole(const Json& json) {
+    require(json.is_number_integer(), "has " + excerpt(json) + " for a whole number");
+    return json;
+  }
+
+  static std::optional<int64_t> optional_whole(const Json& object, const char* key) {
+    return member(object, key).is_null() ? std::nullopt : std::optional(whole(object[key]));
   }
 
   static int64_t size(const Json& json) {
@@ -93,7 +101,7 @@ class Reader {
       require(description_.weights.contains(json), "lacks the weight " + excerpt(json));
       return description_.weights.at(json).shape.size() == 2 ? 'm' : 'v';
     }
-    step.inputs.emplace_back(json.get<int64_t>());
+    step.inputs.emplace_back(whole(json));
     require(made_.contains(json) && (json != description_.log_probs || json == kIds),
             "uses the tensor " + excerpt(json) + ", which no earlier step makes");
     return json == kIds || json == kPositions ? 'i' : 't';
@@ -105,7 +113,7 @@ class Reader {
       require(description_.log_probs == 0, "goes on after its head");
       Step& step = steps.emplace_back();
       read_inputs(json, step);
-      json.at("outputs").get_to(step.outputs);
+      std::ranges::transform(json.at("outputs"), std::back_inserter(step.outputs), whole);
       step.op == Step::kCall ? read_call(json, step) : read_settings(json, step);
     }
     return steps;
@@ -152,16 +160,16 @@ class Reader {
     require(step.outputs.size() == 1 && made_.insert(step.outputs[0]).second,
             "has a step without one new result");
     step.is_own = json.value("is_own", false);
-    step.padding = optional<int64_t>(json, "padding");
+    step.padding = optional_whole(json, "padding");
     step.expression = json.value("expression", "");
     step.features =
         size(json.value(step.op == Step::kAttention ? "head_size" : "features", Json(1)));
     step.is_float32 = json.value("is_float32", false);
     step.frequencies = json.value("frequencies", std::vector<float>());
     step.probability = json.value("probability", 0.0);
-    step.scores = {optional<double>(json, "scale"), optional<int64_t>(json, "window"),
-                   optional<double>(json, "cap")};
-    step.temperature = optional<double>(json, "temperature");
+    step.scores = {optional_number(json, "scale"), optional_whole(json, "window"),
+                   optional_number(json, "cap")};
+    step.temperature = optional_number(json, "temperature");
     description_.log_probs = step.op == Step::kHead ? step.outputs[0] : 0;
   }
 

@@ -10,6 +10,18 @@ std::string checksum_of(const Json& json) {
   return format_digest(XXH3_64bits(text.data(), text.size()));
 }
 
+bool has_fraction(const Json& json) {
+  return json.is_structured() ? std::ranges::any_of(json, has_fraction) : json.is_number_float();
+}
+
+// Reading a large float as an integer would be undefined.
+bool has_whole_counts(Json state) {
+  for (const char* key : {"loss_scale", "least_norm", "best_metric"}) {
+    state.erase(key);
+  }
+  return !has_fraction(state);
+}
+
 RunState from_json(const Json& json) {
   return {.step = json.at("step"),
           .updates = json.at("updates"),
@@ -72,6 +84,9 @@ absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::str
     return refusal(document->place("format_version"), ": the checkpoint has format version ",
                    excerpt(version), ", and this Lockstep reads 1 to ", kCheckpointVersion,
                    ".\n  Use the release that wrote it, or a later one.");
+  }
+  if (!has_whole_counts(json)) {
+    return failure(name, " has a count or a digest that is not a whole number");
   }
   try {
     RunState state = from_json(json);

@@ -26,7 +26,7 @@ lockstep_test(transport SOURCES transport/collectives_test.cc
 
 lockstep_test(training
   SOURCES job/job_test.cc job/layout_test.cc job/other_tools_test.cc job/yaml_test.cc
-          checkpoint/loss_scale_test.cc
+          checkpoint/loss_scale_test.cc checkpoint/run_state_test.cc
           train/pipeline_schedule_test.cc engine/batch_test.cc train/cadence_test.cc
   LIBRARIES lockstep_train)
 
