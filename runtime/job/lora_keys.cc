@@ -10,7 +10,7 @@ constexpr std::string_view kHarmless[] = {"loraplus_lr_embedding", "pissa_iter",
                                           "model_adapter_name", "ref_adapter_name"};
 
 bool is_unset(const Json& value) {
-  return value.empty() || value == "" || value == "none" || value == "None";
+  return value.empty() || std::ranges::count(std::array{"", "none", "None"}, value) != 0;
 }
 
 bool has_starting_adapter(const Settings& settings) {

@@ -11,7 +11,7 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lockstep_worker.importer import tracing
-from lockstep_worker.importer.lowering import Fault, Storage
+from lockstep_worker.importer.lowering import Fault, Lowering, Storage
 from lockstep_worker.serving import Refusal
 
 # A larger model is probed in the precision of its files, which stay mapped and are not copied.
@@ -150,9 +150,9 @@ def describe(
         try:
             names = stored_names(model)
         except Fault:
-            tracing.Lowering(model, Storage()).describe(program)
+            Lowering(model, Storage()).describe(program)
             raise
-        return tracing.Lowering(model, Storage(names, starts)).describe(program)
+        return Lowering(model, Storage(names, starts)).describe(program)
 
 
 def probe(

@@ -44,7 +44,7 @@ def random_states() -> str:
 def watching(model: Any) -> Iterator[None]:
     """Around an export."""
     check_no_hooks(model)
-    states = []
+    states: list[str] = []
 
     def after_forward(*arguments: Any) -> None:
         check_no_own_backward(*arguments)

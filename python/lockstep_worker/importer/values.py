@@ -15,7 +15,7 @@ import torch
 
 from lockstep_worker.importer import Unsupported, expressions
 from lockstep_worker.importer.expressions import Node
-from lockstep_worker.importer.patterns import ABSENT, Indices
+from lockstep_worker.importer.patterns import ABSENT, Indices, divisors
 from lockstep_worker.importer.steps import POSITIONS, Steps
 
 # The length of the traced row. As it is an unusual size, a range of this length counts positions.
@@ -160,9 +160,7 @@ def gathered_constant(steps: Steps, numbers: Any, indices: Indices) -> Node:
         return expressions.leaf("number", len(chosen), float(chosen[0]))
     # Only one period is kept, which the groups share.
     period = min(
-        size
-        for size in expressions.divisors(len(chosen))
-        if (chosen.reshape(-1, size) == chosen[:size]).all()
+        size for size in divisors(len(chosen)) if (chosen.reshape(-1, size) == chosen[:size]).all()
     )
     table = expressions.weight(steps.constant(chosen[:period], [period]), [period])
     return gathered(steps, table, np.arange(len(chosen)) % period)
