@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -117,6 +118,7 @@ class Lowering:
 
     def run(self, module: Any, known: dict[Any, Any], results: list[Any]) -> list[Any]:
         needed = needed_for(results)
+        uses = Counter(used for node in needed for used in node.all_input_nodes) + Counter(results)
         for node in module.graph.nodes:
             if node not in needed or node.op != "call_function":
                 continue
@@ -131,6 +133,11 @@ class Lowering:
             except Unsupported as reason:
                 raise Fault(name_of(node), calls[-1][1] if calls else "", str(reason)) from None
             known[node] = result
+            # Kept to the end, the views' codes would take a gigabyte for an 8B model.
+            for used in node.all_input_nodes:
+                uses[used] -= 1
+                if uses[used] == 0:
+                    known.pop(used, None)
         return [known[result] for result in results]
 
     def apply(self, module: Any, node: Any, known: dict[Any, Any]) -> Any:
