@@ -152,7 +152,7 @@ def describe(
         except Fault:
             Lowering(model, Storage()).describe(program)
             raise
-        return Lowering(model, Storage(names, starts)).describe(program)
+        return Lowering(model, Storage(names, starts, has_stored_buffers=False)).describe(program)
 
 
 def probe(

@@ -39,6 +39,8 @@ class Storage:
     names: Mapping[str, str] = field(default_factory=dict)  # In its files, where those differ.
     # The mean and the deviation of a random start.
     starts: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # A model that was made from its config has not got the values of the buffers in its files.
+    has_stored_buffers: bool = True
 
 
 def calls_of(node: Any) -> tuple[Call, ...]:
@@ -109,6 +111,11 @@ class Lowering:
             owners = tuple(name.removesuffix(".weight") for name in names)
             return Weight(self.stored_name(names[0]), tuple(parameter.shape), owners)
         if spec.kind == InputKind.BUFFER:
+            is_stored = spec.persistent and not spec.target.endswith(tuple(OLD_BUFFERS))
+            if is_stored and not self.storage.has_stored_buffers:
+                module, _, name = spec.target.rpartition(".")
+                reason = "is persistent, but only parameters are loaded and saved"
+                raise Fault(f"the buffer {name}", module, reason)
             return values.constant(self.steps, self.model.get_buffer(spec.target))
         if spec.kind == InputKind.CONSTANT_TENSOR:
             return values.constant(self.steps, program.constants[spec.target])
