@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/run_state.h"
 
+#include <cmath>
+
 #include <xxhash.h>
 
 namespace lockstep {
@@ -90,6 +92,10 @@ absl::StatusOr<RunState> parse_run_state(const std::string& text, const std::str
   }
   try {
     RunState state = from_json(json);
+    if (!std::isfinite(state.loss_scale.value()) ||
+        !std::isfinite(state.gradient_scales.least_norm)) {
+      return failure(name, " has a number that is too large for a float");
+    }
     if (state.updates >= 0 && state.updates <= state.step && state.step <= INT32_MAX &&
         state.global_batch_size > 0 && state.gradient_scales.is_valid()) {
       return state;

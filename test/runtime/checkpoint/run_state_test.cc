@@ -5,6 +5,13 @@
 namespace lockstep::testing {
 namespace {
 
+TEST(RunStateTest, AScaleThatNoFloatHoldsIsDamage) {
+  Json damaged = Json::parse(to_text({.global_batch_size = 1}));
+  damaged["loss_scale"] = 3e47;
+  EXPECT_THAT(parse_run_state(with_checksum(damaged), "state.json").status().ToString(),
+              ::testing::HasSubstr("too large for a float"));
+}
+
 TEST(RunStateTest, AFloatInPlaceOfACountOrADigestIsDamage) {
   const Json whole =
       Json::parse(to_text({.global_batch_size = 1, .digests = {{"file", {{"weight", 7}}}}}));
