@@ -5,7 +5,7 @@ set(public_headers
   common/check.h common/element_type.h common/installation.h common/numerics.h
   common/pipeline_schedule.h common/status.h common/step_names.h common/suggest.h
   compiler/commands.h
-  frontend/functions.h frontend/lora.h
+  frontend/experts.h frontend/functions.h frontend/lora.h
   frontend/graph.h frontend/layers.h frontend/module.h frontend/module_search.h
   frontend/parallelize.h frontend/recompute.h frontend/split_points.h frontend/tensor.h
   models/chatglm2/config.h models/chatglm2/model.h models/config_reader.h models/gpt2/config.h

@@ -39,6 +39,15 @@ constexpr int64_t block_size(int64_t row_length, int64_t parts) {
   return std::min(round_up(divide_up(row_length, parts), kBlockAlignment), row_length);
 }
 
+// The grains in the sum over the `group` of query heads that share a KV head. Tensor ranks need
+// `grains` of them, and the ranks that share a row of `blocks` may halve those further.
+constexpr int64_t grains_of_query_group(int64_t group, int64_t grains, int64_t blocks) {
+  for (; blocks % 2 == 0 && group % (2 * grains) == 0 && 2 * grains <= kMaxGrains; blocks /= 2) {
+    grains *= 2;
+  }
+  return grains;
+}
+
 // A weight's gradient is an int64 with this many bits after the point, unless it needs more range.
 inline constexpr int kFixedPointBits = 44;
 // With this many, there is room for 2^35 contributions of the largest float.

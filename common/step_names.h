@@ -46,8 +46,14 @@ inline constexpr char kAccuracy[] = "accuracy";
 // row.
 inline constexpr char kPartMark[] = "#";
 
+// Of a mixture of experts: an output with the step's tokens for each expert of each layer, and the
+// metric of its balance loss.
+inline constexpr char kExpertLoads[] = "expert_loads";
+inline constexpr char kBalanceLoss[] = "experts/balance_loss";
+
 // Mesh axes.
 inline constexpr char kDataAxis[] = "data";
+inline constexpr char kContextAxis[] = "context";
 inline constexpr char kTensorAxis[] = "tensor";
 
 }  // namespace lockstep::step_names

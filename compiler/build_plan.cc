@@ -10,7 +10,9 @@
 #include "models/adaptation.h"
 #include "models/imported/importer.h"
 #include "models/objective.h"
+#include "models/objectives/balance.h"
 #include "models/registry.h"
+#include "runtime/engine/batch.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/plan_program.h"
 
@@ -62,6 +64,15 @@ absl::Status check_row_length(const RowKeys& job, const ModelFacts& facts) {
   return absl::OkStatus();
 }
 
+// What divides the experts of every layer. Zero if there are none.
+int64_t common_expert_count(Module& model) {
+  int64_t common = 0;
+  for (const Module* module : modules_where(model, &Module::expert_count)) {
+    common = std::gcd(common, module->expert_count());
+  }
+  return common;
+}
+
 std::vector<Module*> layers_of(Module& model) {
   return modules_where(model, [](Module& module) { return module.kind() == ModuleKind::kLayer; });
 }
@@ -93,6 +104,31 @@ absl::Status set_boundaries(const LayoutKeys& job, const Layout& layout, int64_t
   return absl::OkStatus();
 }
 
+absl::Status check_experts_divide(const LayoutKeys& job, Module& model) {
+  const int64_t experts = common_expert_count(model);
+  if (job.expert_parallel_degree > 1 && experts == 0) {
+    return refusal(job.settings.cite("expert_parallel_degree"),
+                   " shares out experts, and this model has none.\n  Remove the key.");
+  }
+  if (experts % job.expert_parallel_degree != 0) {
+    return refusal(job.settings.cite("expert_parallel_degree"), " does not divide the model's ",
+                   experts, " experts.\n  Choose a divisor.");
+  }
+  return absl::OkStatus();
+}
+
+double balance_weight_of(const LossKeys& job, LanguageModel& model,
+                         std::vector<std::string>& remarks) {
+  if (common_expert_count(model) > 0) {
+    return job.router_aux_loss_coef >= 0 ? job.router_aux_loss_coef : model.facts().balance_weight;
+  }
+  if (job.router_aux_loss_coef > 0) {
+    remarks.push_back(job.settings.cite("router_aux_loss_coef") +
+                      " is not used, as this model has no experts.");
+  }
+  return 0;
+}
+
 absl::StatusOr<std::optional<AdapterSettings>> adapt(const ModelKeys& job, Module& model,
                                                      std::vector<std::string>& remarks) {
   ASSIGN_OR_RETURN(std::optional<AdapterSettings> adapter, read_adapter_settings(job));
@@ -116,6 +152,7 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   ASSIGN_OR_RETURN(const Objective* objective, find_objective(job));
   RETURN_IF_ERROR(check_loss_type(job));
   RETURN_IF_ERROR(check_row_length(job, facts));
+  RETURN_IF_ERROR(check_experts_divide(job, *model));
   ASSIGN_OR_RETURN(ParallelConfig parallel_config,
                    options.is_plain ? ParallelConfig() : parallel_config_of(job, *model));
   ASSIGN_OR_RETURN(const Layout layout, layout_for(job, parallel_config, facts.heads));
@@ -126,6 +163,7 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   }
   RETURN_IF_ERROR(set_recompute(*model, job));
   ASSIGN_OR_RETURN(const std::optional<AdapterSettings> adapter, adapt(job, *model, *found));
+  const double balance_weight = balance_weight_of(job, *model, *found);
 
   Graph graph(layout, job.precision());
   {
@@ -133,6 +171,7 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
     ForwardPass pass(graph, *model, job, layout, objective->task.row_form);
     objective->add_loss(pass);
     RETURN_IF_ERROR(pass.finish(objective->task));
+    add_balance_loss(graph, batch_shape(job, layout), balance_weight);
   }
   RETURN_IF_ERROR(graph.finish());
   RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
@@ -148,7 +187,8 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
                  .transposed_tensors = facts.transposed_tensors,
                  .constants = facts.constants,
                  .adapter = adapter,
-                 .is_imported = imported::is_imported(job, config.object)},
+                 .is_imported = imported::is_imported(job, config.object),
+                 .balance_weight = balance_weight},
                 plan);
   if (options.remarks != nullptr) {
     *options.remarks = *std::move(found);
@@ -175,7 +215,8 @@ absl::StatusOr<ModelOutline> outline_model(const KeyGroups<ModelKeys, LayoutKeys
                           .vocabulary = model->facts().vocabulary,
                           .layers = std::ssize(layers),
                           .sharding_level = parallel_config.dp_config.sharding_level,
-                          .chunks = std::ssize(job.layers_per_chunk)};
+                          .chunks = std::ssize(job.layers_per_chunk),
+                          .experts = common_expert_count(*model)};
   for (Module* module : modules_where(
            *layers.front(), [](Module& part) { return part.splittable_weight().has_value(); })) {
     const SplittableWeight splittable = *module->splittable_weight();

@@ -26,7 +26,8 @@ struct ModelOutline {
   int64_t layers = 0;
   int64_t parameters_per_layer = 0;
   std::optional<int64_t> sharding_level;
-  int64_t chunks = 0;  // If the job or the model's plan fixes the boundaries between them.
+  int64_t chunks = 0;   // If the job or the model's plan fixes the boundaries between them.
+  int64_t experts = 0;  // What divides those of every layer.
 };
 
 absl::StatusOr<ModelOutline> outline_model(const KeyGroups<ModelKeys, LayoutKeys>& job);

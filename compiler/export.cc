@@ -252,6 +252,9 @@ class StageExporter {
     *instruction.mutable_group() =
         group_of(dist::axes_named(op, has_axes ? "axes" : dist::kIndexAxesName));
     *instruction.mutable_first_of() = group_of(dist::axes_named(op, dist::kFirstOfName));
+    if (op->hasAttr(dist::kPeerAxesName)) {
+      *instruction.mutable_peers() = group_of(dist::axes_named(op, dist::kPeerAxesName));
+    }
     assign(instruction.mutable_stages(), list_named(op, "stages"));
     plan::Instruction::Stream stream = plan::Instruction::COMPUTE;
     LOCKSTEP_CHECK(dist::stream_of(op).empty() ||
@@ -284,6 +287,11 @@ void export_weights(Graph& graph, plan::Plan& plan) {
       weight.set_name(global.getSource()->str());
       assign(weight.mutable_shape(), global.getTensorType().getShape());
       assign(weight.mutable_padding_rows(), padding_rows[global.getSymName()]);
+      for (const auto& [name, shape] : graph.ir().stacks[weight.name()]) {
+        plan::Weight& part = *weight.add_parts();
+        part.set_name(name);
+        assign(part.mutable_shape(), shape);
+      }
     }
   }
 }

@@ -21,8 +21,8 @@ const char* name_of(ElementType type) {
 }
 
 // Every choice that affects a bit. Under exact numerics, none depends on how the job is split.
-void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job, int64_t grains,
-                    Passes& passes) {
+void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job,
+                    const Layout& layout, Passes& passes) {
   if (job.fp16) {
     passes.push_back(createScaleLossPass());
   }
@@ -35,7 +35,8 @@ void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job, 
   if (job.precision() != ElementType::kFloat32) {
     passes.push_back(createLowerPrecisionPass({.type = name_of(job.precision())}));
   }
-  passes.push_back(createCutGrainsPass({.grains = grains}));
+  passes.push_back(createCutGrainsPass(
+      {.grains = layout.grains, .blocks = job.is_exact() ? job.blocks() : layout.context}));
   passes.push_back(createCutBlocksPass({.block = job.block_tokens()}));
   passes.push_back(createMergeSiblingsPass());
   passes.push_back(job.is_exact()
@@ -46,6 +47,7 @@ void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job, 
 // These only move and regroup work.
 void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& layout, bool fuses,
                 Passes& passes) {
+  passes.push_back(createShareExpertsPass({.degree = layout.expert}));
   passes.push_back(createPropagatePass());
   if (layout.sharding_level > 0) {
     passes.push_back(
@@ -60,6 +62,9 @@ void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& la
   }
   passes.push_back(createLowerReshardsPass());
   passes.push_back(createLocalizePass());
+  if (fuses) {
+    passes.push_back(createKeepExpertProductsPass());
+  }
   const std::string schedule = lockstep::name_of(layout.schedule);
   passes.push_back(createSplitStagesPass({layout.pipeline, layout.chunks(), schedule}));
   if (fuses) {
@@ -135,7 +140,7 @@ absl::Status run_pipeline(Graph& graph,
   if (chooses_shardings) {
     passes.push_back(createChooseShardingsPass({.splits_tokens = layout.sequence_parallel}));
   }
-  add_arithmetic(job, layout.grains, passes);
+  add_arithmetic(job, layout, passes);
   add_layout(job, layout, /*fuses=*/!options.is_plain, passes);
   for (std::unique_ptr<mlir::Pass>& pass : passes) {
     const llvm::StringRef name = pass->getArgument();

@@ -37,14 +37,28 @@ dist::Sharding split_along(GraphIr& ir, size_t rank, size_t dimension, llvm::Str
   return sharding;
 }
 
-dist::Sharding sharding_for(GraphIr& ir, size_t rank, Placement placement, llvm::StringRef cause) {
-  if (placement.kind == Placement::kTokensWhole || placement.kind == Placement::kFeaturesWhole) {
-    dist::Sharding sharding = dist::Sharding::open(rank);
-    sharding.dimensions[placement.kind == Placement::kTokensWhole ? 1 : rank - 1] = {
-        {}, false, ir.micro_batch.getStringAttr(cause)};
-    return sharding;
-  }
+// A plan says nothing about the data and context axes, which split every activation.
+dist::Sharding split_of_batch(GraphIr& ir, mlir::Value tensor) {
+  const size_t rank = dist::shape_of(tensor).size();
   dist::Sharding sharding = split_along(ir, rank, 0, step_names::kDataAxis, "the batch");
+  if (ls::has_blocks(tensor.getType())) {
+    sharding.dimensions[1] =
+        split_along(ir, 1, 0, step_names::kContextAxis, "context_parallel_degree").dimensions[0];
+  }
+  return sharding;
+}
+
+dist::Sharding sharding_for(GraphIr& ir, mlir::Value tensor, Placement placement,
+                            llvm::StringRef cause) {
+  dist::Sharding sharding = split_of_batch(ir, tensor);
+  if (placement.kind == Placement::kTokensWhole || placement.kind == Placement::kFeaturesWhole) {
+    const size_t rank = sharding.dimensions.size();
+    const size_t whole = placement.kind == Placement::kTokensWhole ? 1 : rank - 1;
+    dist::Sharding open = dist::Sharding::open(rank);
+    open.dimensions[whole] = {sharding.dimensions[whole].axes, false,
+                              ir.micro_batch.getStringAttr(cause)};
+    return open;
+  }
   const dist::DimensionSharding split =
       split_along(ir, 1, 0, step_names::kTensorAxis, cause).dimensions[0];
   if (placement.kind == Placement::kSplit && !split.axes.empty()) {
@@ -80,17 +94,9 @@ template <typename Op>
 std::pair<ls::GlobalOp, ls::GlobalOp> sum_over_step(GraphIr& ir, const std::string& name,
                                                     mlir::RankedTensorType type,
                                                     llvm::SmallVector<mlir::Value> terms) {
-  const mlir::Location location = named_location(&ir.context, name);
-  const ls::GlobalOp sum = ls::add_global(ir.symbols, location, "sum." + name, ls::Role::Sum, type);
+  const auto [sum, output] = add_step_sum(ir, name, type);
   terms.push_back(ls::load(ir.micro_batch, sum));
   ls::store(ir.micro_batch, ls::create<Op>(ir.micro_batch, type, terms), sum);
-
-  ls::GlobalOp output =
-      ls::add_global(ir.symbols, location, "output." + name, ls::Role::Output, type);
-  output.setSource(name);
-  ir.update.setLoc(location);
-  ls::store(ir.update, ls::load(ir.update, sum), output);
-  ls::clear(ir.update, sum);
   return {sum, output};
 }
 
@@ -105,6 +111,7 @@ ls::GlobalOp add_weight(GraphIr& ir, const std::string& symbol, ls::Role role,
   global.setDeviationAttr(ir.micro_batch.getF64FloatAttr(options.deviation));
   global.setDecays(options.decays && role == ls::Role::Parameter);
   global.setWholeDimension(options.whole_dimension);
+  ir.stacks[parameter.name()] = options.parts;
   if (const std::optional<Parameter::Split>& split = parameter.split()) {
     global.setSharding(split_along(ir, options.shape.size(), split->dimension,
                                    step_names::kTensorAxis, split->cause));
@@ -113,6 +120,19 @@ ls::GlobalOp add_weight(GraphIr& ir, const std::string& symbol, ls::Role role,
 }
 
 }  // namespace
+
+std::pair<ls::GlobalOp, ls::GlobalOp> add_step_sum(GraphIr& ir, const std::string& name,
+                                                   mlir::RankedTensorType type) {
+  const mlir::Location location = named_location(&ir.context, name);
+  const ls::GlobalOp sum = ls::add_global(ir.symbols, location, "sum." + name, ls::Role::Sum, type);
+  ls::GlobalOp output =
+      ls::add_global(ir.symbols, location, "output." + name, ls::Role::Output, type);
+  output.setSource(name);
+  ir.update.setLoc(location);
+  ls::store(ir.update, ls::load(ir.update, sum), output);
+  ls::clear(ir.update, sum);
+  return {sum, output};
+}
 
 GraphIr::GraphIr(ElementType precision)
     : context(mlir::MLIRContext::Threading::DISABLED),
@@ -126,6 +146,7 @@ Graph::Graph(const Layout& layout, ElementType precision)
     : ir_(std::make_unique<GraphIr>(precision)), rows_(layout.data * layout.micro_batch) {
   const dist::AxisList mesh =
       dist::concatenate({}, {{ir_->update.getStringAttr(step_names::kDataAxis), layout.data},
+                             {ir_->update.getStringAttr(step_names::kContextAxis), layout.context},
                              {ir_->update.getStringAttr(step_names::kTensorAxis), layout.tensor}});
   dist::set_axes_named(*ir_->module, dist::kMeshName, mesh);
 }
@@ -216,11 +237,16 @@ Tensor Graph::place(Tensor tensor, Placement placement, const std::string& cause
                           ", or another module."));
     return tensor;
   }
-  const dist::Sharding sharding = sharding_for(*ir_, rank, placement, cause);
+  const dist::Sharding sharding = sharding_for(*ir_, value_of(tensor), placement, cause);
   const mlir::Value placed =
       dist::ConstrainOp::create(ir_->micro_batch, value_of(tensor).getType(), value_of(tensor),
                                 dist::ShardingAttr::get(&ir_->context, sharding));
   return tensor.with(placed.getAsOpaquePointer(), tensor.group_size());
+}
+
+Tensor Graph::share_blocks(Tensor input) {
+  const dist::AxisList mesh = dist::axes_named(*ir_->module, dist::kMeshName);
+  return dist::only(mesh, step_names::kContextAxis).empty() ? input : place(input, {}, "the batch");
 }
 
 void Graph::minimize(Tensor terms, Tensor weight) {

@@ -23,6 +23,14 @@ struct Placement {
   size_t dimension = 0;  // That is split.
 };
 
+// For each token, sums over the routed layers.
+struct RouterTotals {
+  Tensor probabilities;
+  Tensor choices;  // How often it chose each expert.
+  int64_t layers = 0;
+  int64_t choices_a_token = 0;
+};
+
 class Graph {
  public:
   // The layout gives only the mesh that annotations refer to, and the rows that it takes at once.
@@ -54,6 +62,9 @@ class Graph {
   Tensor place(Tensor tensor, Placement placement, const std::string& cause);
   absl::Status misfit;
 
+  // Gives each context rank its blocks of an input of tokens or labels. All else follows from that.
+  Tensor share_blocks(Tensor input);
+
   // Later ops belong to the pipeline's next chunk.
   void begin_next_chunk();
   // The backward pass computes again what the ops of `body` made, instead of keeping it.
@@ -61,7 +72,7 @@ class Graph {
   // While it is set, every attention is recomputed.
   bool recomputes_attention = false;
 
-  // The loss is the sum of `terms` over the step, times the scalar `weight`.
+  // Adds to the loss the sum of `terms` over the step, times the scalar `weight`.
   void minimize(Tensor terms, Tensor weight);
   // Logs the sum of `terms` over the step, divided by the step's total of the counts `mean_over`.
   void report(const std::string& name, Tensor terms, const std::string& mean_over);
@@ -74,6 +85,8 @@ class Graph {
 
   // That of the trained model's batch, for a dropout that the model itself knows nothing of.
   std::optional<Tensor> noise;
+  // Of the model that is trained, once it has routed tokens to experts.
+  std::optional<RouterTotals> router_totals;
   // Another number at each call, and the same ones on every layout.
   int64_t next_dropout_site() { return dropout_sites_++; }
 

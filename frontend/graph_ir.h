@@ -1,6 +1,8 @@
 // The MLIR behind a Graph.
 #pragma once
 
+#include <map>
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 #include "dialects/tensor/dialect.h"
@@ -22,6 +24,9 @@ struct GraphIr {
   absl::Status misuse;   // The first.
   // The ops on parameters alone, each with its place in the model. See rowwise_op.cc.
   std::vector<std::pair<mlir::Operation*, std::string>> formulas;
+  // ParameterOptions::parts, by the name of their stack.
+  std::map<std::string, std::vector<std::pair<std::string, std::vector<int64_t>>>> stacks;
+  std::vector<ls::TopKOp> routers;  // Of the model that is trained.
 };
 
 inline mlir::Value value_of(const Tensor& tensor) {
@@ -31,6 +36,10 @@ inline mlir::Value value_of(const Tensor& tensor) {
 inline Tensor tensor_of(Graph& graph, mlir::Value value) {
   return {graph, value.getAsOpaquePointer()};
 }
+
+// Adds a sum over the step, and the output that gets it at the update. Returns the two.
+std::pair<ls::GlobalOp, ls::GlobalOp> add_step_sum(GraphIr& ir, const std::string& name,
+                                                   mlir::RankedTensorType type);
 
 // The one that knows best where the model called a function on them.
 const Tensor& first_with_line(llvm::ArrayRef<Tensor> tensors);

@@ -19,7 +19,9 @@ Tensor annotate(Tensor tensor, const std::vector<ModuleAnnotations::Request>& re
 }  // namespace
 
 Parameter::Parameter(const Module& owner, const std::string& name, ParameterOptions options)
-    : owners_{&owner}, name_(path_in(owner, name)), options_(std::move(options)) {}
+    : owners_{&owner},
+      name_(name.empty() ? owner.path() : path_in(owner, name)),
+      options_(std::move(options)) {}
 
 bool Parameter::is_frozen() const {
   return options_.is_frozen ||

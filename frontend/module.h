@@ -22,6 +22,8 @@ struct ParameterOptions {
   bool is_adapter = false;  // It is trained although its module is frozen.
   // It is not padded, and a sum over it is not cut into grains, so no product splits it.
   std::optional<size_t> whole_dimension;
+  // Of a stack of experts: the name and shape of each matrix of one. See frontend/experts.h.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> parts;
 };
 
 class Parameter {
@@ -32,6 +34,7 @@ class Parameter {
     std::string cause;
   };
 
+  // An empty `name` gives it its owner's.
   Parameter(const Module& owner, const std::string& name, ParameterOptions options);
 
   const std::string& name() const { return name_; }
@@ -96,6 +99,9 @@ class Module {
 
   // Where a linear layer keeps its LoRA adapter. Null for any other module.
   virtual std::optional<LowRankAdapter>* adapter_slot() { return nullptr; }
+
+  // Zero for any module but `Experts`.
+  virtual int64_t expert_count() const { return 0; }
 
   virtual ModuleKind kind() const { return ModuleKind::kOther; }
   // False for a mere container.

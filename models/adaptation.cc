@@ -1,5 +1,6 @@
 #include "models/adaptation.h"
 
+#include <deque>
 #include <set>
 
 #include "absl/strings/numbers.h"
@@ -53,6 +54,39 @@ std::string list_linear_layers(const std::vector<Module*>& modules) {
   return absl::StrCat("The model's linear layers are: ", absl::StrJoin(names, ", "), ".");
 }
 
+// Whether the target names a matrix of the first expert of a stack, or a router beside one.
+absl::StatusOr<bool> is_on_mixture(const std::string& target, Module& experts) {
+  Module root;
+  const std::string& path = experts.path();
+  std::deque<Module> stand_ins;
+  stand_ins.emplace_back(root, path.substr(0, path.rfind('.') + 1) + "gate");
+  for (const auto& [part, shape] : experts.splittable_weight()->weights.front()->options().parts) {
+    stand_ins.emplace_back(root, absl::StrCat(path, ".0.", part.substr(0, part.rfind('.'))));
+  }
+  ASSIGN_OR_RETURN(const std::vector<Module*> named, modules_named(target, root.children()));
+  return !named.empty();
+}
+
+absl::Status check_experts_are_left(Module& model, const AdapterSettings& settings,
+                                    std::vector<std::string>& remarks) {
+  const std::vector<Module*> stacks = modules_where(model, &Module::expert_count);
+  if (stacks.empty()) {
+    return absl::OkStatus();
+  }
+  if (settings.targets.empty()) {
+    remarks.emplace_back("LoRA adapts the linear layers, and leaves experts and routers frozen");
+  }
+  for (const std::string& target : settings.targets) {
+    ASSIGN_OR_RETURN(const bool is_refused, is_on_mixture(target, *stacks.front()));
+    if (is_refused) {
+      return refusal("the target ", excerpt(target),
+                     " asks for LoRA on experts or routers, which this version lacks.\n  Name the "
+                     "attention's layers alone: q_proj, k_proj, v_proj, o_proj.");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::set<Module*>> find_targets(const std::vector<Module*>& modules,
                                                const AdapterSettings& settings,
                                                std::vector<std::string>& remarks) {
@@ -83,6 +117,7 @@ absl::StatusOr<std::vector<std::string>> add_adapters(Module& model,
   const std::vector<Module*> modules =
       modules_where(model, [](Module& module) { return module.splittable_weight().has_value(); });
   std::vector<std::string> remarks;
+  RETURN_IF_ERROR(check_experts_are_left(model, settings, remarks));
   ASSIGN_OR_RETURN(const std::set<Module*> targets, find_targets(modules, settings, remarks));
   if (targets.empty()) {
     return refusal("LoRA's targets ", excerpt(settings.targets), " match no layer.\n  ",
@@ -95,7 +130,7 @@ absl::StatusOr<std::vector<std::string>> add_adapters(Module& model,
     }
     if (module->adapter_slot() == nullptr) {
       return refusal("LoRA on ", module->path(),
-                     ", an embedding or the head, is what this version lacks.\n  ",
+                     ", which is no linear layer, is what this version lacks.\n  ",
                      list_linear_layers(modules));
     }
     module->adapter_slot()->emplace(

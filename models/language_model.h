@@ -39,6 +39,7 @@ struct ModelFacts {
   std::vector<std::string> notes;
   // By name, the values of frozen parameters that are in no checkpoint. The plan holds them.
   std::map<std::string, std::vector<float>> constants;
+  double balance_weight = 0;  // Of the experts' balance loss, unless the job gives one.
 };
 
 class LanguageModel : public Module {

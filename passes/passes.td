@@ -60,9 +60,13 @@ def CutGrainsPass : StepPass<"ls-cut-grains"> {
     Dimensions that share a factor anywhere form a class. A class that no op needs whole may be
     split by some layout, so it is padded with zeros and its sums are cut into grains. Every other
     sum gets one grain. A rowwise sum over all features of such a class is found for each grain, by
-    an op of its own, and only those statistics are gathered.
+    an op of its own, and only those statistics are gathered. The query heads that share a KV head
+    get further grains for context ranks.
   }];
-  let options = [Option<"grains", "grains", "int64_t", "1", "The largest tensor-parallel degree">];
+  let options = [
+    Option<"grains", "grains", "int64_t", "1", "The largest tensor-parallel degree">,
+    Option<"blocks", "blocks", "int64_t", "1", "The largest context-parallel degree">
+  ];
 }
 
 def CutBlocksPass : StepPass<"ls-cut-blocks"> {
@@ -89,6 +93,16 @@ def SumBatchInFloatsPass : StepPass<"ls-sum-batch-in-floats"> {
   let options = [Option<"type", "type", "std::string", "\"f32\"", "f32, bf16 or f16">];
 }
 
+def ShareExpertsPass : StepPass<"dist-share-experts"> {
+  let summary = "Splits every stack of experts over a part of the data axis";
+  let description = [{
+    A stack's annotation may split it over the tensor axis first. Of that, as much stays as leaves
+    whole subtrees of grains, and whole experts for the data ranks. Propagation takes the sharding
+    to the gradient and the optimizer's state, and `dist-insert-reshards` makes the tokens travel.
+  }];
+  let options = [Option<"degree", "degree", "int64_t", "1", "The neighbours that share them out">];
+}
+
 def PropagatePass : StepPass<"dist-propagate"> {
   let summary = "Spreads the annotations to every tensor, by the ops' factor rules";
   let description = [{
@@ -98,7 +112,7 @@ def PropagatePass : StepPass<"dist-propagate"> {
 }
 
 def ShardStatePass : StepPass<"dist-shard-state"> {
-  let summary = "ZeRO: splits the rows of the step's state over a part of the data axis";
+  let summary = "ZeRO: splits the rows of the step's state over the context axis and a part of the data axis";
   let description = [{
     Level 1 splits the optimizer's state, level 2 also the gradients, and level 3 also the weights.
     It only changes shardings and says what each use needs; `dist-insert-reshards` does the rest.
@@ -157,6 +171,14 @@ def SplitStagesPass : StepPass<"dist-split-stages"> {
     weight add up its gradient. With one stage, only the sections are removed.
   }];
   let options = PipelineOptions;
+}
+
+def KeepExpertProductsPass : StepPass<"ls-keep-expert-products"> {
+  let summary = "Keeps the gate and up products of experts for the backward pass";
+  let description = [{
+    It leaves out experts whose tokens travel, for which sending the products home and back would
+    cost as much as computing them again, and experts in a layer that is recomputed.
+  }];
 }
 
 def FuseSiblingsPass : StepPass<"ls-fuse-siblings"> {

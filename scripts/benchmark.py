@@ -17,9 +17,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmark_job import LOCKSTEP, ROOT, run_measured, write_default_job, write_pretraining_job
+from benchmark_job import LOCKSTEP, MIXTURE, ROOT, run_measured, write_default_job, write_pretraining_job
 
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+MIXTURE_TRIALS = [
+    ("eager", 4, "eager"),
+    ("grouped_mm", 1, "eager"),
+    ("grouped_mm", 4, "eager"),
+    ("grouped_mm", 4, "compiled"),
+]
 
 
 @dataclass
@@ -60,6 +66,12 @@ def rowwise_share(trace: Path) -> float:
     events = [event for event in json.loads(trace.read_text())["traceEvents"] if "dur" in event]
     rowwise = sum(event["dur"] for event in events if event["name"].startswith("rowwise"))
     return float(rowwise / sum(event["dur"] for event in events))
+
+
+def rate_of(prefix: str, profile: str) -> float:
+    """The GFLOP/s of the ops whose names start so, in the table that a profiled run prints."""
+    rows = [line.split() for line in profile.splitlines() if line.startswith(prefix)]
+    return sum(float(row[2]) * float(row[4]) for row in rows) / sum(float(row[2]) for row in rows)
 
 
 @dataclass
@@ -113,6 +125,30 @@ class Bench:
         memory = ours.peak_bytes / min(trial.peak_bytes for trial in trials.values())
         print(f"  Lockstep is {speed:.2f}x as fast, in {memory:.2f}x PyTorch's least memory.")
 
+    def mixture(self) -> None:
+        """Both sides choose their micro-batch, and PyTorch also its kind of experts."""
+        job = write_pretraining_job(self.output.with_name("mixture"), MIXTURE, 1024)
+        trials = [
+            self.pytorch(job, {"experts_implementation": kind}, rows, mode)
+            for kind, rows, mode in MIXTURE_TRIALS
+        ]
+        ours = [
+            self.lockstep(
+                f"Lockstep, micro-batch {rows}", job, per_device_train_batch_size=rows, profile=True
+            )
+            for rows in (1, 4)
+        ]
+        for trial, (kind, _, _) in zip(trials, MIXTURE_TRIALS, strict=True):
+            trial.name += f", {kind}"
+        for trial in trials + ours:
+            trial.run()
+            trial.report()
+        speed = self.race(min(trials, key=Contestant.median), min(ours, key=Contestant.median))
+        print(f"  Lockstep is {speed:.2f}x as fast.")
+        table, _ = run_measured(min(ours, key=Contestant.median).command)
+        print(f"  Expert products have {rate_of('grouped_', table) / rate_of('linear', table):.0%}"
+              " of the dense ones' speed.")
+
     def against_other_build(self) -> None:
         if not self.options.other_build:
             print("  Left out, as there is no --other-build.")
@@ -164,6 +200,7 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
     "pretrain": lambda bench: bench.against_pytorch(bench.options.pretrain),
     "pretrain-bf16": lambda bench: bench.against_pytorch(bench.options.pretrain, bf16=True),
     "lora": lambda bench: bench.against_pytorch(bench.options.dpo, lora=True),
+    "mixture": Bench.mixture,
     "imported": lambda bench: bench.against_itself({"frontend": "torch"}, {"frontend": "builtin"}),
     "other-build": Bench.against_other_build,
     "products": Bench.products,

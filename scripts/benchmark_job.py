@@ -6,6 +6,7 @@ import random
 import struct
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -18,6 +19,21 @@ CONFIG = {
     "num_hidden_layers": 30,
     "num_attention_heads": 9,
     "num_key_value_heads": 3,
+    "vocab_size": 49152,
+    "tie_word_embeddings": True,
+}
+# 311M parameters, of which a token meets 69M.
+MIXTURE = {
+    "model_type": "qwen3_moe",
+    "hidden_size": 512,
+    "intermediate_size": 2048,
+    "moe_intermediate_size": 512,
+    "num_experts": 32,
+    "num_experts_per_tok": 4,
+    "norm_topk_prob": True,
+    "num_hidden_layers": 11,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
     "vocab_size": 49152,
     "tie_word_embeddings": True,
 }
@@ -59,7 +75,9 @@ def write_default_job(folder: Path) -> Path:
     return folder / "job.json"
 
 
-def write_pretraining_job(folder: Path) -> Path:
+def write_pretraining_job(
+    folder: Path, config: Mapping[str, object] = CONFIG, row_length: int = 512
+) -> Path:
     """Pretraining on one document of random tokens, in Megatron's format."""
     count = 100_000
     tokens = random.Random(0).choices(range(49152), k=count)
@@ -72,13 +90,13 @@ def write_pretraining_job(folder: Path) -> Path:
         "split": "1,0,0",
         "continue_training": False,
         "dataloader_shuffle": False,
-        "max_seq_length": 512,
+        "max_seq_length": row_length,
         "global_batch_size": 4,
         "max_steps": 5,
     }
-    (folder / "corpus").mkdir()
+    (folder / "corpus").mkdir(parents=True)
     (folder / "corpus/text.bin").write_bytes(struct.pack(f"<{count}H", *tokens))
     (folder / "corpus/text.idx").write_bytes(index)
-    (folder / "config.json").write_text(json.dumps(CONFIG))
+    (folder / "config.json").write_text(json.dumps(config))
     (folder / "pretrain.json").write_text(json.dumps(job))
     return folder / "pretrain.json"

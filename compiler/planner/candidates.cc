@@ -22,6 +22,11 @@ std::vector<int64_t> divisors_of(int64_t number, int64_t most) {
   return divisors;
 }
 
+int64_t data_ranks_of(const LayoutKeys& job) {
+  return job.devices / job.tensor_parallel_degree / job.context_parallel_degree /
+         job.pipeline_parallel_degree;
+}
+
 std::vector<int64_t> kept_layers(const Candidate& candidate) {
   std::vector<int64_t> kept;
   std::vector<int64_t> left = candidate.recomputed;
@@ -90,14 +95,14 @@ absl::StatusOr<std::vector<Candidate>> Space::layouts(int64_t devices) const {
   for (const int64_t tensor : values_of("tensor_parallel_degree", job_.tensor_parallel_degree,
                                         divisors_of(devices, kMaxGrains))) {
     trial.tensor_parallel_degree = tensor;
-    for (const int64_t stages : values_of("pipeline_parallel_degree", job_.pipeline_parallel_degree,
-                                          divisors_of(devices / tensor, model_.layers))) {
-      trial.pipeline_parallel_degree = stages;
-      if (devices % (tensor * stages) == 0 &&
-          job_.global_batch_size % (devices / tensor / stages) == 0 &&
-          resolve_grains(trial, model_.heads).ok()) {
-        add_schedules(enumeration);
-      }
+    if (devices % tensor != 0 || !resolve_grains(trial, model_.heads).ok()) {
+      continue;
+    }
+    for (const int64_t context :
+         values_of("context_parallel_degree", job_.context_parallel_degree,
+                   divisors_of(job_.group<RowKeys>().blocks(), devices / tensor))) {
+      trial.context_parallel_degree = context;
+      add_stages(enumeration);
     }
   }
   std::vector<Candidate> candidates;
@@ -116,6 +121,26 @@ absl::StatusOr<std::vector<Candidate>> Space::layouts(int64_t devices) const {
   return refusal(job_.settings.job_name, ": no layout of ", model_.layers, " layers on ", devices,
                  " device(s) has the job's keys.\n  Remove some of its layout keys, such as "
                  "pipeline_parallel_degree or virtual_pp_degree.");
+}
+
+void Space::add_stages(Enumeration& enumeration) const {
+  Job& trial = enumeration.trial;
+  const int64_t per_row = trial.tensor_parallel_degree * trial.context_parallel_degree;
+  for (const int64_t stages : values_of("pipeline_parallel_degree", job_.pipeline_parallel_degree,
+                                        divisors_of(trial.devices / per_row, model_.layers))) {
+    trial.pipeline_parallel_degree = stages;
+    if (trial.devices % (per_row * stages) != 0 ||
+        job_.global_batch_size % data_ranks_of(trial) != 0) {
+      continue;
+    }
+    const int64_t most_peers =
+        model_.experts > 0 ? std::gcd(data_ranks_of(trial), model_.experts) : 1;
+    for (const int64_t peers : values_of("expert_parallel_degree", job_.expert_parallel_degree,
+                                         divisors_of(most_peers, most_peers))) {
+      trial.expert_parallel_degree = peers;
+      add_schedules(enumeration);
+    }
+  }
 }
 
 void Space::add_schedules(Enumeration& enumeration) const {
@@ -149,8 +174,7 @@ void Space::add_schedules(Enumeration& enumeration) const {
 
 void Space::add_data_layouts(Enumeration& enumeration) const {
   auto& [trial, found] = enumeration;
-  const int64_t data =
-      trial.devices / trial.tensor_parallel_degree / trial.pipeline_parallel_degree;
+  const int64_t data = data_ranks_of(trial);
   std::vector<std::string> shardings = {"", "stage1", "stage2", "stage3"};
   if (is_given("sharding") || model_.sharding_level) {
     shardings = {job_.sharding};

@@ -49,6 +49,7 @@ class Space {
 
   bool is_given(const char* key) const { return !searches_layout_ || job_.settings.has(key); }
   std::vector<int64_t> values_of(const char* key, int64_t given, std::vector<int64_t> open) const;
+  void add_stages(Enumeration& enumeration) const;
   void add_schedules(Enumeration& enumeration) const;
   void add_data_layouts(Enumeration& enumeration) const;
   Candidate candidate_for(const Layout& layout) const;

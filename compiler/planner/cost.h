@@ -7,6 +7,7 @@
 namespace lockstep::planner {
 
 // As if a micro-batch had `row_scale` times the rows that the plan gives it.
-Cost cost_of(const plan::Instruction& instruction, const RowFill& fill, double row_scale);
+Cost cost_of(const plan::Instruction& instruction, const RowFill& fill, double row_scale,
+             int64_t tensor_degree = INT64_MAX);
 
 }  // namespace lockstep::planner

@@ -1,5 +1,6 @@
 #include "compiler/planner/estimate.h"
 
+#include <numeric>
 #include <set>
 
 #include "common/numerics.h"
@@ -56,6 +57,63 @@ std::vector<double> unevenness_of(const Candidate& candidate, const std::vector<
   return factors;
 }
 
+// Weights that the same ranks hold: a stage's experts, or all its others.
+struct HeldState {
+  NumericsKeys job;
+  const Prices& prices;
+  double copies;  // With the reference model.
+  double parameters;
+  double frozen_bytes;
+  int64_t peers;  // The data ranks that share them out.
+
+  const Layout& layout = prices.layout;
+  double weight_size = static_cast<double>(element_bytes(job.precision()));
+  double gradient_size = static_cast<double>(element_bytes(job.gradient_type()));
+  int64_t shard_count = layout.sharding_level > 0
+                            ? layout.context* layout.sharding / std::gcd(layout.sharding, peers)
+                            : 1;
+
+  Members shards() const { return prices.members_along(shard_count, layout.tensor * peers); }
+  double share_from(int64_t level) const {
+    return layout.sharding_level >= level ? 1 / static_cast<double>(shard_count) : 1;
+  }
+  // Only ZeRO 3 shards frozen weights.
+  double gather() const {
+    const double bytes = parameters * weight_size + (layout.sharding_level == 3 ? frozen_bytes : 0);
+    return bytes > 0 ? prices.exchange(shards(), bytes) : 0;
+  }
+  double scatter() const {
+    const double bytes = parameters * gradient_size;
+    return bytes > 0
+               ? prices.reduction(shards(), bytes, prices.pieces_of(bytes, job.gradient_type()))
+               : 0;
+  }
+  double fresh_sums() const {
+    return prices.memory(parameters * gradient_size * (1 + 3 * share_from(2)));
+  }
+
+  // `kernels` is the time of an update without ZeRO, for each parameter.
+  double update(double kernels) const {
+    if (parameters == 0) {
+      return 0;
+    }
+    const Members replicas = prices.members_along(
+        layout.data * layout.context / peers / shard_count, layout.tensor * peers * shard_count);
+    const double bytes = parameters * gradient_size * share_from(1);
+    const double pieces = prices.hardware.is_gpu ? 1 : prices.pieces_of(bytes, job.gradient_type());
+    return kernels * parameters * share_from(1) + prices.reduction(replicas, bytes, pieces) +
+           prices.exchange(replicas, bytes) + (layout.sharding_level == 1 ? scatter() : 0) +
+           (layout.sharding_level < 3 ? gather() : 0);
+  }
+
+  double bytes() const {
+    const double optimizer_size = job.precision() == ElementType::kFloat32 ? 8 : 12;
+    return parameters * (copies * weight_size * share_from(3) + gradient_size * share_from(2) +
+                         optimizer_size * share_from(1)) +
+           frozen_bytes * share_from(3);
+  }
+};
+
 // One stage's cost, with what ZeRO and the data axis add to it.
 struct StageCost {
   NumericsKeys job;
@@ -67,20 +125,19 @@ struct StageCost {
   double weight_size = static_cast<double>(element_bytes(job.precision()));
   double gradient_size = static_cast<double>(element_bytes(job.gradient_type()));
   double copies = model.has_reference ? 2 : 1;
-  Members shards = prices.members_along(layout.sharding, layout.tensor);
+  HeldState experts = {
+      job, prices, copies, part.expert_parameters, part.expert_frozen_bytes, layout.expert};
+  HeldState others = {job,
+                      prices,
+                      copies,
+                      part.parameters - part.expert_parameters,
+                      part.frozen_bytes - part.expert_frozen_bytes,
+                      1};
 
-  double share_from(int64_t level) const {
-    return layout.sharding_level >= level ? 1 / static_cast<double>(layout.sharding) : 1;
+  double of_both(double (HeldState::*amount)() const) const {
+    return (experts.*amount)() + (others.*amount)();
   }
-  // Only ZeRO 3 shards frozen weights.
-  double gather() const {
-    return prices.exchange(shards, part.parameters * weight_size +
-                                       (layout.sharding_level == 3 ? part.frozen_bytes : 0));
-  }
-  double scatter() const {
-    const double bytes = part.parameters * gradient_size;
-    return prices.reduction(shards, bytes, prices.pieces_of(bytes, job.gradient_type()));
-  }
+  double gather() const { return of_both(&HeldState::gather); }
   // A fifth of the traffic is taken to find nothing to hide behind.
   double beside(double work, double traffic) const {
     return prices.hardware.is_gpu ? std::max(work + traffic / 5, traffic) : work + traffic;
@@ -96,28 +153,19 @@ struct StageCost {
     if (layout.sharding_level < 2) {
       return work;
     }
-    const double fresh_sums =
-        prices.memory(part.parameters * gradient_size * (1 + 3 * share_from(2)));
-    return beside(work + fresh_sums, scatter() + (layout.sharding_level == 3 ? gather() : 0));
+    return beside(work + of_both(&HeldState::fresh_sums),
+                  of_both(&HeldState::scatter) + (layout.sharding_level == 3 ? gather() : 0));
   }
 
   double update() const {
-    const Members replicas =
-        prices.members_along(layout.data / layout.sharding, layout.tensor * layout.sharding);
-    const double bytes = part.parameters * gradient_size * share_from(1);
-    const double pieces = prices.hardware.is_gpu ? 1 : prices.pieces_of(bytes, job.gradient_type());
-    return part.update * share_from(1) + prices.reduction(replicas, bytes, pieces) +
-           prices.exchange(replicas, bytes) + (layout.sharding_level == 1 ? scatter() : 0) +
-           (layout.sharding_level < 3 ? gather() : 0);
+    const double kernels = part.update / std::max(part.parameters, 1.0);
+    return experts.update(kernels) + others.update(kernels);
   }
 
   double state_bytes() const {
-    const double optimizer_size = job.precision() == ElementType::kFloat32 ? 8 : 12;
     const double in_flight = (layout.sharding_level >= 2 ? gradient_size : 0) +
                              (layout.sharding_level == 3 ? weight_size : 0);
-    return part.parameters * (copies * weight_size * share_from(3) + gradient_size * share_from(2) +
-                              optimizer_size * share_from(1)) +
-           part.frozen_bytes * share_from(3) + model.largest_parameter * in_flight +
+    return of_both(&HeldState::bytes) + model.largest_parameter * in_flight +
            (prices.hardware.is_gpu ? gpu_bytes() : 0);
   }
 
@@ -129,7 +177,7 @@ struct StageCost {
     const double partial_bytes = model.input_bytes * sizeof(float) / weight_size *
                                  static_cast<double>(layout.sequence_parallel ? layout.tensor : 1);
     return kGpuScratchBytes + room(layout.tensor, job.is_exact() ? partial_bytes : 0) +
-           room(layout.sharding, model.largest_parameter * gradient_size);
+           room(others.shard_count, model.largest_parameter * gradient_size);
   }
 };
 
@@ -141,6 +189,7 @@ int64_t guess_nccl_bytes(const NumericsKeys& job, const Layout& layout, int64_t 
   };
   const int64_t neighbours = (stage > 0 ? 1 : 0) + (stage + 1 < layout.pipeline ? 1 : 0);
   return group(layout.tensor, {job.is_exact() || layout.sequence_parallel, kLarge}) +
+         group(layout.context, {.exchanges = true}) + group(layout.expert, {.exchanges = true}) +
          group(layout.sharding, {.exchanges = true}) +
          group(layout.data / layout.sharding, {.summed_bytes = kLarge}) +
          group(layout.ranks(), {.summed_bytes = 1}) +
@@ -200,11 +249,13 @@ PartCost ends_on(const Layout& layout, int64_t stage, const ModelCost& model) {
 }  // namespace
 
 absl::StatusOr<plan::Plan> Estimator::compile_sample(const Kind& kind) const {
-  const auto& [tensor, splits_sequences, granularity] = kind;
+  const auto& [tensor, context, expert, splits_sequences, granularity] = kind;
   Json keys = {{"num_hidden_layers", kSampleStages},
                {"pipeline_parallel_degree", kSampleStages},
                {"pipeline_schedule_mode", "ZBH1"},
                {"tensor_parallel_degree", tensor},
+               {"context_parallel_degree", context},
+               {"expert_parallel_degree", expert},
                {"sequence_parallel", splits_sequences},
                {"recompute", !granularity.empty()},
                {"recompute_granularity", granularity.empty() ? "full" : granularity}};
@@ -223,6 +274,8 @@ absl::StatusOr<plan::Plan> Estimator::compile_sample(const Kind& kind) const {
                         {"lora_path", nullptr},
                         {"lora_target_modules", nullptr}});
   }
+  // And the first three layers may have no experts.
+  attempts.push_back({{"expert_parallel_degree", 1}});
   absl::StatusOr<plan::Plan> sample;
   for (const Json& attempt : attempts) {
     keys.update(attempt);
@@ -242,8 +295,7 @@ absl::Status Estimator::prepare(const std::vector<Candidate>& candidates) {
   std::set<std::pair<Kind, int64_t>> wanted;
   for (const Candidate& candidate : candidates) {
     for (const std::string& granularity : granularities) {
-      wanted.insert({{candidate.layout.tensor, candidate.layout.sequence_parallel, granularity},
-                     candidate.layout.micro_batch});
+      wanted.insert({kind_of(candidate.layout, granularity), candidate.layout.micro_batch});
     }
   }
   std::vector<Kind> missing;
@@ -267,7 +319,7 @@ absl::Status Estimator::prepare(const std::vector<Candidate>& candidates) {
 }
 
 const ModelCost& Estimator::cost_of(const Layout& layout, const std::string& granularity) const {
-  return costs_.at({{layout.tensor, layout.sequence_parallel, granularity}, layout.micro_batch});
+  return costs_.at({kind_of(layout, granularity), layout.micro_batch});
 }
 
 Estimate Estimator::estimate(const Candidate& candidate) const {

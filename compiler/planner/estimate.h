@@ -33,8 +33,13 @@ class Estimator {
   Candidate balanced(Candidate candidate) const;
 
  private:
-  // The tensor degree, sequence parallelism, and the granularity or else an empty text.
-  using Kind = std::tuple<int64_t, bool, std::string>;
+  // The tensor, context and expert degrees, sequence parallelism, and the granularity or else an
+  // empty text.
+  using Kind = std::tuple<int64_t, int64_t, int64_t, bool, std::string>;
+
+  static Kind kind_of(const Layout& layout, const std::string& granularity) {
+    return {layout.tensor, layout.context, layout.expert, layout.sequence_parallel, granularity};
+  }
 
   absl::StatusOr<plan::Plan> compile_sample(const Kind& kind) const;
   const ModelCost& cost_of(const Layout& layout, const std::string& granularity) const;

@@ -69,14 +69,18 @@ PartCost stage_cost(const plan::Plan& sample, int index, const Prices& prices, M
     }
   }
   cost.hidden = std::min(cost.hidden, cost.weights);
+  const std::map<std::string, WeightList> stacks = stacks_of(sample);
   for (const plan::Global& global : stage.globals()) {
+    const bool is_stack = stacks.contains(global.source());
     const double elements = static_cast<double>(bytes_of(global.buffer())) / sizeof(float);
     if (global.role() == plan::Global::PARAMETER) {
       cost.parameters += elements;
+      cost.expert_parameters += is_stack ? elements : 0;
       model.largest_parameter = std::max(model.largest_parameter, elements);
     }
     if (global.role() == plan::Global::FROZEN) {
       cost.frozen_bytes += static_cast<double>(bytes_of(global.buffer()));
+      cost.expert_frozen_bytes += is_stack ? static_cast<double>(bytes_of(global.buffer())) : 0;
     }
     model.has_reference |= global.role() == plan::Global::REFERENCE;
   }
@@ -90,7 +94,8 @@ PartCost PartCost::plus(const PartCost& other, double times) const {
   PartCost sum = *this;
   for (double PartCost::* field :
        {&PartCost::forward, &PartCost::backward, &PartCost::weights, &PartCost::hidden,
-        &PartCost::update, &PartCost::parameters, &PartCost::frozen_bytes, &PartCost::held_bytes,
+        &PartCost::update, &PartCost::parameters, &PartCost::frozen_bytes,
+        &PartCost::expert_parameters, &PartCost::expert_frozen_bytes, &PartCost::held_bytes,
         &PartCost::put_off_bytes}) {
     sum.*field += times * other.*field;
   }

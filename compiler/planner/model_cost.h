@@ -14,6 +14,9 @@ struct PartCost {
   double update = 0;
   double parameters = 0;
   double frozen_bytes = 0;
+  // The parts of those two that belong to experts.
+  double expert_parameters = 0;
+  double expert_frozen_bytes = 0;
   double held_bytes = 0;     // From the forward pass to the backward pass.
   double put_off_bytes = 0;  // From there to the weight gradients.
 
@@ -29,7 +32,7 @@ struct ModelCost {
   bool has_reference = false;
 };
 
-// The plan puts off its weight gradients, and has one data rank.
+// The plan puts off its weight gradients, and has no more data ranks than share out its experts.
 ModelCost model_cost_of(const plan::Plan& sample, const Prices& prices);
 
 }  // namespace lockstep::planner

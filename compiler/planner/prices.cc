@@ -27,13 +27,14 @@ double kernel_seconds(const Prices& prices, const std::string& kernel, const Cos
 // Seen from the stage's last rank, whose groups cross a node's edge if the degrees do not divide
 // it.
 Members members_of(const Prices& prices, int stage, const plan::Instruction& instruction) {
+  const plan::Group& group = sends_tokens(instruction) ? instruction.peers() : instruction.group();
   const int64_t per_stage = prices.layout.ranks_per_stage();
   const int64_t per_node = prices.hardware.devices_per_node;
   const int64_t own = (stage + 1) * per_stage - 1;
   std::vector<int64_t> stages(instruction.stages().begin(), instruction.stages().end());
   stages.resize(std::max<size_t>(stages.size(), 1), stage);
   Members members = {0, 0};
-  for (const int rank : ranks_of(instruction.group(), static_cast<int>(per_stage - 1)).ranks) {
+  for (const int rank : ranks_of(group, static_cast<int>(per_stage - 1)).ranks) {
     for (const int64_t other : stages) {
       ++members.count;
       members.on_this_node += (other * per_stage + rank) / per_node == own / per_node ? 1 : 0;
@@ -62,13 +63,39 @@ double collective_seconds(const Prices& prices, int stage, const plan::Instructi
          (op == plan_ops::kReduceScatter ? 0 : prices.exchange(members, cost.written_bytes));
 }
 
+// With an even routing there is about a round for each choice. On a GPU, all but one round's
+// traffic hides behind the others' products.
+double experts_seconds(const Prices& prices, int stage, const plan::Instruction& instruction,
+                       const Cost& cost) {
+  const plan::Buffer& choices = instruction.inputs(2);
+  const double rounds = std::max(
+      static_cast<double>(choices.shape(2)) / static_cast<double>(size_of(instruction.group())),
+      1.0);
+  // Each expert's contributions are launched apart.
+  const double launches =
+      8 + 4 * rounds + (instruction.op() == "experts_grad" ? instruction.inputs(3).shape(0) : 0);
+  const double work = kernel_seconds(prices, instruction.op(), cost) +
+                      launches * prices.hardware.kernel_microseconds * kMicrosecond;
+  if (!sends_tokens(instruction)) {
+    return work;
+  }
+  const double bytes =
+      static_cast<double>(travelling_bytes(instruction)) * prices.fill.tokens * prices.row_scale;
+  const double traffic =
+      prices.exchange(members_of(prices, stage, instruction), bytes, 2 * rounds + 1);
+  return std::max(work, traffic) + std::min(work, traffic) / (prices.hardware.is_gpu ? rounds : 1);
+}
+
 }  // namespace
 
 double Prices::of(int stage, const plan::Instruction& instruction) const {
   if (instruction.op() == plan_ops::kFinish) {
     return 0;
   }
-  const Cost cost = cost_of(instruction, fill, row_scale);
+  const Cost cost = cost_of(instruction, fill, row_scale, layout.tensor);
+  if (is_on_experts(instruction)) {
+    return experts_seconds(*this, stage, instruction, cost);
+  }
   if (is_transfer(instruction)) {
     return transfer(stage, instruction.stages(0), std::max(cost.read_bytes, cost.written_bytes));
   }

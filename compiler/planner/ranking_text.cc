@@ -121,8 +121,7 @@ std::string describe_verdict(const Advice& advice) {
       100 * best.time.compute / best.time.total(), 100.0 * peak_bytes(best.memory) / advice.limit);
   text += describe_nccl(best);
   const auto rival = std::ranges::find_if(finalists, [&](const Finalist& other) {
-    return other.candidate.layout.tensor != best.candidate.layout.tensor ||
-           other.candidate.layout.pipeline != best.candidate.layout.pipeline;
+    return other.candidate.layout.degrees() != best.candidate.layout.degrees();
   });
   if (rival != finalists.end()) {
     absl::StrAppend(&text, " The best that was compiled with other degrees, number ",

@@ -157,15 +157,15 @@ std::vector<Candidate> Search::choose_finalists(std::vector<Guess> guesses, int6
   const Candidate leanest = std::ranges::min_element(guesses, {}, &Guess::peak)->candidate;
   std::vector<Candidate> finalists = best_of_each_sharding(guesses, limit);
   const size_t crowding = 1 + guesses.size() / 100;
-  std::map<std::pair<int64_t, int64_t>, int> with_degrees;
-  std::map<std::tuple<int64_t, int64_t, Schedule, bool>, int> with_schedule;
+  using Degrees = std::array<int64_t, 4>;
+  std::map<Degrees, int> with_degrees;
+  std::map<std::tuple<Degrees, Schedule, bool>, int> with_schedule;
   for (Guess& guess : guesses) {
     const Layout& layout = guess.candidate.layout;
+    const Degrees degrees = layout.degrees();
     guess.seconds *=
-        1 +
-        0.005 * with_degrees[{layout.tensor, layout.pipeline}]++ / static_cast<double>(crowding) +
-        0.02 * with_schedule[{layout.tensor, layout.pipeline, layout.schedule,
-                              guess.candidate.is_split_evenly}]++;
+        1 + 0.005 * with_degrees[degrees]++ / static_cast<double>(crowding) +
+        0.02 * with_schedule[{degrees, layout.schedule, guess.candidate.is_split_evenly}]++;
   }
   std::ranges::sort(guesses, {}, order);
   bool is_one_safe = false;

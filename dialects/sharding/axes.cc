@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 namespace lockstep::dist {
 namespace {
@@ -71,6 +71,15 @@ AxisSplit split_axes(const AxisList& axes, int64_t size) {
     append(split.minor, {axis.name, axis.size / taken, axis.stride});
   }
   return split;
+}
+
+AxisSplit split_before(const AxisList& axes, llvm::StringRef name) {
+  const auto* found = llvm::find_if(axes, [&](const Axis& axis) { return axis.name == name; });
+  return {{axes.begin(), found}, {found, axes.end()}};
+}
+
+AxisList only(const AxisList& axes, llvm::StringRef name) {
+  return llvm::filter_to_vector<1>(axes, [&](const Axis& axis) { return axis.name == name; });
 }
 
 AxisList common_prefix(const AxisList& first, const AxisList& second) {

@@ -59,6 +59,12 @@ struct AxisSplit {
 // `major` is the longest start of `axes` whose shard count divides `size`.
 AxisSplit split_axes(const AxisList& axes, int64_t size);
 
+// `minor` starts at the first of `axes` that has this name.
+AxisSplit split_before(const AxisList& axes, llvm::StringRef name);
+
+// Those of `axes` that have this name.
+AxisList only(const AxisList& axes, llvm::StringRef name);
+
 AxisList common_prefix(const AxisList& first, const AxisList& second);
 
 // What follows `prefix` in `axes`, or nothing if they do not start that way.

@@ -29,6 +29,8 @@ inline constexpr char kShardingsName[] = "dist.shardings";
 // On an op: the axes that split its grained factor, and those that split its indexed factor.
 inline constexpr char kGrainAxesName[] = "dist.grain_axes";
 inline constexpr char kIndexAxesName[] = "dist.index_axes";
+// On an op on experts: the axes along which its tokens travel.
+inline constexpr char kPeerAxesName[] = "dist.peer_axes";
 // On an op that adds a replicated term to a partial sum: only the first rank on these axes runs it.
 inline constexpr char kFirstOfName[] = "dist.first_of";
 // On an op that runs beside the others: a stream of runtime/abi/plan.proto, in lower case.

@@ -105,6 +105,29 @@ FactorRule& FactorRule::without_padding() {
   return *this;
 }
 
+FactorRule& FactorRule::blocks(llvm::StringRef letters) {
+  const int factor = find_or_add('b', 1);
+  factors_[factor].special = Special::kBlocks;
+  for (auto [tensor, sizes] : llvm::zip(tensors_, size_letters_)) {
+    if (sizes.size() > 1 && letters.contains(sizes[1])) {
+      tensor[1].insert(tensor[1].begin(), factor);
+    }
+  }
+  return *this;
+}
+
+FactorRule& FactorRule::takes_context(llvm::StringRef letters) {
+  for (const char letter : letters) {
+    factors_[find_or_add(letter, 1)].takes_context = true;
+  }
+  return *this;
+}
+
+FactorRule& FactorRule::travels(char letter) {
+  factors_[find_or_add(letter, 1)].special = Special::kTravel;
+  return size(letter, 1);
+}
+
 FactorRule& FactorRule::uneven() {
   for (Factor& factor : factors_) {
     factor.is_uneven = true;
@@ -137,7 +160,10 @@ mlir::LogicalResult FactorRule::verify(mlir::Operation* op) const {
                                  << name_of(index) << ", but " << name_of(first) << " needs "
                                  << expected;
       }
-      for (const int factor : llvm::ArrayRef(tensors_[index][dimension]).take_front()) {
+      // Grains of experts count those of all peers, which a rank's shape does not.
+      const llvm::ArrayRef<int> own = tensors_[index][dimension];
+      const bool travels = !own.empty() && factors_[own.back()].special == Special::kTravel;
+      for (const int factor : own.take_front(travels ? 0 : 1)) {
         if (factors_[factor].size < 1 || size % factors_[factor].size != 0) {
           return op->emitOpError()
                  << "cannot cut dimension " << dimension << " of " << name_of(index) << ", of size "

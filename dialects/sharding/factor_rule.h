@@ -17,14 +17,25 @@ enum class Sum {
   kInteger,   // A sum into an integer accumulator, which has no order.
 };
 
+// Two kinds of factor belong to one mesh axis each, and share their dimension with others.
+enum class Special {
+  kNo,
+  kBlocks,  // A row's blocks, which the context axis splits before any other.
+  // Experts, which the data axis splits after any other. That axis splits the op's rows as well, as
+  // their tokens travel to the experts and back.
+  kTravel,
+};
+
 struct Factor {
   char letter = 0;
   int64_t size = 0;  // It can be split into any number of shards that divides this.
   Sum sum = Sum::kNone;
-  bool is_grained = false;  // The op's `grains` attribute counts along it.
-  bool is_indexed = false;  // The kernel must know which shard of it the rank has.
-  bool is_uneven = false;   // It also splits into a number of shards that does not divide it.
-  bool keeps_zeros = true;  // Zeros that pad it change no real element and stay zeros.
+  bool is_grained = false;     // The op's `grains` attribute counts along it.
+  bool is_indexed = false;     // The kernel must know which shard of it the rank has.
+  bool is_uneven = false;      // It also splits into a number of shards that does not divide it.
+  bool keeps_zeros = true;     // Zeros that pad it change no real element and stay zeros.
+  bool takes_context = false;  // Context ranks would rather split it than the blocks.
+  Special special = Special::kNo;
 };
 
 // Indices of factors, slowest first. What they leave of the dimension is never split, so an empty
@@ -48,6 +59,11 @@ class FactorRule {
   FactorRule& sum(llvm::StringRef letters, Sum sum);
   FactorRule& indexed(char letter);
   FactorRule& without_padding();
+  // The tokens with these letters may be split between blocks, all in the same way. That is the
+  // factor `b`.
+  FactorRule& blocks(llvm::StringRef letters);
+  FactorRule& takes_context(llvm::StringRef letters);
+  FactorRule& travels(char letter);
   // For all factors. Those of a dimension with live counts are uneven anyway.
   FactorRule& uneven();
 

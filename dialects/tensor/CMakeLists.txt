@@ -10,5 +10,5 @@ lockstep_tablegen(generated interfaces.td interfaces.h.inc -gen-op-interface-dec
 lockstep_tablegen(generated interfaces.td interfaces.cc.inc -gen-op-interface-defs)
 
 lockstep_library(tensor_dialect
-  SOURCES ${generated} dialect.cc factor_rules.cc gradient_rules.cc rowwise.cc rowwise_rules.cc
+  SOURCES ${generated} dialect.cc expert_rules.cc factor_rules.cc gradient_rules.cc rowwise.cc rowwise_rules.cc
   PUBLIC lockstep_rowwise lockstep_sharding_dialect)

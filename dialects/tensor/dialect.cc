@@ -3,6 +3,8 @@
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/DialectImplementation.h"
 
+#include "runtime/abi/batch_inputs.h"
+
 namespace lockstep::ls {
 namespace {
 
@@ -203,6 +205,13 @@ GlobalOp accessed_global(mlir::Operation* op, const mlir::SymbolTable& symbols) 
 
 GlobalOp root_global(mlir::Value value, const mlir::SymbolTable& symbols) {
   return accessed_global(dist::first_version(value).getDefiningOp(), symbols);
+}
+
+bool has_blocks(mlir::Type tensor_type) {
+  const auto live = mlir::dyn_cast_if_present<LiveAttr>(
+      mlir::cast<mlir::RankedTensorType>(tensor_type).getEncoding());
+  const llvm::StringRef counts = live ? live.getCounts().getValue() : "";
+  return counts.ends_with(batch_names::kTokenCounts) || counts.ends_with(batch_names::kLabelCounts);
 }
 
 llvm::SmallVector<mlir::ModuleOp> stages_of(mlir::ModuleOp step) {

@@ -81,6 +81,15 @@ inline bool is_weight(Role role) {
   return role == Role::Parameter || role == Role::Reference || role == Role::Frozen;
 }
 
+inline bool is_on_experts(mlir::Operation* op) {
+  return mlir::isa<ExpertsOp, ExpertsInputGradOp, ExpertsGradOp>(op);
+}
+// Their stack's place among their operands.
+inline constexpr unsigned kStackOperand = 3;
+
+// Whether the tensor has an entry for each token or label, and so falls into a row's blocks.
+bool has_blocks(mlir::Type tensor_type);
+
 // The modules of a pipeline's stages, or else the step itself.
 llvm::SmallVector<mlir::ModuleOp> stages_of(mlir::ModuleOp step);
 

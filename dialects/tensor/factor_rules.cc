@@ -1,6 +1,8 @@
 // How each op may be split. `r` is rows and `t` tokens; dialects/sharding/factor_rule.h has the
-// notation. rowwise_rules.cc derives those of rowwise ops.
+// notation. rowwise_rules.cc derives those of rowwise ops, and expert_rules.cc has those of
+// experts.
 #include "dialects/tensor/dialect.h"
+#include "runtime/abi/batch_inputs.h"
 
 namespace lockstep::ls {
 namespace {
@@ -8,16 +10,27 @@ namespace {
 using dist::FactorRule;
 using dist::Sum;
 
-// h counts KV heads, and g the query heads that share one.
+// h counts KV heads, and g the query heads that share one. The tokens B get results, and need all
+// of the row's tokens T on the other side.
 template <typename Op>
-FactorRule attention_rule(Op op, llvm::StringRef query, llvm::StringRef operands,
-                          llvm::StringRef results) {
+FactorRule attention_rule(Op op, llvm::StringRef operands, llvm::StringRef results) {
   const int64_t key_width = dist::shape_of(op.getKey()).back();
-  FactorRule rule(
-      op, (query + ",rTh,rTh,rT" + operands + (op.getNoise() ? ",rT->" : "->") + results).str());
+  FactorRule rule(op, (operands + (op.getNoise() ? ",rT->" : "->") + results).str());
   rule.size('h', key_width / static_cast<int64_t>(op.getHeadSize()))
-      .size('g', dist::shape_of(op.getQuery()).back() / std::max<int64_t>(key_width, 1));
+      .size('g', dist::shape_of(op.getQuery()).back() / std::max<int64_t>(key_width, 1))
+      .blocks("B")
+      .takes_context("hg");
   return op.getNoise() ? rule.indexed('h').indexed('g') : rule;
+}
+
+// A label lies in the block of the token that predicts it. Other places may lie anywhere.
+FactorRule selection_rule(mlir::Operation* op, llvm::StringRef notation, llvm::StringRef letters) {
+  const auto live = mlir::dyn_cast_if_present<LiveAttr>(
+      mlir::cast<mlir::RankedTensorType>(op->getOperand(1).getType()).getEncoding());
+  FactorRule rule(op, notation);
+  return live && live.getCounts().getValue().ends_with(batch_names::kLabelCounts)
+             ? rule.blocks(letters)
+             : rule;
 }
 
 FactorRule wide_sum_rule(mlir::Operation* op) {
@@ -45,7 +58,7 @@ FactorRule LinearInputGradOp::getFactorRule() {
 }
 
 FactorRule LinearWeightGradOp::getFactorRule() {
-  return FactorRule(*this, "rTn,rTk,nk->nk").sum("r", Sum::kInteger);
+  return FactorRule(*this, "rTn,rTk,nk->nk").blocks("T").sum("rb", Sum::kInteger);
 }
 
 FactorRule EmbeddingOp::getFactorRule() {
@@ -59,21 +72,23 @@ FactorRule EmbeddingGradOp::getFactorRule() {
 FactorRule RotaryAnglesOp::getFactorRule() { return {*this, "rt->rt_"}; }
 
 FactorRule AttentionOp::getFactorRule() {
-  return attention_rule(*this, "rQ(hg)", "", "rQ(hg),rQ(hg)");
+  return attention_rule(*this, "rB(hg),rTh,rTh,rT", "rB(hg),rB(hg)");
 }
 
 FactorRule AttentionQueryGradOp::getFactorRule() {
-  return attention_rule(*this, "rT(hg)", ",rT(hg),rT(hg),rT(hg)", "rT(hg),rT(hg)");
+  return attention_rule(*this, "rB(hg),rTh,rTh,rT,rB(hg),rB(hg),rB(hg)", "rB(hg),rB(hg)");
 }
 
 FactorRule AttentionKeyValueGradOp::getFactorRule() {
-  return attention_rule(*this, "rT(hg)", ",rT(hg),rT(hg),rT(hg)", "rTh,rTh")
+  return attention_rule(*this, "rT(hg),rBh,rBh,rT,rT(hg),rT(hg),rT(hg)", "rBh,rBh")
       .sum("g", Sum::kTree)
       .grains('g', getGrains());
 }
 
-FactorRule SelectTokensOp::getFactorRule() { return {*this, "r_h,rt->rth"}; }
-FactorRule SelectTokensGradOp::getFactorRule() { return {*this, "rTh,rT->r_h"}; }
+FactorRule SelectTokensOp::getFactorRule() { return selection_rule(*this, "rBh,rt->rth", "Bt"); }
+FactorRule SelectTokensGradOp::getFactorRule() {
+  return selection_rule(*this, "rTh,rT->rBh", "TB");
+}
 FactorRule SegmentSumOp::getFactorRule() { return {*this, "r_,rt_->rt"}; }
 FactorRule SegmentSumGradOp::getFactorRule() { return {*this, "rT,rT_->r_"}; }
 
@@ -93,6 +108,7 @@ FactorRule HeadLogProbsOp::getFactorRule() {
 
 FactorRule HeadInputGradOp::getFactorRule() {
   return FactorRule(*this, "rTH,vH,rT,rT,rT->rTH")
+      .blocks("T")
       .sum("v", Sum::kTree)
       .grains('v', getGrains())
       .indexed('v');
@@ -100,7 +116,8 @@ FactorRule HeadInputGradOp::getFactorRule() {
 
 FactorRule HeadGradOp::getFactorRule() {
   return FactorRule(*this, "rTH,vH,rT,rT,rT,vH->rTH,vH")
-      .sum("r", Sum::kInteger)
+      .blocks("T")
+      .sum("rb", Sum::kInteger)
       .sum("v", Sum::kTree)
       .grains('v', getGrains())
       .indexed('v');

@@ -1,4 +1,5 @@
-// The backward pass of each differentiable op. rowwise_rules.cc derives that of `rowwise`.
+// The backward pass of each differentiable op. rowwise_rules.cc derives that of `rowwise`, and
+// expert_rules.cc has those of experts.
 #include "dialects/tensor/dialect.h"
 
 namespace lockstep::ls {

@@ -91,7 +91,7 @@ def Ls_CopyOp : Ls_Op<"copy", [Pure, AllTypesMatch<["input", "result"]>]> {
 }
 
 def Ls_MinimizeOp : Ls_Op<"minimize", [AllTypesMatch<["terms", "weights"]>]> {
-  let summary = "Marks the loss: the sum of `terms` times `weights`, which are constants";
+  let summary = "Marks a part of the loss: the sum of `terms` times `weights`, which are constants";
   let arguments = (ins Ls_Floats:$terms, Ls_Floats:$weights);
   let assemblyFormat = "$terms `times` $weights attr-dict `:` type($terms)";
 }
@@ -267,6 +267,65 @@ def Ls_SegmentSumGradOp : Ls_ComputeOp<"segment_sum_grad", [Differentiable]> {
   let summary = "Spreads each gradient over its range, among zeros";
   let arguments = (ins Ls_Floats:$gradient, Ls_Indices:$ranges);
   let results = (outs Ls_Floats:$result);
+}
+
+// Mixtures of experts
+
+def Ls_TopKOp : Ls_ComputeOp<"top_k", [Differentiable]> {
+  let summary = "Each token's largest scores, as a mask of ones and as a rising list of indices";
+  let description = "The lower index wins a tie. Neither result has a slope.";
+  let arguments = (ins Ls_Float32s:$scores);
+  let results = (outs Ls_Float32s:$mask, Ls_Indices:$choices);
+}
+
+def Ls_CountChoicesOp
+    : Ls_ComputeOp<"count_choices", [InPlaceOpInterface, AllTypesMatch<["sum", "new_sum"]>]> {
+  let summary = "Adds to row `layer` of `sum` how often each index was chosen";
+  let arguments = (ins Ls_Indices:$choices, Ls_Words:$sum, I64Attr:$layer);
+  let results = (outs Ls_Words:$new_sum);
+}
+
+def Ls_ExampleSumOp : Ls_ComputeOp<"example_sum", [Differentiable]> {
+  let summary = "Gives each token the sum over its example, which stops at its entry of `ends`";
+  let arguments = (ins Ls_Float32s:$input, Ls_Indices:$ends);
+  let results = (outs Ls_Float32s:$result);
+}
+
+defvar ExpertOperands = (ins Ls_Activation:$input, Ls_Float32s:$weights, Ls_Indices:$choices,
+                             Ls_Floats:$stack, Ls_ExpressionAttr:$expression,
+                             OptionalAttr<Ls_Count>:$grains, OptionalAttr<Ls_Count>:$keeps);
+defvar ExpertGradientOperands =
+    !con(ExpertOperands, (ins Ls_Activation:$gradient, Variadic<Ls_Floats>:$kept));
+defvar WithWorkspace = DeclareOpInterfaceMethods<WorkspaceOpInterface>;
+
+def Ls_ExpertsOp : Ls_ComputeOp<"experts", [Differentiable, WithWorkspace]> {
+  let summary = "The sum over each token's chosen experts, which are gated MLPs";
+  let description = [{
+    Each row of `stack` is a matrix: an expert's gate, up and down, and then the next expert's. The
+    `expression` takes the products with the first two and the token's weight for that expert, and
+    gives the input of the third. Experts are added in their order, in `grains`. With `keeps`, the
+    first two products are results too, so that the backward pass need not compute them again.
+  }];
+  let arguments = ExpertOperands;
+  let results = (outs Ls_Activation:$result, Variadic<Ls_Floats>:$kept);
+}
+
+def Ls_ExpertsInputGradOp : Ls_ComputeOp<"experts_input_grad", [WithWorkspace]> {
+  let summary = "The first two results of `experts_grad` alone, for experts that are not trained";
+  let arguments = ExpertGradientOperands;
+  let results = (outs Ls_Activation:$input_gradient, Ls_Float32s:$weights_gradient);
+}
+
+def Ls_ExpertsGradOp : Ls_WeightGradientOp<
+    "experts_grad", !con(ExpertGradientOperands, (ins OptionalAttr<Ls_Count>:$block)),
+    "kStepBlocks", [WithWorkspace]> {
+  let summary = "All gradients of `experts`";
+  let description = [{
+    The `expression` also takes the gradient of its forward result, and gives that result and the
+    gradients of its other inputs. One `block`'s tokens for one expert make one contribution.
+  }];
+  let results = (outs Ls_Activation:$input_gradient, Ls_Float32s:$weights_gradient,
+                      Ls_Gradient:$new_sum);
 }
 
 // The head. Entries of `weight` from `vocabulary` on are padding.

@@ -64,12 +64,15 @@ const ModelFamily* find_model_family(const Json& config) {
        .ties_head_by_default = true},
       {.model_type = "llama", .name = "Llama", .dropout_names = of_attention},
       {.model_type = "mistral", .name = "Mistral", .dropout_names = of_attention},
+      {.model_type = "mixtral", .name = "Mixtral", .dropout_names = of_attention},
       {.model_type = "olmo2", .name = "OLMo 2", .dropout_names = of_attention},
       {.model_type = "phi3",
        .name = "Phi-3",
        .dropout_names = {*of_attention.begin(), {"hidden_dropout_prob", {"resid_pdrop"}}}},
       {.model_type = "qwen2", .name = "Qwen2", .dropout_names = of_attention},
-      {.model_type = "qwen3", .name = "Qwen3", .dropout_names = of_attention}};
+      {.model_type = "qwen2_moe", .name = "Qwen2-MoE", .dropout_names = of_attention},
+      {.model_type = "qwen3", .name = "Qwen3", .dropout_names = of_attention},
+      {.model_type = "qwen3_moe", .name = "Qwen3-MoE", .dropout_names = of_attention}};
   for (const ModelFamily& family : families) {
     if (member(config, "model_type") == family.model_type) {
       return &family;

@@ -41,6 +41,21 @@ std::string known_model_config(const std::string& name) {
         "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936, "rms_norm_eps": 1e-6,
         "rope_theta": 1000000, "max_position_embeddings": 40960, "tie_word_embeddings": true,
         "bos_token_id": 151643, "eos_token_id": 151645})"},
+      {"mistralai/Mixtral-8x7B-v0.1", R"({
+        "model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_hidden_layers": 32,
+        "hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32,
+        "num_key_value_heads": 8, "num_local_experts": 8, "num_experts_per_tok": 2,
+        "vocab_size": 32000, "rms_norm_eps": 1e-5, "rope_theta": 1000000.0,
+        "router_aux_loss_coef": 0.02, "max_position_embeddings": 32768,
+        "tie_word_embeddings": false, "bos_token_id": 1, "eos_token_id": 2})"},
+      {"Qwen/Qwen3-30B-A3B", R"({
+        "model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"],
+        "num_hidden_layers": 48, "hidden_size": 2048, "intermediate_size": 6144,
+        "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8,
+        "norm_topk_prob": true, "num_attention_heads": 32, "num_key_value_heads": 4,
+        "head_dim": 128, "vocab_size": 151936, "rms_norm_eps": 1e-6, "rope_theta": 1000000.0,
+        "max_position_embeddings": 40960, "tie_word_embeddings": false, "bos_token_id": 151643,
+        "eos_token_id": 151645})"},
       {"Qwen/Qwen3-8B", R"({
         "model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "num_hidden_layers": 36,
         "hidden_size": 4096, "intermediate_size": 12288, "num_attention_heads": 32,

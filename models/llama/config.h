@@ -21,6 +21,18 @@ struct Rotary {
   int64_t longest_short_row = 0;
 };
 
+// Experts in place of the MLP.
+struct Mixture {
+  int64_t experts = 0;
+  int64_t choices = 0;  // Of each token.
+  int64_t inner_size = 0;
+  bool renormalizes = true;
+  int64_t shared_size = 0;      // Of an expert that all tokens go through. Zero if there is none.
+  std::vector<int64_t> layers;  // Ascending. The others keep the MLP.
+  bool has_mixtrals_names = false;
+  double balance_weight = 0;
+};
+
 // The defaults are plain Llama's.
 struct Variant {
   Activation activation = Activation::kSilu;
@@ -42,6 +54,7 @@ struct Variant {
   std::optional<Rotary> windowed_rotary;  // If those layers have their own.
   double attention_dropout = 0;
   double residual_dropout = 0;
+  Mixture mixture;
 };
 
 struct Config {

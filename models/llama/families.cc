@@ -1,9 +1,11 @@
 #include "models/llama/families.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/str_join.h"
 
+#include "models/llama/mixture.h"
 #include "models/llama/rotary.h"
 #include "runtime/job/values.h"
 
@@ -72,6 +74,15 @@ void read_windows(ConfigReader& reader, Config& config, bool is_on,
 
 bool every_layer(int64_t /*layer*/) { return true; }
 
+// For a family that does not read layer_types.
+void read_window_of_all_layers(ConfigReader& reader, Config& config, bool is_on) {
+  if (!reader.find("sliding_window").is_null() && is_on) {
+    config.variant.window = reader.size("sliding_window");
+    config.variant.windowed_layers.resize(reader.status().ok() ? config.layers : 0);
+    std::iota(config.variant.windowed_layers.begin(), config.variant.windowed_layers.end(), 0);
+  }
+}
+
 void read_attention_bias(ConfigReader& reader, Variant& variant) {
   variant.has_input_biases = variant.has_output_bias = reader.flag("attention_bias", false);
 }
@@ -110,6 +121,33 @@ void read_qwen3(ConfigReader& reader, Config& config) {
   read_qwen2(reader, config);
   read_attention_bias(reader, config.variant);
   config.variant.head_norm = HeadNorm::kEachHead;
+}
+
+void read_mixtral(ConfigReader& reader, Config& config) {
+  read_basics(reader, config);
+  read_window_of_all_layers(reader, config, true);
+  config.variant.mixture = read_mixtral_experts(reader, config);
+}
+
+// Its even layers have the window, up to max_window_layers.
+void read_qwen2_moe(ConfigReader& reader, Config& config) {
+  read_basics(reader, config);
+  config.variant.has_input_biases = reader.flag("qkv_bias", true);
+  const int64_t end = as_integer(reader.find("max_window_layers")).value_or(0);
+  read_windows(reader, config, reader.flag("use_sliding_window", false),
+               [&](int64_t layer) { return layer % 2 == 0 && layer < end; });
+  config.variant.mixture = read_qwen_experts(reader, config);
+  config.variant.mixture.shared_size = reader.size("shared_expert_intermediate_size");
+}
+
+void read_qwen3_moe(ConfigReader& reader, Config& config) {
+  read_basics(reader, config);
+  read_attention_bias(reader, config.variant);
+  config.variant.head_norm = HeadNorm::kEachHead;
+  read_window_of_all_layers(reader, config, reader.flag("use_sliding_window", false));
+  // The published files have it, and transformers does not read it.
+  reader.find("max_window_layers");
+  config.variant.mixture = read_qwen_experts(reader, config);
 }
 
 // Every `period`-th layer sees the whole example.
@@ -214,6 +252,13 @@ constexpr Family kFamilies[] = {
                "original_max_position_embeddings": 4096})", read_phi3},
   {"olmo2", R"({"rms_norm_eps": 1e-5, "pad_token_id": 1, "max_position_embeddings": 2048})",
    read_olmo2},
+  {"mixtral", R"({"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+                  "num_experts_per_tok": 2, "max_position_embeddings": 131072})", read_mixtral},
+  {"qwen2_moe", R"({"num_key_value_heads": 16, "sliding_window": 4096, "max_window_layers": 28,
+                    "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
+                    "num_experts_per_tok": 4, "max_position_embeddings": 32768})", read_qwen2_moe},
+  {"qwen3_moe", R"({"num_key_value_heads": 4, "sliding_window": 4096, "moe_intermediate_size": 768,
+                    "num_experts_per_tok": 8, "max_position_embeddings": 32768})", read_qwen3_moe},
 };
 // clang-format on
 

@@ -2,6 +2,8 @@
 // gradients add up, and C++ leaves the order within one expression to the compiler.
 #include "models/llama/model.h"
 
+#include "absl/strings/numbers.h"
+
 #include "frontend/functions.h"
 
 namespace lockstep::llama {
@@ -37,6 +39,22 @@ Tensor angles_of(const Rotary& rotary, const TokenBatch& batch) {
 
 int64_t normed_width(const Config& config, int64_t all_heads) {
   return config.variant.head_norm == HeadNorm::kEachHead ? config.head_size : all_heads;
+}
+
+ExpertOptions expert_options(const Config& config) {
+  const Mixture& mixture = config.variant.mixture;
+  ExpertOptions options = {
+      .count = mixture.experts,
+      .width = config.hidden_size,
+      .inner_width = mixture.inner_size,
+      .deviation = config.initializer_range,
+      .activation = [kind = config.variant.activation](Tensor gate, Tensor up) {
+        return activate(kind, gate) * up;
+      }};
+  if (mixture.has_mixtrals_names) {
+    options.names = {"w1", "w3", "w2"};
+  }
+  return options;
 }
 
 }  // namespace
@@ -118,6 +136,41 @@ Tensor Mlp::forward(Tensor x) const {
   return down_proj_(activate(activation_, gate_and_up[0]) * gate_and_up[1]);
 }
 
+SparseMlp::SparseMlp(Module& parent, const std::string& name, const Config& config)
+    : Layer(parent, name),
+      gate_(*this, "gate", config.hidden_size, config.variant.mixture.experts,
+            config.initializer_range),
+      experts_(*this, "experts", expert_options(config)),
+      choices_(config.variant.mixture.choices),
+      renormalizes_(config.variant.mixture.renormalizes) {
+  if (config.variant.mixture.shared_size > 0) {
+    Config shared = config;
+    shared.intermediate_size = config.variant.mixture.shared_size;
+    shared_expert_.emplace(*this, "shared_expert", shared);
+    shared_expert_gate_.emplace(*this, "shared_expert_gate", config.hidden_size, 1,
+                                config.initializer_range);
+  }
+}
+
+Tensor SparseMlp::forward(Tensor x) const {
+  const Tensor routed = experts_(x, route(gate_(x), choices_, renormalizes_));
+  if (!shared_expert_) {
+    return routed;
+  }
+  const Tensor shared = (*shared_expert_)(x);
+  return routed + sigmoid((*shared_expert_gate_)(x)) * shared;
+}
+
+FeedForward::FeedForward(Module& layer, const std::string& number, const Config& config) {
+  const Mixture& mixture = config.variant.mixture;
+  if (int64_t index = 0;
+      absl::SimpleAtoi(number, &index) && std::ranges::binary_search(mixture.layers, index)) {
+    sparse_.emplace(layer, mixture.has_mixtrals_names ? "block_sparse_moe" : "mlp", config);
+  } else {
+    dense_.emplace(layer, "mlp", config);
+  }
+}
+
 // post_attention_layernorm is the first norm past the attention, on either side of the sum.
 DecoderLayer::DecoderLayer(Module& parent, const std::string& name, const Config& config)
     : Layer(parent, name),
@@ -130,7 +183,7 @@ DecoderLayer::DecoderLayer(Module& parent, const std::string& name, const Config
           *this,
           config.variant.has_norms_after ? "pre_feedforward_layernorm" : "post_attention_layernorm",
           config.hidden_size, config, config.variant.has_norms_before),
-      mlp_(*this, "mlp", config),
+      mlp_(*this, name, config),
       after_mlp_(*this, "post_feedforward_layernorm", config.hidden_size, config,
                  config.variant.has_norms_after),
       dropout_(config.variant.residual_dropout) {}
@@ -173,7 +226,10 @@ CausalLanguageModel::CausalLanguageModel(const Config& config)
     : facts_{.heads = config.heads,
              .vocabulary = config.vocabulary,
              .redundant_tensors = config.redundant_tensors(),
-             .notes = config.notes},
+             .notes = config.notes,
+             .balance_weight = config.variant.mixture.balance_weight},
+      mixture_(config.variant.mixture),
+      has_dense_mlps_(std::ssize(mixture_.layers) < config.layers || mixture_.shared_size > 0),
       model_(*this, "model", config),
       lm_head_(*this, "lm_head", model_.embedding(), config.is_head_tied,
                {.cap = config.variant.logit_cap}) {}

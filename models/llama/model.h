@@ -1,6 +1,7 @@
 // Llama and the families that vary it, for one device. parallel_plan.cc says how they split.
 #pragma once
 
+#include "frontend/experts.h"
 #include "frontend/layers.h"
 #include "models/language_model.h"
 #include "models/llama/config.h"
@@ -61,6 +62,32 @@ class Mlp : public Layer<Mlp> {
   Activation activation_;
 };
 
+// Routed experts, and perhaps one that all tokens share.
+class SparseMlp : public Layer<SparseMlp> {
+ public:
+  SparseMlp(Module& parent, const std::string& name, const Config& config);
+  Tensor forward(Tensor x) const;
+
+ private:
+  Router gate_;
+  Experts experts_;
+  std::optional<Mlp> shared_expert_;
+  std::optional<Linear> shared_expert_gate_;
+  int64_t choices_;
+  bool renormalizes_;
+};
+
+// Either of the two, by the number of its layer.
+class FeedForward {
+ public:
+  FeedForward(Module& layer, const std::string& number, const Config& config);
+  Tensor operator()(Tensor x) const { return sparse_ ? (*sparse_)(x) : (*dense_)(x); }
+
+ private:
+  std::optional<Mlp> dense_;
+  std::optional<SparseMlp> sparse_;
+};
+
 class DecoderLayer : public Layer<DecoderLayer> {
  public:
   DecoderLayer(Module& parent, const std::string& name, const Config& config);
@@ -71,7 +98,7 @@ class DecoderLayer : public Layer<DecoderLayer> {
   OptionalNorm before_attention_;
   Attention self_attn_;
   OptionalNorm after_attention_, before_mlp_;
-  Mlp mlp_;
+  FeedForward mlp_;
   OptionalNorm after_mlp_;
   double dropout_;
 };
@@ -101,6 +128,8 @@ class CausalLanguageModel : public LanguageModel {
 
  private:
   ModelFacts facts_;
+  Mixture mixture_;
+  bool has_dense_mlps_;
   Decoder model_;
   LanguageHead lm_head_;
 };

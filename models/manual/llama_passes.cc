@@ -203,8 +203,11 @@ void LlamaPasses::attention_backward(const LayerWeights& weights, const TensorVi
       "attention_query_grad",
       {saved.query, saved.key, saved.value, limits, saved.attended, saved.normalizers, attended},
       {turned_query, temporaries_.deltas}, {head_size_});
+  const HeadCounts heads = setup_.config.heads;
   const int64_t grains_in_group =
-      setup_.layout.grains / std::gcd(setup_.layout.grains, setup_.config.heads.key_value);
+      grains_of_query_group(heads.query / heads.key_value,
+                            setup_.layout.grains / std::gcd(setup_.layout.grains, heads.key_value),
+                            setup_.job.is_exact() ? setup_.job.group<RowKeys>().blocks() : 1);
   launch_("attention_key_value_grad",
           {saved.query, saved.key, saved.value, limits, saved.normalizers, temporaries_.deltas,
            attended},

@@ -45,10 +45,11 @@ Memory::Memory(const Setup& setup, const Groups& groups, std::byte* arena)
 
 TensorView Memory::take(ElementType type, Shape shape, const char* counts) {
   TensorView view = {arena_ != nullptr ? arena_ + use.total : nullptr, type, std::move(shape),
-                     counts != nullptr ? inputs.live_counts(counts, batch_.rows) : nullptr};
+                     counts != nullptr ? inputs.live_counts({counts, batch_.rows}) : nullptr};
   if (counts != nullptr && std::string_view(counts) == names::kLabelCounts) {
-    view.live_by_block =
-        inputs.labels_by_block(batch_.rows, divide_up(batch_.row_length, batch_.block));
+    view.live_by_block = inputs.live_counts({.name = counts,
+                                             .rows = batch_.rows,
+                                             .pieces = divide_up(batch_.row_length, batch_.block)});
   }
   use.total += round_up(view.bytes(), kBufferAlignment);
   return view;
@@ -63,7 +64,7 @@ TensorView Memory::take_stream() {
       setup_.layout.sequence_parallel ? Part{groups_.tensor.index, groups_.tensor.size()} : Part();
   TensorView view = take(precision_, {batch_.rows, divide_up(batch_.row_length, tokens.count),
                                       setup_.config.hidden_size});
-  view.live = inputs.live_counts(names::kTokenCounts, batch_.rows, {}, tokens);
+  view.live = inputs.live_counts({names::kTokenCounts, batch_.rows, {}, tokens});
   return view;
 }
 

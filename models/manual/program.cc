@@ -13,6 +13,9 @@ std::string missing_support(const KeyGroups<ModelKeys, LossKeys, LayoutKeys, Num
   if (job.lora) {
     return "it has no LoRA";
   }
+  if (job.context_parallel_degree > 1 || job.expert_parallel_degree > 1) {
+    return "it has no context or expert parallelism";
+  }
   if (job.frontend == "torch" || model_config.object.contains(kDescriptionKey)) {
     return "it cannot import a model";
   }

@@ -11,16 +11,19 @@ inline TokenBatch declare_token_inputs(Graph& graph, const BatchShape& shape,
   namespace names = batch_names;
   graph.declare_counts(prefix + names::kTokenCounts);
   graph.declare_counts(prefix + names::kLabelCounts);
-  const auto row = [&](const char* name, const char* counts) {
+  const auto whole_row = [&](const char* name, const char* counts) {
     return graph.row_input(prefix + name, {shape.row_length}, prefix + counts);
+  };
+  const auto row = [&](const char* name, const char* counts) {
+    return graph.share_blocks(whole_row(name, counts));
   };
   return {row(names::kTokenIds, names::kTokenCounts),
           row(names::kPositions, names::kTokenCounts),
-          row(names::kKeyLimits, names::kTokenCounts),
+          whole_row(names::kKeyLimits, names::kTokenCounts),
           row(names::kLabelPlaces, names::kLabelCounts),
           row(names::kLabelIds, names::kLabelCounts),
           std::nullopt,
-          shape.row_length};
+          shape.row_length - shape.filling};
 }
 
 // For the model that is trained.

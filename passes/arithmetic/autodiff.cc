@@ -1,5 +1,5 @@
-// Reverse-mode differentiation of straight-line code. The ops before `ls.minimize` are visited last
-// to first, so a value's gradient is complete when its defining op is reached.
+// Reverse-mode differentiation of straight-line code. The ops before the last `ls.minimize` are
+// visited last to first, so a value's gradient is complete when its defining op is reached.
 #include "common/step_names.h"
 #include "dialects/tensor/rowwise.h"
 #include "passes/sections.h"
@@ -44,15 +44,22 @@ Gradients add_gradient_globals(mlir::ModuleOp module, mlir::SymbolTable& symbols
 
 class Differentiator final : public ls::Backward {
  public:
-  Differentiator(ls::MinimizeOp loss, const mlir::SymbolTable& symbols, const Gradients& globals)
-      : loss_(loss), symbols_(symbols), globals_(globals), builder_(loss.getLoc(), loss) {}
+  Differentiator(llvm::ArrayRef<ls::MinimizeOp> losses, const mlir::SymbolTable& symbols,
+                 const Gradients& globals)
+      : losses_(losses),
+        loss_(losses.back()),
+        symbols_(symbols),
+        globals_(globals),
+        builder_(loss_.getLoc(), loss_) {}
 
   mlir::LogicalResult run() {
     const llvm::SmallVector<mlir::Operation*> forward = find_trained_values();
-    if (!trained_.contains(loss_.getTerms())) {
+    if (llvm::none_of(losses_, [&](ls::MinimizeOp loss) { return is_trained(loss.getTerms()); })) {
       return loss_.emitError("the loss depends on no parameter, so there is nothing to train");
     }
-    gradients_[without_annotations(loss_.getTerms())] = loss_.getWeights();
+    for (ls::MinimizeOp loss : losses_) {
+      add(loss.getTerms(), [&] { return loss.getWeights(); });
+    }
     const Sections sections = find_sections(*loss_->getBlock());
     std::optional<Section> section;
     for (mlir::Operation* op : llvm::reverse(forward)) {
@@ -67,7 +74,7 @@ class Differentiator final : public ls::Backward {
         return mlir::failure();
       }
     }
-    loss_.erase();
+    llvm::for_each(losses_, [](ls::MinimizeOp loss) { loss.erase(); });
     return mlir::success();
   }
 
@@ -148,13 +155,14 @@ class Differentiator final : public ls::Backward {
     }
   }
 
-  ls::MinimizeOp loss_;
+  const llvm::ArrayRef<ls::MinimizeOp> losses_;
+  ls::MinimizeOp loss_;  // The last.
   const mlir::SymbolTable& symbols_;
   const Gradients& globals_;
   mlir::ImplicitLocOpBuilder builder_;
   llvm::DenseSet<mlir::Value> trained_;
   llvm::DenseMap<mlir::Value, mlir::Value> gradients_;
-  mlir::Operation* current_ = nullptr;
+  mlir::Operation* current_ = loss_;
   bool failed_ = false;
 };
 
@@ -162,15 +170,14 @@ struct Autodiff : impl::AutodiffPassBase<Autodiff> {
   void runOnOperation() override {
     llvm::SmallVector<ls::MinimizeOp> losses;
     getOperation().walk([&](ls::MinimizeOp loss) { losses.push_back(loss); });
-    if (losses.size() != 1) {
-      mlir::emitError(getOperation().getLoc())
-          << "a step needs exactly one ls.minimize, but this has " << losses.size();
+    if (losses.empty()) {
+      mlir::emitError(getOperation().getLoc(), "a step needs an ls.minimize");
       signalPassFailure();
       return;
     }
     mlir::SymbolTable symbols(getOperation());
     const Gradients gradients = add_gradient_globals(getOperation(), symbols);
-    if (failed(Differentiator(losses.front(), symbols, gradients).run())) {
+    if (failed(Differentiator(losses, symbols, gradients).run())) {
       signalPassFailure();
     }
   }

@@ -13,7 +13,8 @@ struct CutBlocks : impl::CutBlocksPassBase<CutBlocks> {
   void runOnOperation() override {
     const mlir::Attribute size = mlir::Builder(&getContext()).getI64IntegerAttr(block);
     for (mlir::Operation* op : step_ops(getOperation())) {
-      if (mlir::isa<ls::LinearWeightGradOp, ls::HeadGradOp, ls::HeadInputGradOp>(op)) {
+      if (mlir::isa<ls::LinearWeightGradOp, ls::HeadGradOp, ls::HeadInputGradOp, ls::ExpertsGradOp>(
+              op)) {
         op->setAttr(ls::kBlockName, size);
       }
     }

@@ -60,7 +60,12 @@ struct CutGrains : impl::CutGrainsPassBase<CutGrains> {
       if (!mlir::isa<dist::FactorRuleOpInterface>(op)) {
         continue;
       }
-      if (const std::optional<int64_t> count = grains_of(op, classes, grains)) {
+      if (std::optional<int64_t> count = grains_of(op, classes, grains)) {
+        if (auto keys = mlir::dyn_cast<ls::AttentionKeyValueGradOp>(op)) {
+          count = grains_of_query_group(
+              dist::shape_of(keys.getQuery()).back() / dist::shape_of(keys.getKey()).back(), *count,
+              blocks);
+        }
         op->setAttr(ls::kGrainsName, mlir::Builder(op).getI64IntegerAttr(*count));
       }
       if (const int64_t count = grains_of_token_sums(op, classes, grains); count > 1) {

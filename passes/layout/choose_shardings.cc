@@ -50,9 +50,14 @@ double cost_of_moving(int from, int to, bool has_gradient) {
   return (1 + packing) * (1 + (to == kShared ? back : 0));
 }
 
-int dimension_with(const dist::TensorFactors& tensor, int factor) {
-  const auto* found = llvm::find_if(
-      tensor, [&](const auto& factors) { return !factors.empty() && factors.front() == factor; });
+// Special factors are not the tensor axis's to split.
+int dimension_with(const dist::FactorRule& rule, size_t index, int factor) {
+  const dist::TensorFactors& tensor = rule.tensors()[index];
+  const auto* found = llvm::find_if(tensor, [&](const dist::DimensionFactors& factors) {
+    const auto* first = llvm::find_if(
+        factors, [&](int own) { return rule.factors()[own].special == dist::Special::kNo; });
+    return first != factors.end() && *first == factor;
+  });
   return found == tensor.end() ? kWhole : static_cast<int>(found - tensor.begin());
 }
 
@@ -67,7 +72,7 @@ struct OpChoice {
     if (factors[option] == kNoFactor) {
       return kWhole;
     }
-    const int dimension = dimension_with(rule.tensors()[index], factors[option]);
+    const int dimension = dimension_with(rule, index, factors[option]);
     if (dimension != kWhole) {
       return dimension;
     }
@@ -126,9 +131,9 @@ class Chooser {
 
   bool may_split_factor(const OpChoice& ruled, int factor) const {
     bool is_found = false;
-    for (const auto [index, factors] : llvm::enumerate(ruled.rule.tensors())) {
+    for (size_t index = 0; index < ruled.rule.tensors().size(); ++index) {
       const mlir::Value tensor = dist::tensor_at(ruled.op, index);
-      if (const int dimension = dimension_with(factors, factor);
+      if (const int dimension = dimension_with(ruled.rule, index, factor);
           is_float(tensor) && dimension != kWhole) {
         if (!may_split(tensor, dimension)) {
           return false;
@@ -209,9 +214,13 @@ class Chooser {
   dist::Sharding sharding_for(mlir::Value tensor, int form) const {
     dist::Sharding sharding = dist::Sharding::replicated(dist::shape_of(tensor).size());
     sharding.dimensions.front().is_open = !dist::is_state(tensor);
+    if (ls::has_blocks(tensor.getType())) {
+      sharding.dimensions[1].axes =
+          dist::only(dist::axes_named(module_, dist::kMeshName), step_names::kContextAxis);
+    }
     if (form >= 0) {
-      sharding.dimensions[form] = {
-          {axis_}, false, mlir::StringAttr::get(tensor.getContext(), kCause)};
+      sharding.dimensions[form] = {dist::concatenate(sharding.dimensions[form].axes, {axis_}),
+                                   false, mlir::StringAttr::get(tensor.getContext(), kCause)};
     }
     return sharding;
   }

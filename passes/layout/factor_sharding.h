@@ -15,6 +15,10 @@ class FactorSharding {
                  llvm::ArrayRef<const dist::Sharding*> shardings,
                  const dist::AxisList& summable_axes);
 
+  // Moves as much of the context axis as fits from the blocks to the factors that take it. That
+  // stays within the op, so propagation leaves it out.
+  void trade_blocks();
+
   // What the split asks of an operand or gives a result, without its unreduced axes.
   dist::Sharding sharding_of_tensor(size_t index) const;
 
@@ -24,12 +28,17 @@ class FactorSharding {
   // The axes on the factor that has `flag`, if there is one.
   dist::AxisList axes_where(bool dist::Factor::* flag) const;
 
+  dist::AxisList axes_of(dist::Special special) const;
+
   // The annotation that put some of `axes` on a factor other than `factor`, if one did.
   mlir::StringAttr cause_of_rival(int factor, const dist::AxisList& axes) const;
 
  private:
   void offer(const dist::DimensionFactors& factors, const dist::DimensionSharding& dimension);
+  std::optional<dist::AxisList> offer_to(int factor, const dist::AxisList& axes,
+                                         mlir::StringAttr cause);
   bool try_to_extend(int factor, const dist::AxisList& axes);
+  bool owns_whole_subtrees(int factor, int64_t shards) const;
 
   const dist::FactorRule& rule_;
   const dist::AxisList summable_axes_;

@@ -29,6 +29,14 @@ bool has_tree_sum(const dist::FactorRule& rule) {
                             dist::Sum::kTree);
 }
 
+int64_t context_shards(const Sharding& sharding) {
+  int64_t shards = 1;
+  for (const dist::DimensionSharding& dimension : sharding.dimensions) {
+    shards *= dist::shard_count(dist::only(dimension.axes, step_names::kContextAxis));
+  }
+  return shards;
+}
+
 class ReshardInserter {
  public:
   ReshardInserter(mlir::ModuleOp module, bool wide_partials)
@@ -47,6 +55,10 @@ class ReshardInserter {
       constraint.erase();
     } else if (auto ruled = mlir::dyn_cast<dist::FactorRuleOpInterface>(op)) {
       return split(op, ruled.getFactorRule());
+    } else if (auto section = mlir::dyn_cast<ls::SectionOp>(op)) {
+      if (section.getBackward() && !std::exchange(is_in_backward_, true)) {
+        forget_gathered_blocks();
+      }
     } else if (op->getNumOperands() > 0) {
       return op->emitOpError("has no factor rule, so it cannot be sharded");
     }
@@ -54,6 +66,16 @@ class ReshardInserter {
   }
 
  private:
+  // The backward pass gathers them again, as keeping them would undo the split of the row.
+  void forget_gathered_blocks() {
+    for (auto& [value, made] : reshards_) {
+      llvm::erase_if(made, [](dist::ReshardOp reshard) {
+        return context_shards(reshard.getTarget().getValue()) <
+               context_shards(reshard.getSource().getValue());
+      });
+    }
+  }
+
   mlir::LogicalResult split(mlir::Operation* op, const dist::FactorRule& rule) {
     if (failed(check_order_is_fixed(op, rule))) {
       return mlir::failure();
@@ -66,9 +88,10 @@ class ReshardInserter {
     const size_t last_operand = op->getNumOperands() - 1;
     const dist::AxisList accumulated =
         dist::in_place_operands(op).empty() ? dist::AxisList() : given[last_operand].unreduced;
-    const FactorSharding split(op, rule,
-                               llvm::to_vector_of<const Sharding*>(llvm::make_pointer_range(given)),
-                               accumulated);
+    FactorSharding split(op, rule,
+                         llvm::to_vector_of<const Sharding*>(llvm::make_pointer_range(given)),
+                         accumulated);
+    split.trade_blocks();
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       Sharding needed = split.sharding_of_tensor(operand.getOperandNumber());
       needed.unreduced = dist::in_place_result(operand) ? accumulated : dist::AxisList();
@@ -77,6 +100,7 @@ class ReshardInserter {
     }
     dist::set_axes_named(op, dist::kGrainAxesName, split.axes_where(&dist::Factor::is_grained));
     dist::set_axes_named(op, dist::kIndexAxesName, split.axes_where(&dist::Factor::is_indexed));
+    dist::set_axes_named(op, dist::kPeerAxesName, split.axes_of(dist::Special::kTravel));
     shard_results(op, split, accumulated, wide_partials_ && has_tree_sum(rule));
     if (accumulated.empty()) {
       return mlir::success();
@@ -146,6 +170,7 @@ class ReshardInserter {
 
   const mlir::SymbolTable symbols_;
   const bool wide_partials_;
+  bool is_in_backward_ = false;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<dist::ReshardOp>> reshards_;
 };
 

@@ -7,6 +7,15 @@ namespace lockstep {
 
 namespace {
 
+// The context axis cuts in its own way, so it is a step of its own. Slowest first.
+llvm::SmallVector<dist::AxisList, 3> in_steps(const dist::AxisList& axes) {
+  const auto [before, rest] = dist::split_before(axes, step_names::kContextAxis);
+  const dist::AxisList context = dist::only(rest, step_names::kContextAxis);
+  llvm::SmallVector<dist::AxisList, 3> steps = {before, context, dist::subtract(rest, context)};
+  llvm::erase_if(steps, std::mem_fn(&dist::AxisList::empty));
+  return steps;
+}
+
 // Walks from the source sharding to the target, and makes the tensor small before it moves it:
 // first the slices that need no axis in use, then reductions, then all-to-alls. Gathers come last,
 // but for the slices that needed the axes that they free.
@@ -54,24 +63,34 @@ class ReshardLowering {
     split = {kept, false, kept.empty() ? nullptr : split.cause};
   }
 
+  void add_axes(size_t dimension, const dist::AxisList& axes) {
+    const dist::AxisList all = dist::concatenate(current_.dimensions[dimension].axes, axes);
+    current_.dimensions[dimension] = {all, false, target_.dimensions[dimension].cause};
+  }
+
   void slice(size_t dimension) {
     const dist::AxisList axes = missing(dimension);
     const auto uses_axes = [&](const auto& other) { return dist::overlap(other.axes, axes); };
     if (!axes.empty() && !dist::overlap(current_.unreduced, axes) &&
         llvm::none_of(current_.dimensions, uses_axes)) {
-      current_.dimensions[dimension] = target_.dimensions[dimension];
-      emit<dist::SliceOp>(value_.getType(), axes, dimension);
+      for (const dist::AxisList& step : in_steps(axes)) {
+        add_axes(dimension, step);
+        emit<dist::SliceOp>(value_.getType(), step, dimension);
+      }
     }
   }
 
   // An activation's tree must be summed over all of its axes at once. State has no such order.
   void scatter(size_t dimension) {
     const dist::AxisList axes = missing(dimension);
-    if (!axes.empty() &&
-        (axes == to_reduce() || (dist::is_state(value_) && dist::contains(to_reduce(), axes)))) {
-      current_.unreduced = dist::subtract(current_.unreduced, axes);
-      current_.dimensions[dimension] = target_.dimensions[dimension];
-      emit<dist::ReduceScatterOp>(type_, axes, dimension);
+    const bool is_one_step = axes == to_reduce() && in_steps(axes).size() == 1;
+    if (!is_one_step && !(dist::is_state(value_) && dist::contains(to_reduce(), axes))) {
+      return;
+    }
+    for (const dist::AxisList& step : in_steps(axes)) {
+      current_.unreduced = dist::subtract(current_.unreduced, step);
+      add_axes(dimension, step);
+      emit<dist::ReduceScatterOp>(type_, step, dimension);
     }
   }
 
@@ -94,9 +113,12 @@ class ReshardLowering {
   }
 
   void gather(size_t dimension) {
-    if (const dist::AxisList axes = surplus(dimension); !axes.empty()) {
-      drop_surplus(dimension);
-      emit<dist::AllGatherOp>(type_, axes, dimension);
+    const auto steps = in_steps(surplus(dimension));
+    for (const dist::AxisList& step : llvm::reverse(steps)) {
+      dist::DimensionSharding& split = current_.dimensions[dimension];
+      split.axes = dist::subtract(split.axes, step);
+      split.cause = split.axes.empty() ? nullptr : split.cause;
+      emit<dist::AllGatherOp>(type_, step, dimension);
     }
   }
 

@@ -156,7 +156,7 @@ class Propagator {
     for (const RuledOp& ruled : ops_) {
       if (mlir::isa<ls::WeightGradientOpInterface>(ruled.op) && ruled.op->getNumResults() > 1) {
         llvm::erase_if(summed[ls::root_global(ruled.op->getOperands().back(), symbols_)],
-                       [](const dist::Axis& axis) { return axis.name != step_names::kDataAxis; });
+                       [](const dist::Axis& axis) { return axis.name == step_names::kTensorAxis; });
       }
     }
     return summed;
@@ -166,12 +166,12 @@ class Propagator {
     const auto summed = find_summed_axes();
     for (ls::GlobalOp global : module_.getOps<ls::GlobalOp>()) {
       dist::Sharding sharding = shardings_[nodes_.of(global)];
-      for (const dist::Axis& axis : mesh_) {
-        const auto splits = [&](const dist::DimensionSharding& dimension) {
-          return dist::overlap(dimension.axes, {axis});
-        };
-        if (dist::overlap(summed.lookup(global), {axis}) &&
-            llvm::none_of(sharding.dimensions, splits)) {
+      dist::AxisList unsplit = mesh_;
+      for (const dist::DimensionSharding& dimension : sharding.dimensions) {
+        unsplit = dist::subtract(unsplit, dimension.axes);
+      }
+      for (const dist::Axis& axis : unsplit) {
+        if (dist::overlap(summed.lookup(global), {axis})) {
           sharding.unreduced.push_back(axis);
         }
       }

@@ -1,5 +1,7 @@
 #include "passes/layout/reshard_remarks.h"
 
+#include "common/step_names.h"
+
 namespace lockstep {
 namespace {
 
@@ -23,7 +25,9 @@ void remark_on_conflict(mlir::OpOperand& operand, const dist::FactorRule& rule,
   const dist::Sharding needed = split.sharding_of_tensor(index);
   for (const auto [dimension, factors, has, needs] :
        llvm::enumerate(rule.tensors()[index], given.dimensions, needed.dimensions)) {
-    if (dist::strip_prefix(needs.axes, has.axes) ||
+    // What attention has split among context ranks goes back to its tokens as a matter of course.
+    const dist::AxisList by_plan = dist::split_before(has.axes, step_names::kContextAxis).major;
+    if (dist::strip_prefix(needs.axes, by_plan) ||
         dist::is_ragged(operand.get().getType(), dimension)) {
       continue;
     }

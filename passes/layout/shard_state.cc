@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "passes/passes.h"
 
 namespace lockstep {
@@ -19,8 +21,12 @@ mlir::Value constrain(mlir::ImplicitLocOpBuilder& builder, mlir::Value value,
 
 class StateSharder {
  public:
-  StateSharder(mlir::ModuleOp module, dist::Axis axis, int64_t level)
-      : module_(module), symbols_(module), axis_(axis), level_(level) {}
+  StateSharder(mlir::ModuleOp module, dist::Axis of_data, int64_t level)
+      : module_(module),
+        symbols_(module),
+        mesh_(dist::axes_named(module, dist::kMeshName)),
+        of_data_(of_data),
+        level_(level) {}
 
   void run() {
     const auto globals = module_.getOps<ls::GlobalOp>();
@@ -58,11 +64,21 @@ class StateSharder {
     }
   }
 
+  // Context ranks come first: they are nearer each other, and the first step moves the most.
+  // Experts are already split by some data ranks, and get what those leave.
+  dist::AxisList axes_for(const dist::AxisList& rows) const {
+    const int64_t peers = dist::shard_count(dist::only(rows, step_names::kDataAxis));
+    return dist::concatenate(
+        dist::only(mesh_, step_names::kContextAxis),
+        {{of_data_.name, of_data_.size / std::gcd(of_data_.size, peers), peers}});
+  }
+
   Sharding sharded(Sharding sharding) const {
     dist::DimensionSharding& rows = sharding.dimensions.front();
-    rows = {dist::concatenate(rows.axes, {axis_}), false,
-            mlir::StringAttr::get(axis_.name.getContext(), "sharding")};
-    sharding.unreduced = dist::subtract(sharding.unreduced, {axis_});
+    const dist::AxisList axes = axes_for(rows.axes);
+    rows = {dist::concatenate(rows.axes, axes), false,
+            mlir::StringAttr::get(of_data_.name.getContext(), "sharding")};
+    sharding.unreduced = dist::subtract(sharding.unreduced, axes);
     return sharding;
   }
 
@@ -76,7 +92,11 @@ class StateSharder {
       const mlir::Value shard = constrain(builder, load, sharded(sharding));
       load.getResult().replaceAllUsesExcept(shard, shard.getDefiningOp());
     } else if (llvm::any_of(load->getUsers(), llvm::IsaPred<ls::AccumulateSquaresOp>)) {
-      sharding.unreduced.insert(sharding.unreduced.begin(), axis_);
+      for (const dist::Axis& axis : axes_for({})) {
+        if (!dist::contains(sharding.unreduced, {axis})) {
+          sharding.unreduced.insert(sharding.unreduced.begin(), axis);
+        }
+      }
       global.setSharding(sharding);
     }
   }
@@ -114,7 +134,8 @@ class StateSharder {
 
   mlir::ModuleOp module_;
   const mlir::SymbolTable symbols_;
-  const dist::Axis axis_;
+  const dist::AxisList mesh_;
+  const dist::Axis of_data_;
   const int64_t level_;
   bool has_rounded_copies_ = false;
 };
@@ -124,9 +145,12 @@ struct ShardState : impl::ShardStatePassBase<ShardState> {
 
   void runOnOperation() override {
     const dist::Axis axis = {mlir::StringAttr::get(&getContext(), step_names::kDataAxis), degree};
-    if (degree < 2 || !dist::contains(dist::axes_named(getOperation(), dist::kMeshName), {axis})) {
+    const dist::AxisList mesh = dist::axes_named(getOperation(), dist::kMeshName);
+    if (degree == 1 ? dist::only(mesh, step_names::kContextAxis).empty()
+                    : degree < 1 || !dist::contains(mesh, {axis})) {
       mlir::emitError(getOperation().getLoc())
-          << "the degree must be at least 2, and divide the mesh's data axis";
+          << "the degree must be at least 2, and divide the mesh's data axis, unless context ranks "
+             "share the state alone";
       signalPassFailure();
       return;
     }

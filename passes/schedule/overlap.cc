@@ -108,7 +108,8 @@ class Overlapper {
       const Footprint footprint = footprints_.of(op);
       mlir::OpBuilder builder(op);
       for (auto& [stream, work] : streams) {
-        const int64_t needed = op == block_.getTerminator()
+        const bool needs_stream = stream == "communication" && op->hasAttr(dist::kPeerAxesName);
+        const int64_t needed = op == block_.getTerminator() || needs_stream
                                    ? std::ssize(work.started)
                                    : work.footprints.last_conflict_with(footprint);
         for (; work.finished < needed; ++work.finished) {

@@ -18,12 +18,14 @@ inline constexpr char kTokenCounts[] = "tokens";
 inline constexpr char kLabelCounts[] = "labels";
 inline constexpr char kPairCounts[] = "pairs";
 inline constexpr char kFilledCounts[] = "filled";  // 1 for a row that has pairs, else 0.
-// [rows, blocks]: how many of the labels belong to the tokens of each block.
-inline constexpr char kLabelsByBlock[] = "labels_by_block";
+// After the name of the count of tokens or of labels, [rows, blocks]: how many of them belong to
+// each block.
+inline constexpr char kByBlock[] = "_by_block";
 // [rows, row length], live up to kTokenCounts.
 inline constexpr char kTokenIds[] = "token_ids";
 inline constexpr char kPositions[] = "positions";
-inline constexpr char kKeyLimits[] = "key_limits";  // The first query that cannot see the key.
+inline constexpr char kKeyLimits[] = "key_limits";      // The first query that cannot see the key.
+inline constexpr char kExampleEnds[] = "example_ends";  // The token after its example or pair.
 // [rows, row length], live up to kLabelCounts.
 inline constexpr char kLabelPlaces[] = "label_places";  // Which token of the row predicts it.
 inline constexpr char kLabelIds[] = "label_ids";
@@ -46,6 +48,9 @@ inline constexpr char kRecordPlaces[] = "record_places";
 inline constexpr char kLabelWeight[] = "label_weight";
 inline constexpr char kPairWeight[] = "pair_weight";
 inline constexpr char kPairsPerChosenToken[] = "pairs_per_chosen_token";
+inline constexpr char kExampleWeight[] = "example_weight";
+// No input, but what a metric may be the mean over. A pair is one example.
+inline constexpr char kExamples[] = "examples";
 
 }  // namespace batch_names
 
@@ -56,6 +61,8 @@ struct BatchShape {
   int64_t row_length = 0;
   int64_t most_pairs = 0;     // In one row.
   int64_t block = kWholeRow;  // Tokens.
+  // Of `row_length`: room past the job's longest row, so that context ranks get whole blocks.
+  int64_t filling = 0;
 };
 
 }  // namespace lockstep

@@ -35,7 +35,8 @@ struct Operand {
   // `W` (the words of a wide sum) are fixed sizes.
   //
   // Only a shape that starts with `r`, for rows, may have live counts. Its second letter stands for
-  // the counts as well as for the size. If that letter is a capital, ranks may not share a row.
+  // the counts as well as for the size. If that letter is a capital, ranks may not share a row,
+  // but context ranks may share `B`, `P` and `Q`. `P` is all or a part of `T`.
   //
   // "*" is any shape, with its counts. "%" is that of "*" after the signature's `splits` and
   // `joins`. A last "~" stands for any further dimensions.
@@ -91,6 +92,9 @@ class Match {
   virtual int64_t workspace_bytes() const = 0;
   // The ranks among which the instruction's tensors are cut.
   virtual int64_t shards() const = 0;
+  // Those between which its tokens travel.
+  virtual int64_t peers() const = 0;
+  virtual int64_t element_bytes() const = 0;  // Of its first input.
 
   // The first requirement that does not hold is the instruction's fault.
   virtual void require(Amount actual, Relation relation, Amount required) = 0;
@@ -120,6 +124,8 @@ const Signatures& kernel_signatures();
 // That of `rowwise`, or of `rowwise_weight_grad`. The expression also says how wide its tensors
 // are.
 Signature rowwise_signature(const rowwise::Expression& expression, bool adds_to_a_weight);
+// The instructions on experts, which runtime/experts makes of several kernels.
+const Signatures& expert_signatures();
 // Collectives, transfers, and the `finish` that waits for one.
 const Signatures& communication_signatures();
 

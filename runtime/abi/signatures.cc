@@ -2,7 +2,7 @@
 // attributes, or attributes with a `since`.
 #include <cmath>
 
-#include "common/numerics.h"
+#include "common/expert_rooms.h"
 #include "common/step_names.h"
 #include "runtime/abi/signature.h"
 
@@ -74,8 +74,8 @@ constexpr auto updated = marked<&Operand::is_updated>;
 constexpr auto each = marked<&Operand::repeats>;
 constexpr auto maybe = marked<&Operand::is_optional>;
 
-constexpr Operand places(const char* name, std::string_view shape) {
-  return {.name = name, .elements = kInt32, .shape = shape, .indexes = 'T'};
+constexpr Operand places(const char* name, std::string_view shape, char among = 'T') {
+  return {.name = name, .elements = kInt32, .shape = shape, .indexes = among};
 }
 
 // The gradient's bits after the point.
@@ -144,7 +144,7 @@ void has_whole_statistics(Match& match) {
 }
 
 void has_room_for_logits(Match& match) {
-  const int64_t block = std::min(match.size('T'), match.attribute("block", kHeadChunkTokens).value);
+  const int64_t block = std::min(match.size('B'), match.attribute("block", kHeadChunkTokens).value);
   match.require({"bytes of workspace", match.workspace_bytes()}, kAtLeast,
                 {"a block's logits and gradients",
                  head_workspace_bytes(block, match.size('h'), match.attribute("grains").value)});
@@ -153,6 +153,57 @@ void has_room_for_logits(Match& match) {
 void has_a_part_for_each_rank(Match& match) {
   constexpr int64_t kMostRanks = 65536;
   match.require({"parts", match.size('p')}, kAtMost, {"the most ranks", kMostRanks});
+}
+
+void has_fewer_choices_than_experts(Match& match) {
+  match.require({"choices", match.size('k')}, kAtMost, {"the experts", match.size('e')});
+  match.require({"experts", match.size('e')}, kAtMost, {"the limit", kMostExperts});
+}
+
+void has_its_layer(Match& match) {
+  match.require(match.attribute("layer"), kAtMost, {"the last layer", match.size('l') - 1});
+}
+
+void has_whole_experts(Match& match) {
+  const Amount matrices = {"matrices", match.size('m')};
+  has_fewer_choices_than_experts(match);
+  match.require(matrices, kMultipleOf, {"an expert's", kExpertMatrices});
+  match.require({"elements a matrix", match.size('n')}, kMultipleOf,
+                {"a token's features", match.size('h')});
+  match.require(matrices, kAtMost, {"those of all experts", kExpertMatrices * match.size('e')});
+  if (matrices.value > kExpertMatrices * kMostExperts) {
+    return;
+  }
+  const int64_t shared = matrices.value / kExpertMatrices * match.peers();
+  match.require({"experts on all ranks", shared * match.shards()}, kExactly,
+                {"a token's weights", match.size('e')});
+  match.require({"experts on its peers", shared}, kMultipleOf, match.attribute("grains"));
+}
+
+template <bool kIsBackward>
+void has_room_for_experts(Match& match) {
+  const ExpertSizes sizes = {.rows = match.size('r'),
+                             .row_length = match.size('B'),
+                             .block = match.attribute("block", 0).value,
+                             .choices = match.size('k'),
+                             .features = match.size('h'),
+                             .inner_features = match.size('n') / match.size('h'),
+                             .own_experts = match.size('m') / kExpertMatrices,
+                             .peers = match.peers(),
+                             .element_bytes = match.element_bytes(),
+                             .is_backward = kIsBackward};
+  // In double, where damaged sizes cannot wrap around.
+  const double largest =
+      static_cast<double>(sizes.tokens()) * sizes.element_bytes *
+      std::max<double>(static_cast<double>(sizes.choices) * sizes.features, sizes.inner_features);
+  match.require({"bytes of workspace", match.workspace_bytes()}, kAtLeast,
+                {"the worst routing's", largest < 0x1p52 ? ExpertRooms(sizes).bytes : INT64_MAX});
+  if (!match.values("keeps").empty()) {
+    match.require({"peers", sizes.peers}, kExactly, {"as it keeps its products", 1});
+    match.require({"kept slots", match.size('s')}, kExactly, {"all choices", sizes.slots()});
+    match.require({"kept features", match.size('i')}, kExactly,
+                  {"an expert's", sizes.inner_features});
+  }
 }
 
 void has_its_scale(Match& match) { match.require_in_fixed_point("gradient_index"); }
@@ -189,12 +240,13 @@ Signature adding_to(std::string_view shape, const Signature& own) {
           joined(own.relations, {has_its_writers, has_its_scale})};
 }
 
-Signature attention(std::string_view query_shape, const Signature& own) {
+Signature attention(std::string_view query_shape, std::string_view key_shape,
+                    const Signature& own) {
   constexpr Operand kNoise = {
       .name = "noise", .elements = kInt32, .shape = "rT", .with = "probability"};
   const std::vector<Operand> first = {{"query", kSameFloat, query_shape},
-                                      {"key", kSameFloat, "rTk"},
-                                      {"value", kSameFloat, "rTk"},
+                                      {"key", kSameFloat, key_shape},
+                                      {"value", kSameFloat, key_shape},
                                       places("key_limits", "rT")};
   return {joined(joined(first, own.inputs), {kNoise}), own.outputs,
           joined(own.attributes,
@@ -213,14 +265,37 @@ Signature head(const Signature& own) {
 }
 
 Signature head_input_grad() {
-  return head({{{"hidden", kSameFloat, "rTh"},
+  return head({{{"hidden", kSameFloat, "rBh"},
                 {"weight", kSameFloat, "vh"},
-                {"labels", kInt32, "rT"},
-                {"normalizers", kFloat32, "rT"},
-                {"gradient", kFloat32, "rT"}},
-               {{"hidden_gradient", kFloat, "rTh"}},
+                {"labels", kInt32, "rB"},
+                {"normalizers", kFloat32, "rB"},
+                {"gradient", kFloat32, "rB"}},
+               {{"hidden_gradient", kFloat, "rBh"}},
                {kBlock},
                {has_room_for_logits}});
+}
+
+// Gate and up are kept for the backward pass, or else it computes them again.
+std::vector<Operand> kept_products() {
+  return {{.name = "gate", .elements = kSameFloat, .shape = "si", .with = "keeps"},
+          {.name = "up", .elements = kSameFloat, .shape = "si", .with = "keeps"}};
+}
+
+Signature experts(const Signature& own) {
+  const std::vector<Operand> first = {{"input", kSameFloat, "rBh"},
+                                      {"weights", kFloat32, "rBe"},
+                                      {"choices", kInt32, "rBk"},
+                                      {"stack", kSameFloat, "mn"}};
+  return {joined(first, own.inputs), own.outputs,
+          joined(own.attributes, {kGrains, optional("keeps", {1, 1, true, "1"})}),
+          joined(own.relations, {has_whole_experts})};
+}
+
+Signature experts_input_grad(const std::vector<Attribute>& attributes) {
+  return experts({joined({{"gradient", kSameFloat, "rBh"}}, kept_products()),
+                  {{"input_gradient", kFloat, "rBh"}, {"weights_gradient", kFloat32, "rBe"}},
+                  attributes,
+                  {has_room_for_experts<true>}});
 }
 
 Signature adamw(const std::vector<Operand>& inputs, const std::vector<Operand>& outputs) {
@@ -311,7 +386,7 @@ Signatures layer_kernels() {
       {{"result", kFloat, "rtn"}},
       {kGrains}, {has_whole_grains}}},
     {"linear_weight_grad", adding_to("nk", {
-      {{"gradient", kFactor, "rTn"}, {"input", kFactor, "rTk"}},
+      {{"gradient", kFactor, "rBn"}, {"input", kFactor, "rBk"}},
       {},
       {kBlock}})},
     {"embedding", {
@@ -331,18 +406,18 @@ Signatures attention_kernels() {
       {{"positions", kInt32, "rt"}},
       {{"result", kFloat32, "rta"}},
       {{.name = "frequencies", .range = kNumber, .is_list = true}}, {has_two_angles_a_frequency}}},
-    {"attention", attention("rQq", {
+    {"attention", attention("rQq", "rTk", {
       {},
       {{"result", kSameFloat, "rQq"}, {"normalizers", kFloat32, "rQn"}},
       {}, {has_a_key_for_each_query}})},
-    {"attention_query_grad", attention("rTq", {
-      {{"output", kSameFloat, "rTq"}, {"normalizers", kFloat32, "rTn"},
-       {"gradient", kSameFloat, "rTq"}},
-      {{"result", kFloat, "rTq"}, {"deltas", kFloat32, "rTn"}}})},
-    {"attention_key_value_grad", attention("rTq", {
+    {"attention_query_grad", attention("rPq", "rTk", {
+      {{"output", kSameFloat, "rPq"}, {"normalizers", kFloat32, "rPn"},
+       {"gradient", kSameFloat, "rPq"}},
+      {{"result", kFloat, "rPq"}, {"deltas", kFloat32, "rPn"}}})},
+    {"attention_key_value_grad", attention("rTq", "rPk", {
       {{"normalizers", kFloat32, "rTn"}, {"deltas", kFloat32, "rTn"},
        {"gradient", kSameFloat, "rTq"}},
-      {{"key_gradient", kFloat, "rTk"}, {"value_gradient", kFloat, "rTk"}},
+      {{"key_gradient", kFloat, "rPk"}, {"value_gradient", kFloat, "rPk"}},
       {kGrains}})},
   };
 }
@@ -350,11 +425,11 @@ Signatures attention_kernels() {
 Signatures loss_kernels() {
   return {
     {"select_tokens", {
-      {{"input", kSameFloat, "rTh"}, places("positions", "rt")},
+      {{"input", kSameFloat, "rBh"}, places("positions", "rt", 'B')},
       {{"result", kSameFloat, "rth"}}}},
     {"select_tokens_grad", {
-      {{"gradient", kSameFloat, "rth"}, places("positions", "rt")},
-      {{"result", kSameFloat, "rTh"}}}},
+      {{"gradient", kSameFloat, "rth"}, places("positions", "rt", 'B')},
+      {{"result", kSameFloat, "rBh"}}}},
     {"segment_sum", {
       {{"input", kFloat32, "rT"}, places("ranges", "rt2")},
       {{"result", kFloat32, "rt"}}}},
@@ -378,6 +453,33 @@ Signatures loss_kernels() {
     {"record", {
       {{"first", kFloat32, "rt"}, {"second", kFloat32, "rt"}, {"places", kInt32, "rt"}},
       {updated("sum", kInt64, "n")}}},
+  };
+}
+
+Signatures routing_kernels() {
+  return {
+    {"top_k", {
+      {{"scores", kFloat32, "rte"}},
+      {{"mask", kFloat32, "rte"}, {"choices", kInt32, "rtk"}},
+      {}, {has_fewer_choices_than_experts}}},
+    {"count_choices", {
+      {{"choices", kInt32, "rtk"}},
+      {updated("sum", kInt64, "le")},
+      {{"layer", kIndex}}, {has_its_layer}}},
+    {"example_sum", {
+      {{"input", kFloat32, "rTe"}, places("ends", "rT")},
+      {{"result", kFloat32, "rTe"}}}},
+  };
+}
+
+Signatures expert_instructions() {
+  return {
+    {"experts", experts({
+      {},
+      joined({{"result", kFloat, "rBh"}}, kept_products()),
+      {}, {has_room_for_experts<false>}})},
+    {"experts_input_grad", experts_input_grad({})},
+    {"experts_grad", adding_to("mn", experts_input_grad({kBlock}))},
   };
 }
 
@@ -447,7 +549,7 @@ const Signatures& kernel_signatures() {
   static const Signatures kAll = [] {
     Signatures all;
     for (const auto family : {named_kernels, layer_kernels, attention_kernels, loss_kernels,
-                              update_kernels, movement_kernels}) {
+                              routing_kernels, update_kernels, movement_kernels}) {
       all.merge(family());
     }
     return all;
@@ -471,6 +573,11 @@ Signature rowwise_signature(const rowwise::Expression& expression, bool adds_to_
   }
   signature.outputs.resize(expression.results.size(), {"result", kFloat, "rt~"});
   return signature;
+}
+
+const Signatures& expert_signatures() {
+  static const Signatures kAll = expert_instructions();
+  return kAll;
 }
 
 const Signatures& communication_signatures() {

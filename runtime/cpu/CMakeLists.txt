@@ -10,7 +10,7 @@ endif()
 lockstep_library(cpu
   SOURCES ${vector_sources} simd/primitives.cc control_groups.cc cpu_device.cc machine.cc
           matrix_product.cc operands.cc strip_program.cc thread_pool.cc workers.cc
-          kernels/attention.cc kernels/elementwise.cc kernels/head.cc kernels/linear.cc
+          kernels/attention.cc kernels/elementwise.cc kernels/experts.cc kernels/head.cc kernels/linear.cc
           kernels/lookup.cc kernels/movement.cc kernels/optimizer.cc
           kernels/rotary.cc kernels/rowwise.cc
   PUBLIC lockstep_device Threads::Threads)

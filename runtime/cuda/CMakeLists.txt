@@ -34,7 +34,7 @@ target_link_options(lockstep_cuda_host INTERFACE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 lockstep_compile_kernels(objects
-  attention elementwise head lookup movement optimizer reference_attention
+  attention elementwise experts head lookup movement optimizer reference_attention
   reference_attention_backward reference_product rotary slabs)
 if(LOCKSTEP_CUTLASS_INCLUDE)
   target_sources(lockstep_cuda_host PRIVATE kernels/hopper/dispatch.cc kernels/hopper/variants.cc)

@@ -45,9 +45,11 @@ struct ScoreRule {
   int32_t window;
 };
 
-// In the forward pass a row may have fewer queries than keys. They are then its last tokens.
-inline int64_t query_offset(const KernelCall& call, int64_t row) {
-  return call.inputs[1].live_tokens(row) - call.inputs[0].live_tokens(row);
+// The place in the row of the first token of a query or key tensor. A context rank may have only
+// some blocks of those that get results. Otherwise, queries that are fewer than the keys are the
+// row's last tokens.
+inline int64_t offset_in_row(const KernelCall& call, const TensorView& tensor, int64_t row) {
+  return tensor.first_token.value_or(call.inputs[3].live_tokens(row) - tensor.live_tokens(row));
 }
 
 }  // namespace lockstep

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/expert_rooms.h"
+#include "runtime/device/expert_operands.h"
+
 namespace lockstep {
 namespace {
 
@@ -62,9 +65,44 @@ double contributions_of(const KernelExtents& extents) {
          (extents.block > 0 ? std::ceil(tokens / extents.block) : 1);
 }
 
+// For an even routing. A slot's tensors pass through memory several times: into the slots, through
+// each product, and home again.
+Cost cost_of_experts(const std::string& kernel, const KernelExtents& extents) {
+  const Extent& stack = extents.inputs[3];
+  const auto features = static_cast<double>(extents.inputs[0].shape[2]);
+  const auto matrix = static_cast<double>(stack.shape[1]);
+  const double slots = extents.inputs[2].elements() / static_cast<double>(extents.shards);
+  const bool is_forward = kernel == "experts";
+  const bool is_trained = kernel == "experts_grad";
+  const int products =
+      kExpertMatrices * (is_trained ? 2 : 1) + (is_forward || extents.keeps ? 0 : 2);
+  const double moved = slots * (features + matrix / features) * (is_forward ? 3 : 6) *
+                       static_cast<double>(element_bytes(stack.type));
+  const double sums = is_trained ? contributions_of(extents) * static_cast<double>(extents.peers) *
+                                       extents.outputs[2].bytes()
+                                 : 0;
+  return {2 * products * slots * matrix, stack.bytes() + moved + sums, moved + sums};
+}
+
+// Which matrices it reads depends on the routing, so only its slots count as bytes.
+Cost cost_of_groups(const std::string& kernel, const KernelExtents& extents) {
+  const Extent& first = extents.inputs[0];
+  const bool is_gradient = kernel == kGroupedWeightGrad;
+  const Extent& stack = is_gradient ? extents.outputs[0] : extents.inputs.back();
+  const size_t siblings = is_gradient ? 1 : extents.inputs.size() + extents.outputs.size() - 2;
+  const double slots = first.elements() / static_cast<double>(first.shape[2]);
+  return {2 * slots * static_cast<double>(siblings * stack.shape[1]), first.bytes()};
+}
+
 }  // namespace
 
 Cost cost_of(const std::string& kernel, const KernelExtents& extents) {
+  if (kernel.starts_with("experts")) {
+    return cost_of_experts(kernel, extents);
+  }
+  if (kernel.starts_with("grouped_")) {
+    return cost_of_groups(kernel, extents);
+  }
   // These two touch only their tokens' entries of the table.
   if (kernel == "embedding") {
     return {0, extents.outputs[0].bytes(), extents.outputs[0].bytes()};

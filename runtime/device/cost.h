@@ -26,6 +26,10 @@ struct KernelExtents {
   // The kernel's attributes of these names. Not positive if it lacks them.
   int64_t window = 0;
   int64_t block = 0;
+  // Of experts: the tensor ranks that split them, and the ranks between which tokens travel.
+  int64_t shards = 1;
+  int64_t peers = 1;
+  bool keeps = false;
 };
 
 struct Cost {

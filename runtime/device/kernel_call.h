@@ -24,6 +24,13 @@ struct KernelAttribute {
       : name(std::move(name)), values{static_cast<double>(value)} {}
 };
 
+// Consecutive tokens that go through one matrix of a stack. See expert_operands.h.
+struct TokenGroup {
+  int64_t matrix = 0;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
 // A kernel has the name, operands, results and attributes of its op in dialects/tensor/ops.td.
 // An operand that the op updates in place is listed only among the outputs. A kernel that adds to
 // a weight's gradient has one more output, the word that it sets on a bad contribution. For a
@@ -41,6 +48,7 @@ struct KernelCall {
   int64_t shard_count = 1;
   // Of the kernels in rowwise_call.h.
   std::shared_ptr<const rowwise::Expression> expression;
+  std::vector<TokenGroup> groups;
 
   bool has(const char* name) const;
   // The attribute must be there.

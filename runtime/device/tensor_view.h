@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 
@@ -22,9 +23,11 @@ struct TensorView {
   Shape shape;
   // The live length of dimension 1 in each row, in host memory. Null if all of it is live.
   const int32_t* live = nullptr;
-  // Where the entries are tokens that were selected from the row: how many come from each of its
-  // blocks, in host memory. See blocks.h.
+  // How many of a row's live entries come from each of its blocks, in host memory: see blocks.h.
+  // Where the row is cut among context ranks, the same for each rank's blocks: see shards.h.
   const int32_t* live_by_block = nullptr;
+  // If it has only some of a row's blocks: the place in the row at which they start.
+  std::optional<int64_t> first_token;
 
   template <typename Element>
   Element* as() const {

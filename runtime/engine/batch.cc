@@ -11,9 +11,11 @@ namespace {
 
 namespace names = batch_names;
 
+std::string by_block(const char* counts) { return absl::StrCat(counts, names::kByBlock); }
+
 // One row of each tensor, without what is past its live length.
 struct RowTensors {
-  std::vector<int32_t> token_ids, positions, key_limits;
+  std::vector<int32_t> token_ids, positions, key_limits, example_ends;
   std::vector<int32_t> label_places, label_ids;
   std::vector<int32_t> chosen_ranges, rejected_ranges;
 
@@ -25,6 +27,7 @@ struct RowTensors {
     }
     add_reply(pair.prompt.back(), shared, pair.chosen, chosen_ranges);
     add_reply(pair.prompt.back(), shared, pair.rejected, rejected_ranges);
+    example_ends.resize(end, end);
   }
 
   void add(const Example& example) {
@@ -36,6 +39,16 @@ struct RowTensors {
       }
       add_token(example.ids[position], position, end);
     }
+    example_ends.resize(end, end);
+  }
+
+  std::vector<int32_t> tokens_by_block(const BatchShape& shape) const {
+    std::vector<int32_t> counts;
+    for (int64_t first = 0; first < shape.row_length; first += shape.block) {
+      counts.push_back(
+          static_cast<int32_t>(std::clamp<int64_t>(std::ssize(token_ids) - first, 0, shape.block)));
+    }
+    return counts;
   }
 
   std::vector<int32_t> labels_by_block(const BatchShape& shape) const {
@@ -83,24 +96,29 @@ void append_ratio(std::vector<std::byte>& tensor, int64_t above, int64_t below) 
 }
 
 // By the row's place in the step, which no layout changes.
-void append_noise(MicroBatch& batch, const KeyGroups<ModelKeys, RowKeys>& job, int64_t step,
-                  int64_t row) {
+void append_noise(MicroBatch& batch, const KeyGroups<ModelKeys, RowKeys>& job,
+                  const BatchShape& shape, int64_t step, int64_t row) {
   const RandomStream random(job.seed, absl::StrCat("dropout ", step));
   std::vector<int32_t> words(job.max_seq_len);
   for (size_t index = 0; step > 0 && index < words.size(); ++index) {
     words[index] = static_cast<int32_t>(random.bits(row * job.max_seq_len + index) | 1);
   }
-  append(batch[names::kNoise], words, std::ssize(words));
+  append(batch[names::kNoise], words, shape.row_length);
 }
 
 void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
                           std::span<const RowReference> references) {
-  const auto of_reference = [&](const char* name) -> auto& {
+  const auto of_reference = [&](const std::string& name) -> auto& {
     return batch[absl::StrCat(names::kOfReference, name)];
   };
-  for (const char* name : {names::kTokenCounts, names::kLabelCounts, names::kTokenIds,
-                           names::kPositions, names::kKeyLimits, names::kLabelPlaces,
-                           names::kLabelIds, names::kChosenRanges, names::kRejectedRanges}) {
+  const std::vector<std::string> counts = {
+      names::kTokenCounts,           names::kLabelCounts,  by_block(names::kTokenCounts),
+      by_block(names::kLabelCounts), names::kChosenRanges, names::kRejectedRanges};
+  for (const std::string& name : counts) {
+    of_reference(name) = batch[name];
+  }
+  for (const char* name : {names::kTokenIds, names::kPositions, names::kKeyLimits,
+                           names::kLabelPlaces, names::kLabelIds}) {
     of_reference(name) = batch[name];
   }
   for (int64_t row = 0; row < shape.rows; ++row) {
@@ -118,8 +136,7 @@ void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
       std::iota(places.begin(), places.end(), reference.first_place);
     }
     append(batch[names::kRecordPlaces], places, shape.most_pairs);
-    for (const char* name :
-         {names::kTokenCounts, names::kLabelCounts, names::kChosenRanges, names::kRejectedRanges}) {
+    for (const std::string& name : counts) {
       const int64_t bytes = std::ssize(of_reference(name)) / shape.rows;
       std::fill_n(of_reference(name).begin() + row * bytes, reference.known.empty() ? 0 : bytes,
                   std::byte{0});
@@ -130,10 +147,11 @@ void add_reference_inputs(MicroBatch& batch, const BatchShape& shape,
 }  // namespace
 
 BatchShape batch_shape(const RowKeys& job, const Layout& layout) {
+  const int64_t length = layout.context > 1 ? job.blocks() * job.block_tokens() : job.max_seq_len;
   // The shortest pair takes two positions.
-  return {layout.micro_batch, job.max_seq_len,
+  return {layout.micro_batch, length,
           job.row_form == RowForm::kPairs && job.zero_padding ? job.max_seq_len / 2 : 1,
-          job.block_tokens()};
+          job.block_tokens(), length - job.max_seq_len};
 }
 
 void StepCounts::add(const Row& row, int64_t block) {
@@ -158,6 +176,9 @@ void StepCounts::add(const Row& row, int64_t block) {
 }
 
 double StepCounts::mean_of(const MetricSum& metric) const {
+  if (metric.mean_over == names::kExamples) {
+    return metric.sum.value() / static_cast<double>(pairs + examples);
+  }
   return metric.sum.value() /
          static_cast<double>(metric.mean_over == names::kPairCounts ? pairs : labels);
 }
@@ -197,13 +218,16 @@ MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCou
     append(batch[names::kKeyLimits], tensors.key_limits, shape.row_length);
     append(batch[names::kLabelPlaces], tensors.label_places, shape.row_length);
     append(batch[names::kLabelIds], tensors.label_ids, shape.row_length);
-    append(batch[names::kLabelsByBlock], tensors.labels_by_block(shape),
-           divide_up(shape.row_length, shape.block));
+    append(batch[names::kExampleEnds], tensors.example_ends, shape.row_length);
+    const int64_t blocks = divide_up(shape.row_length, shape.block);
+    append(batch[by_block(names::kTokenCounts)], tensors.tokens_by_block(shape), blocks);
+    append(batch[by_block(names::kLabelCounts)], tensors.labels_by_block(shape), blocks);
     append(batch[names::kChosenRanges], tensors.chosen_ranges, 2 * shape.most_pairs);
     append(batch[names::kRejectedRanges], tensors.rejected_ranges, 2 * shape.most_pairs);
   }
   append_ratio(batch[names::kLabelWeight], 1, counts.labels);
   append_ratio(batch[names::kPairWeight], 1, counts.pairs);
+  append_ratio(batch[names::kExampleWeight], 1, counts.pairs + counts.examples);
   append_ratio(batch[names::kPairsPerChosenToken], counts.pairs, counts.chosen_tokens);
   append<int64_t>(batch[step_names::kStepBlocks], {counts.blocks}, 1);
   append<int64_t>(batch[step_names::kStepRows], {counts.rows}, 1);
@@ -257,7 +281,7 @@ MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts
   for (const int64_t place : places) {
     const bool has_dropout =
         !task_named(program.job.task).disables_dropout || !program.job.disable_dropout;
-    append_noise(batch, program.job, has_dropout ? step.number : 0, place);
+    append_noise(batch, program.job, shape, has_dropout ? step.number : 0, place);
   }
   if (!program.job.reference_free) {
     add_reference_inputs(batch, shape, references);

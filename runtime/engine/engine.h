@@ -73,7 +73,8 @@ struct UpdateResult {
   // the update changed no weight.
   std::vector<int64_t> faults;
   std::vector<MetricSum> metrics;
-  std::vector<PairOfFloats> recorded;  // Empty if the step records nothing.
+  std::vector<PairOfFloats> recorded;              // Empty if the step records nothing.
+  std::vector<std::vector<int64_t>> expert_loads;  // The tokens of each expert, by layer.
 };
 
 class Engine {
@@ -94,6 +95,12 @@ class Engine {
 
 // Names and shapes, in the order of first use.
 using WeightList = std::vector<std::pair<std::string, std::vector<int64_t>>>;
+
+// What files call row `matrix` of a stack of experts that each have these `parts`.
+inline std::string stacked_name(const std::string& stack, const WeightList& parts, int64_t matrix) {
+  return absl::StrCat(stack, ".", matrix / std::ssize(parts), ".",
+                      parts[matrix % std::ssize(parts)].first);
+}
 
 // What PyTorch makes of a short row, with an imported model's starting weights.
 struct Probe {
@@ -124,7 +131,27 @@ struct Program {
   std::optional<AdapterSettings> adapter;  // Then its matrices are all that is trained.
   bool is_imported = false;
   std::optional<Probe> probe;
+  // By the name of a weight that is a stack of experts, the matrices of one.
+  std::map<std::string, WeightList> stacks;
+  double balance_weight = 0;  // The share of the experts' balance loss in the loss.
 
+  // A stack has one gradient and one scale, but files and an engine's state have its matrices.
+  WeightList unstacked(const WeightList& list) const {
+    WeightList tensors;
+    for (const auto& [name, shape] : list) {
+      const auto stack = stacks.find(name);
+      if (stack == stacks.end()) {
+        tensors.emplace_back(name, shape);
+        continue;
+      }
+      const WeightList& parts = stack->second;
+      for (int64_t matrix = 0; matrix < shape.front(); ++matrix) {
+        tensors.emplace_back(stacked_name(name, parts, matrix),
+                             parts[matrix % std::ssize(parts)].second);
+      }
+    }
+    return tensors;
+  }
   WeightList all_weights() const {
     WeightList all = weights;
     all.insert(all.end(), frozen_weights.begin(), frozen_weights.end());

@@ -1,6 +1,7 @@
 #include "runtime/engine/step_buffers.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "common/step_names.h"
 #include "runtime/device/shards.h"
@@ -17,17 +18,28 @@ absl::Status download_into(Device& device, const TensorView& view, std::span<Ele
   return device.download(Stream::kCompute, view.data, std::as_writable_bytes(elements));
 }
 
-// `parts` are the tensor's of the rows and of the tokens. False if the sizes do not fit.
-bool read_counts(std::span<const std::byte> input, const std::pair<Part, Part>& parts,
-                 std::span<int32_t> counts) {
-  const auto& [of_rows, of_tokens] = parts;
-  if (counts.size_bytes() * of_rows.count != input.size()) {
+// False if the batch lacks the counts, or if their sizes do not fit.
+bool read_counts(const MicroBatch& batch, const CountedPart& part, std::span<int32_t> counts) {
+  const bool is_by_block = part.pieces > 0 || part.of_blocks.count > 1;
+  const auto input = batch.find(part.name + (is_by_block ? batch_names::kByBlock : ""));
+  if (input == batch.end() || input->second.empty()) {
     return false;
   }
-  std::memcpy(counts.data(), input.data() + of_rows.index * counts.size_bytes(),
-              counts.size_bytes());
-  for (int32_t& count : counts) {
-    count = static_cast<int32_t>(live_share(count, of_tokens.index, of_tokens.count));
+  std::vector<int32_t> given(input->second.size() / sizeof(int32_t));
+  std::memcpy(given.data(), input->second.data(), given.size() * sizeof(int32_t));
+  const int64_t pieces = std::max<int64_t>(part.pieces, 1);
+  const int64_t all_pieces = std::ssize(counts) * part.of_rows.count * part.of_blocks.count;
+  const int64_t size = std::ssize(given) / all_pieces;
+  if (std::ssize(given) != (is_by_block ? size : 1) * all_pieces) {
+    return false;
+  }
+  for (int64_t index = 0; index < std::ssize(counts); ++index) {
+    const int64_t row = part.of_rows.index * part.rows + index / pieces;
+    const auto first =
+        given.begin() +
+        ((row * part.of_blocks.count + part.of_blocks.index) * pieces + index % pieces) * size;
+    counts[index] = static_cast<int32_t>(
+        live_share(std::reduce(first, first + size), part.of_tokens.index, part.of_tokens.count));
   }
   return true;
 }
@@ -36,34 +48,28 @@ bool read_counts(std::span<const std::byte> input, const std::pair<Part, Part>& 
 
 std::vector<int32_t> StepInputs::counts_in(const MicroBatch& batch, const TensorView& view) const {
   std::vector<int32_t> found(view.rows());
-  for (const auto& [name, by_parts] : counts_) {
-    for (const auto& [parts, counts] : by_parts) {
-      if (counts.data() == view.live && batch.contains(name)) {
-        read_counts(batch.at(name), parts, found);
-      }
+  for (const auto& [part, counts] : counts_) {
+    if (counts.data() == view.live) {
+      read_counts(batch, part, found);
     }
   }
   return found;
 }
 
-const int32_t* StepInputs::live_counts(const std::string& name, int64_t rows, Part of_rows,
-                                       Part of_tokens) {
-  return counts_[name].try_emplace({of_rows, of_tokens}, rows).first->second.data();
-}
-
-const int32_t* StepInputs::labels_by_block(int64_t rows, int64_t blocks, Part of_rows) {
-  return labels_by_block_.try_emplace({of_rows, rows * blocks}, rows * blocks).first->second.data();
+const int32_t* StepInputs::live_counts(const CountedPart& part) {
+  return counts_.try_emplace(part, part.rows * std::max<int64_t>(part.pieces, 1))
+      .first->second.data();
 }
 
 absl::Status StepInputs::upload(Device& device, const MicroBatch& batch) {
-  for (auto& [key, counts] : labels_by_block_) {
-    const auto found = batch.find(batch_names::kLabelsByBlock);
-    if (found == batch.end() || !read_counts(found->second, {key.first, {}}, counts)) {
-      return failure("the step cuts its rows into other blocks than the job does.");
-    }
-  }
   for (const auto& [name, bytes] : batch) {
     RETURN_IF_ERROR(upload(device, name, bytes));
+  }
+  for (auto& [part, counts] : counts_) {
+    if (batch.contains(part.name) && !read_counts(batch, part, counts)) {
+      return failure("the input ", part.name,
+                     " does not have a count for each row or block of a tensor.");
+    }
   }
   return absl::OkStatus();
 }
@@ -85,11 +91,6 @@ absl::Status StepInputs::upload(Device& device, const std::string& name,
     return failure("the input ", name, " has ", bytes.size(), " bytes, but the step takes ",
                    view->second.bytes(), ".");
   }
-  for (auto& [parts, counts] : counts_[name]) {
-    if (!read_counts(bytes, parts, counts)) {
-      return failure("the input ", name, " does not have a count for each row of a tensor.");
-    }
-  }
   return device.upload(Stream::kCompute, bytes, view->second.data);
 }
 
@@ -101,6 +102,12 @@ absl::StatusOr<UpdateResult> StepOutputs::download(Device& device) const {
   if (recorded.data != nullptr) {
     result.recorded.resize(step_names::kRecordedWords);
     RETURN_IF_ERROR(download_into(device, recorded, std::span(result.recorded)));
+  }
+  for (int64_t layer = 0; expert_loads.data != nullptr && layer < expert_loads.rows(); ++layer) {
+    std::vector<int64_t>& loads = result.expert_loads.emplace_back(expert_loads.shape[1]);
+    RETURN_IF_ERROR(device.download(Stream::kCompute,
+                                    expert_loads.element(layer * std::ssize(loads)),
+                                    std::as_writable_bytes(std::span(loads))));
   }
   for (const Metric& metric : metrics) {
     result.metrics.push_back({metric.name, metric.mean_over, {}});
@@ -119,7 +126,9 @@ absl::StatusOr<std::vector<MetricSum>> StepOutputs::take_parts(Device& device) c
     }
     RETURN_IF_ERROR(part->counts ? download_into(device, part->sum, std::span(&sum, 1))
                                  : absl::OkStatus());
-    RETURN_IF_ERROR(device.launch(Stream::kCompute, {"clear", {}, {part->sum}}));
+  }
+  for (const MetricPart& part : parts) {
+    RETURN_IF_ERROR(device.launch(Stream::kCompute, {"clear", {}, {part.sum}}));
   }
   return sums;
 }

@@ -13,18 +13,27 @@ struct Part {
   auto operator<=>(const Part&) const = default;
 };
 
+// Which of a micro-batch's entries a tensor has.
+struct CountedPart {
+  std::string name;  // Of the input that counts them.
+  int64_t rows = 0;
+  Part of_rows;
+  Part of_tokens;  // Of the live ones in its blocks.
+  Part of_blocks;
+  // If not zero, each row has a count for each of so many equal runs of those blocks.
+  int64_t pieces = 0;
+
+  auto operator<=>(const CountedPart&) const = default;
+};
+
 class StepInputs {
  public:
   void add(const std::string& name, const TensorView& view) { views_[name] = view; }
   const TensorView& operator[](const std::string& name) const { return views_.at(name); }
 
-  // The host's copy of an input of counts, for TensorView::live. Uploads keep it current. A tensor
-  // that has `rows` may hold only a part of the rank's rows, or of each row's tokens.
-  const int32_t* live_counts(const std::string& name, int64_t rows, Part of_rows = {},
-                             Part of_tokens = {});
-
-  // The same for TensorView::live_by_block, of a tensor that is live up to the counts of labels.
-  const int32_t* labels_by_block(int64_t rows, int64_t blocks, Part of_rows = {});
+  // The host's counts for TensorView::live, or with pieces for TensorView::live_by_block. Uploads
+  // keep them current.
+  const int32_t* live_counts(const CountedPart& part);
 
   // What the live counts of `view` will be once `batch` is uploaded.
   std::vector<int32_t> counts_in(const MicroBatch& batch, const TensorView& view) const;
@@ -37,8 +46,7 @@ class StepInputs {
   absl::Status upload(Device& device, const std::string& name, std::span<const std::byte> bytes);
 
   std::map<std::string, TensorView> views_;
-  std::map<std::string, std::map<std::pair<Part, Part>, std::vector<int32_t>>> counts_;
-  std::map<std::pair<Part, int64_t>, std::vector<int32_t>> labels_by_block_;  // Also by size.
+  std::map<CountedPart, std::vector<int32_t>> counts_;
 };
 
 struct StepOutputs {
@@ -57,7 +65,8 @@ struct StepOutputs {
 
   TensorView gradient_norm;
   TensorView faults;    // A word for each weight of the model, in order.
-  TensorView recorded;  // May be null.
+  TensorView recorded;  // May be null, and so may the next.
+  TensorView expert_loads;
   std::vector<Metric> metrics;
   std::vector<MetricPart> parts;
 

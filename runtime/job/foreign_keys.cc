@@ -17,6 +17,8 @@ constexpr std::pair<const char*, const char*> kAliases[] = {
   {"max_evaluate_steps", "eval_iters"},
   {"num_processes", "devices"},
   {"sharding_degree", "sharding_parallel_degree"},
+  {"sep_parallel_degree", "context_parallel_degree"},
+  {"moe_aux_loss_coef", "router_aux_loss_coef"},
   {"gradient_checkpointing", "recompute"},
   {"activation_checkpointing", "recompute"},
   {"per_gpu_train_batch_size", "per_device_train_batch_size"},
@@ -57,6 +59,7 @@ constexpr const char* kPaddleInert[] = {
   "use_flash_attention", "use_fused_*", "fuse_attention_*", "flash_mask", "use_fast_layer_norm",
   "use_attn_mask_startend_row_indices", "use_sparse_head_and_loss_fn", "tensor_parallel_output",
   "fuse_sequence_parallel_allreduce", "enable_linear_fused_grad_add", "fused_linear", "chunk_size",
+  "use_expert_parallel",
   "dataloader_num_workers", "distributed_dataloader", "data_impl", "data_cache", "skip_warmup",
   "share_folder", "unified_checkpoint", "unified_checkpoint_config", "to_static", "lazy",
   "enable_auto_parallel", "use_intermediate_api", "auto_parallel_resume_form_hybrid_parallel",
@@ -167,11 +170,7 @@ struct NeutralValues {
 std::vector<LackingGroup> lacking_layouts_and_methods() {
   const auto [off, zero, one, unset] = NeutralValues();
   return {
-    {"segment parallelism", one, {"sep_parallel_degree"}},
-    {"context parallelism", one, {"context_parallel_degree"}},
-    {"expert parallelism", one, {"expert_parallel_degree", "expert_tensor_parallel_degree"}},
-    {"expert parallelism", off, {"use_expert_parallel"}},
-    {"a mixture of experts", zero, {"router_aux_loss_coef", "moe_aux_loss_coef"}},
+    {"splitting one expert between ranks", one, {"expert_tensor_parallel_degree"}},
     {"Accelerate's layouts", unset, {"parallelism_config", "accelerate_config"}},
     {"Ray", one, {"ray_num_workers"}},
     {"another kind of device", off, {"use_mps_device"}},

@@ -175,7 +175,8 @@ absl::StatusOr<Job> make_job(Settings settings) {
   Job job = apply_keys(std::move(settings), faults);
   RETURN_IF_ERROR(faults.status());
   for (int64_t* degree :
-       {&job.tensor_parallel_degree, &job.pipeline_parallel_degree, &job.virtual_pp_degree}) {
+       {&job.tensor_parallel_degree, &job.pipeline_parallel_degree, &job.virtual_pp_degree,
+        &job.context_parallel_degree, &job.expert_parallel_degree}) {
     *degree = std::max<int64_t>(*degree, 1);
   }
   if (job.max_prompt_len == 0) {

@@ -176,6 +176,10 @@ struct Job {
   std::vector<std::string> lora_target_modules;
   std::string lora_path;
 
+  int64_t context_parallel_degree = 1;
+  int64_t expert_parallel_degree = 1;
+  double router_aux_loss_coef = -1;  // Negative leaves it to the model.
+
   RowForm row_form() const { return task_named(task).row_form; }
   bool is_exact() const { return group<NumericsKeys>().is_exact(); }
   // One that a program registered, which the runtime knows only by name.

@@ -1,5 +1,7 @@
 #include "runtime/job/layout.h"
 
+#include <numeric>
+
 #include "common/numerics.h"
 
 namespace lockstep {
@@ -31,8 +33,11 @@ absl::Status resolve_pipeline(const LayoutKeys& job, Layout& layout) {
 
 absl::Status resolve_data_ranks(const LayoutKeys& job, Layout& layout) {
   const int64_t plain = std::max<int64_t>(job.data_parallel_degree, 1);
-  const int64_t given = plain * std::max<int64_t>(job.sharding_parallel_degree, 1);
-  const int64_t model_ranks = layout.tensor * layout.pipeline;
+  const int64_t named = plain * std::max<int64_t>(job.sharding_parallel_degree, 1);
+  const int64_t model_ranks = layout.ranks_per_row() * layout.pipeline;
+  // Without a count of devices, there are just enough data ranks for the experts.
+  const int64_t given =
+      job.devices == 0 && job.data_parallel_degree <= 0 ? std::lcm(named, layout.expert) : named;
   if (given > Job::kMostRanks / model_ranks) {
     return refusal(job.settings.job_name, ": the degrees multiply to more than ", Job::kMostRanks,
                    " ranks.\n  Lower them.");
@@ -44,6 +49,7 @@ absl::Status resolve_data_ranks(const LayoutKeys& job, Layout& layout) {
   if (devices % product != 0 || (is_fixed && devices != product)) {
     return refusal(
         job.settings.cite("devices"), " does not fit tensor_parallel_degree ", layout.tensor,
+        layout.context > 1 ? absl::StrCat(" x context_parallel_degree ", layout.context) : "",
         layout.pipeline > 1 ? absl::StrCat(" x pipeline_parallel_degree ", layout.pipeline) : "",
         given > 1 ? absl::StrCat(" with ", given, " data ranks") : "", ".\n  Set devices to ",
         is_fixed ? "" : "a multiple of ", product, ", or change the degrees.");
@@ -51,9 +57,29 @@ absl::Status resolve_data_ranks(const LayoutKeys& job, Layout& layout) {
   layout.data = devices / model_ranks;
   if (!job.sharding.empty()) {
     layout.sharding = shards_the_rest ? layout.data / plain : job.sharding_parallel_degree;
-    layout.sharding_level = layout.sharding > 1 ? job.sharding.back() - '0' : 0;
+    layout.sharding_level = layout.sharding * layout.context > 1 ? job.sharding.back() - '0' : 0;
   }
   return absl::OkStatus();
+}
+
+absl::Status check_context(const LayoutKeys& job) {
+  if (job.max_context_parallel_degree % job.context_parallel_degree == 0) {
+    return absl::OkStatus();
+  }
+  return refusal(job.settings.cite("context_parallel_degree"), " does not divide the ",
+                 job.max_context_parallel_degree,
+                 " block(s) of a row.\n  Set max_context_parallel_degree to a multiple of ",
+                 job.context_parallel_degree,
+                 ". That key changes the bits, on every layout alike.");
+}
+
+absl::Status check_expert_ranks(const LayoutKeys& job, const Layout& layout) {
+  if (layout.data % layout.expert == 0) {
+    return absl::OkStatus();
+  }
+  return refusal(job.settings.cite("expert_parallel_degree"), " does not divide the ", layout.data,
+                 " data rank(s).\n  Choose a divisor, or set devices to a multiple of ",
+                 layout.expert * layout.ranks_per_row() * layout.pipeline, ".");
 }
 
 absl::Status resolve_batch(const LayoutKeys& job, Layout& layout) {
@@ -85,13 +111,19 @@ absl::Status resolve_batch(const LayoutKeys& job, Layout& layout) {
 std::string Layout::describe() const {
   std::string text =
       absl::StrCat("tensor ", tensor, sequence_parallel ? " with sequence parallelism" : "");
+  if (context > 1) {
+    absl::StrAppend(&text, " x context ", context);
+  }
   if (pipeline > 1) {
     absl::StrAppend(&text, " x pipeline ", pipeline, " (", name_of(schedule),
                     chunks_per_stage > 1 ? absl::StrCat(", ", chunks(), " chunks") : "", ")");
   }
   absl::StrAppend(&text, " x data ", data);
   if (sharding_level > 0) {
-    absl::StrAppend(&text, " (stage", sharding_level, " on ", sharding, ")");
+    absl::StrAppend(&text, " (stage", sharding_level, " on ", sharding * context, ")");
+  }
+  if (expert > 1) {
+    absl::StrAppend(&text, " with experts on ", expert);
   }
   return absl::StrCat(text, ", ", accumulation,
                       accumulation == 1 ? " micro-batch of " : " micro-batches of ", micro_batch,
@@ -102,6 +134,8 @@ Json Layout::to_keys() const {
   return {{"devices", ranks()},
           {"tensor_parallel_degree", tensor},
           {"sequence_parallel", sequence_parallel},
+          {"context_parallel_degree", context},
+          {"expert_parallel_degree", expert},
           {"pipeline_parallel_degree", pipeline},
           {"virtual_pp_degree", chunks_per_stage},
           {"pipeline_schedule_mode", name_of(schedule)},
@@ -131,10 +165,14 @@ absl::StatusOr<Layout> resolve_layout(const KeyGroups<LayoutKeys, NumericsKeys>&
   Layout layout = {.tensor = job.tensor_parallel_degree,
                    .micro_batch = job.per_device_train_batch_size,
                    .accumulation = job.gradient_accumulation_steps,
-                   .sequence_parallel = job.sequence_parallel && job.tensor_parallel_degree > 1};
+                   .sequence_parallel = job.sequence_parallel && job.tensor_parallel_degree > 1,
+                   .context = job.context_parallel_degree,
+                   .expert = job.expert_parallel_degree};
+  RETURN_IF_ERROR(check_context(job));
   ASSIGN_OR_RETURN(layout.grains, resolve_grains(job, heads));
   RETURN_IF_ERROR(resolve_pipeline(job, layout));
   RETURN_IF_ERROR(resolve_data_ranks(job, layout));
+  RETURN_IF_ERROR(check_expert_ranks(job, layout));
   RETURN_IF_ERROR(resolve_batch(job, layout));
   return layout;
 }

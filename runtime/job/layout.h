@@ -1,12 +1,14 @@
 // How a job's ranks and rows are divided.
 #pragma once
 
+#include <array>
+
 #include "common/pipeline_schedule.h"
 #include "runtime/job/grains.h"
 
 namespace lockstep {
 
-// Ranks are numbered by stage, then along the data axis, then along the tensor axis.
+// Ranks are numbered by stage, and then along the data, the context and the tensor axis.
 struct Layout {
   int64_t data = 1;  // With the ranks that ZeRO shards over.
   int64_t tensor = 1;
@@ -20,11 +22,15 @@ struct Layout {
   int64_t sharding = 1;        // Neighbours on the data axis that share one copy of the state.
   int64_t sharding_level = 0;  // The ZeRO stage.
   bool sequence_parallel = false;
+  int64_t context = 1;  // Ranks that share a row. ZeRO shards over them too.
+  int64_t expert = 1;   // Neighbours on the data axis that share out one copy of the experts.
 
-  int64_t ranks_per_stage() const { return data * tensor; }
+  std::array<int64_t, 4> degrees() const { return {tensor, context, expert, pipeline}; }
+  int64_t ranks_per_row() const { return context * tensor; }
+  int64_t ranks_per_stage() const { return data * ranks_per_row(); }
   int64_t ranks() const { return pipeline * ranks_per_stage(); }
   int64_t stage_of(int64_t rank) const { return rank / ranks_per_stage(); }
-  int64_t data_index_of(int64_t rank) const { return rank / tensor % data; }
+  int64_t data_index_of(int64_t rank) const { return rank / ranks_per_row() % data; }
   int64_t chunks() const { return pipeline * chunks_per_stage; }
   int64_t stage_of_chunk(int64_t chunk) const {
     return Pipeline{schedule, pipeline, chunks()}.stage_of(chunk);

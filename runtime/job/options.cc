@@ -8,11 +8,13 @@
 
 namespace lockstep {
 
-int64_t RowKeys::block_tokens() const {
+int64_t RowKeys::blocks() const {
   const auto by_length = std::bit_floor(std::clamp<uint64_t>(max_seq_len / 4096, 1, 32));
-  return block_size(max_seq_len, max_context_parallel_degree > 0 ? max_context_parallel_degree
-                                                                 : static_cast<int64_t>(by_length));
+  return max_context_parallel_degree > 0 ? max_context_parallel_degree
+                                         : static_cast<int64_t>(by_length);
 }
+
+int64_t RowKeys::block_tokens() const { return block_size(max_seq_len, blocks()); }
 
 bool LossKeys::has_own_loss() const { return std::ranges::count(kPairLosses, loss_type) == 0; }
 
@@ -120,7 +122,8 @@ Job::operator LossKeys() const {
           .pref_loss_ratio = pref_loss_ratio,
           .sft_loss_ratio = sft_loss_ratio,
           .reference_free = reference_free,
-          .disable_dropout = disable_dropout};
+          .disable_dropout = disable_dropout,
+          .router_aux_loss_coef = router_aux_loss_coef};
 }
 
 Job::operator OptimizerKeys() const {
@@ -169,7 +172,10 @@ Job::operator LayoutKeys() const {
           .gradient_accumulation_steps = gradient_accumulation_steps,
           .recompute = recompute,
           .recompute_granularity = recompute_granularity,
-          .no_recompute_layers = no_recompute_layers};
+          .no_recompute_layers = no_recompute_layers,
+          .context_parallel_degree = context_parallel_degree,
+          .expert_parallel_degree = expert_parallel_degree,
+          .max_context_parallel_degree = group<RowKeys>().blocks()};
 }
 
 Job::operator DeviceKeys() const {

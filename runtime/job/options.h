@@ -113,6 +113,7 @@ struct RowKeys {
   const bool& greedy_zero_padding;
   const int64_t& max_context_parallel_degree;
 
+  int64_t blocks() const;
   int64_t block_tokens() const;
 };
 
@@ -129,6 +130,7 @@ struct LossKeys {
   const double& sft_loss_ratio;
   const bool& reference_free;
   const bool& disable_dropout;
+  const double& router_aux_loss_coef;
 
   bool has_own_loss() const;
   // Whether evaluations report exp(loss) as `ppl`.
@@ -189,6 +191,9 @@ struct LayoutKeys {
   const bool& recompute;
   const std::string& recompute_granularity;
   const std::vector<int64_t>& no_recompute_layers;
+  const int64_t& context_parallel_degree;
+  const int64_t& expert_parallel_degree;
+  int64_t max_context_parallel_degree;  // With its default filled in.
 
   bool chooses_shardings() const { return parallelize == "auto"; }
 };

@@ -51,7 +51,7 @@ StateTensor state_of(const plan::Global& global, StateRole role, const TensorVie
 }  // namespace
 
 Binder::Binder(const plan::Plan& plan, int rank, std::byte* arena)
-    : layout_(layout_of(plan)), rank_(rank), arena_(arena) {
+    : layout_(layout_of(plan)), stacks_(stacks_of(plan)), rank_(rank), arena_(arena) {
   const plan::Stage& stage = plan.stages(static_cast<int>(layout_.stage_of(rank)));
   for (const plan::Global& global : stage.globals()) {
     bind(global);
@@ -83,19 +83,62 @@ Part Binder::part_of(const plan::Group& group) const {
   return {ranks_of(group, rank_).index, size_of(group)};
 }
 
+CountedPart Binder::counted_part(const plan::Buffer& buffer) const {
+  const RowSharers sharers(buffer.live_tokens(), layout_.tensor);
+  return {buffer.live(), buffer.shape(0), part_of(buffer.live_rows()), part_of(sharers.of_tokens),
+          part_of(sharers.of_blocks)};
+}
+
+// Zero unless the instruction needs the buffer's TensorView::live_by_block.
+int64_t Binder::pieces_of(const plan::Buffer& buffer, const plan::Instruction& instruction) const {
+  if (const int64_t block = attribute_of(instruction, "block"); block > 0) {
+    return buffer.live() == batch_names::kLabelCounts ? divide_up(buffer.shape(1), block) : 0;
+  }
+  const bool cuts_tokens = !buffer.live().empty() && (attribute_of(instruction, "dimension") == 1 ||
+                                                      attribute_of(instruction, "split") == 1);
+  if (!cuts_tokens) {
+    return 0;
+  }
+  const int64_t ranks = size_of(RowSharers(instruction.group(), layout_.tensor).of_blocks);
+  const int64_t whole = std::max(instruction.inputs(0).shape(1), instruction.outputs(0).shape(1));
+  return ranks > 1 && buffer.shape(1) == whole ? ranks : 0;
+}
+
 TensorView Binder::bind(const plan::Buffer& buffer) {
-  return {arena_ + buffer.offset(), element_type_of(buffer),
-          Shape(buffer.shape().begin(), buffer.shape().end()),
-          buffer.live().empty()
-              ? nullptr
-              : inputs.live_counts(buffer.live(), buffer.shape(0), part_of(buffer.live_rows()),
-                                   part_of(buffer.live_tokens()))};
+  TensorView view = {arena_ + buffer.offset(), element_type_of(buffer),
+                     Shape(buffer.shape().begin(), buffer.shape().end())};
+  if (!buffer.live().empty()) {
+    const CountedPart part = counted_part(buffer);
+    view.live = inputs.live_counts(part);
+    if (part.of_blocks.count > 1 && part.of_tokens.count == 1) {
+      view.first_token = part.of_blocks.index * buffer.shape(1);
+    }
+  }
+  return view;
+}
+
+// A rank has whole matrices of a stack, and the trainer sees each as a tensor of its own.
+void Binder::add_state(StateTensor tensor) {
+  const auto stack = stacks_.find(tensor.name);
+  if (stack == stacks_.end()) {
+    state.push_back(std::move(tensor));
+    return;
+  }
+  const WeightList& parts = stack->second;
+  for (int64_t matrix = tensor.origin[0]; matrix < tensor.end[0]; ++matrix) {
+    const std::vector<int64_t>& shape = parts[matrix % std::ssize(parts)].second;
+    StateTensor& own = state.emplace_back(tensor);
+    own.name = stacked_name(tensor.name, parts, matrix);
+    own.real_shape = own.end = own.view.shape = {shape.begin(), shape.end()};
+    own.origin = {0, 0};
+    own.view.data = tensor.view.element((matrix - tensor.origin[0]) * tensor.view.shape[1]);
+  }
 }
 
 void Binder::bind(const plan::Global& global) {
   const TensorView view = bind(global.buffer());
   if (const std::optional<StateRole> role = state_role(global.role())) {
-    state.push_back(state_of(global, *role, view, rank_));
+    add_state(state_of(global, *role, view, rank_));
   } else if (global.role() == plan::Global::INPUT) {
     inputs.add(global.source(), view);
   } else if (is_metric_sum(global)) {
@@ -108,6 +151,9 @@ void Binder::bind(const plan::Global& global) {
     outputs.faults = view;
   } else if (global.source() == step_names::kRecorded) {
     outputs.recorded = view;
+  } else if (global.source() == step_names::kExpertLoads && view.shape.size() == 2 &&
+             view.type == ElementType::kInt64) {
+    outputs.expert_loads = view;
   }
 }
 
@@ -116,14 +162,17 @@ void Binder::bind(const plan::Instruction& instruction, BoundFunction& function)
       {&instruction, {instruction.op()}, members_of(layout_, instruction, rank_)});
   function.has_kernels |= instruction.stream() <= plan::Instruction::STATE;
   BoundInstruction& bound = function.instructions.back();
-  const int64_t block = attribute_of(instruction, "block");
+  if (is_on_experts(instruction)) {
+    bound.peers = ranks_of(instruction.peers(), rank_);
+  }
   const auto bind_all = [&](const auto& buffers, std::vector<TensorView>& views) {
     views.reserve(buffers.size());
     for (const plan::Buffer& buffer : buffers) {
       views.push_back(bind(buffer));
-      if (block > 0 && buffer.live() == batch_names::kLabelCounts) {
-        views.back().live_by_block = inputs.labels_by_block(
-            buffer.shape(0), divide_up(buffer.shape(1), block), part_of(buffer.live_rows()));
+      if (const int64_t pieces = pieces_of(buffer, instruction); pieces > 0) {
+        CountedPart part = counted_part(buffer);
+        part.pieces = pieces;
+        views.back().live_by_block = inputs.live_counts(part);
       }
       if (buffer.region() > 0) {
         function.movables.push_back({&views.back(), &buffer});

@@ -13,7 +13,8 @@ struct BoundInstruction {
   const plan::Instruction* source;
   KernelCall call;
   RankGroup group;
-  std::string site;  // For messages.
+  std::string site;                // For messages.
+  std::optional<RankGroup> peers;  // Only an instruction on experts has them.
 };
 
 struct BoundFunction {
@@ -44,11 +45,15 @@ class Binder {
 
  private:
   Part part_of(const plan::Group& group) const;
+  CountedPart counted_part(const plan::Buffer& buffer) const;
+  int64_t pieces_of(const plan::Buffer& buffer, const plan::Instruction& instruction) const;
+  void add_state(StateTensor tensor);
   TensorView bind(const plan::Buffer& buffer);
   void bind(const plan::Global& global);
   void bind(const plan::Instruction& instruction, BoundFunction& function);
 
   const Layout layout_;
+  const std::map<std::string, WeightList> stacks_;
   const int rank_;
   std::byte* const arena_;
   NamedKernels named_kernels_;

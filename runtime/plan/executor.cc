@@ -1,5 +1,6 @@
 #include "runtime/plan/executor.h"
 
+#include "runtime/experts/expert_step.h"
 #include "runtime/plan/binder.h"
 #include "runtime/transport/communication_stream.h"
 #include "runtime/transport/pinned_counts.h"
@@ -51,7 +52,10 @@ class Executor final : public Engine {
   absl::Status prepare_kernels() {
     for (const BoundFunction& function : binder_.functions()) {
       for (const BoundInstruction& instruction : function.instructions) {
-        RETURN_IF_ERROR(located(instruction, device_.prepare(instruction.call)));
+        RETURN_IF_ERROR(located(instruction,
+                                instruction.peers
+                                    ? prepare_experts(device_, instruction.call, *instruction.peers)
+                                    : device_.prepare(instruction.call)));
       }
     }
     return absl::OkStatus();
@@ -90,6 +94,12 @@ class Executor final : public Engine {
     return absl::OkStatus();
   }
 
+  absl::Status compute(const BoundInstruction& instruction) {
+    return instruction.peers ? run_experts(device_, streams_[plan::Instruction::COMMUNICATION],
+                                           instruction.call, *instruction.peers, instruction.site)
+                             : device_.launch(Stream::kCompute, instruction.call);
+  }
+
   // It takes a copy, as the next task may move the buffers while this is in flight.
   absl::Status start_transfer(BoundInstruction own, const MicroBatch& batch) {
     const PinnedCounts counts(
@@ -112,7 +122,7 @@ class Executor final : public Engine {
         return located(*own, communicate(*own, collectives));
       };
       if (source.stream() == plan::Instruction::COMPUTE) {
-        RETURN_IF_ERROR(located(*at, device_.launch(Stream::kCompute, at->call)));
+        RETURN_IF_ERROR(located(*at, compute(*at)));
       } else if (is_own_finish(*at)) {
         RETURN_IF_ERROR(stream.finish());
       } else if (is_transfer(source)) {

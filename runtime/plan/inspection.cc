@@ -69,7 +69,8 @@ std::string describe_members(const plan::Instruction& instruction, const Layout&
                     absl::StrJoin(instruction.stages(), ","));
   }
   for (const plan::Axis& axis : instruction.group().axes()) {
-    parts.push_back(absl::StrCat(axis.stride() < layout.tensor ? "tensor " : "data ", axis.size()));
+    const char* outer = axis.stride() < layout.ranks_per_row() ? "context " : "data ";
+    parts.push_back(absl::StrCat(axis.stride() < layout.tensor ? "tensor " : outer, axis.size()));
   }
   return absl::StrJoin(parts, " x ");
 }
@@ -98,11 +99,15 @@ std::vector<Traffic> traffic_of(const plan::Plan& plan, int stage) {
   std::map<std::pair<std::string, std::string>, Traffic> totals;
   for (const auto [function, count] : runs) {
     for (const plan::Instruction& instruction : function->instructions()) {
+      const auto add = [&](const std::string& op, const std::string& members, int64_t bytes) {
+        Traffic& total = totals[{op, members}];
+        total = {op, members, total.calls + count, total.bytes + count * bytes};
+      };
       if (starts_work(instruction)) {
-        const std::string members = describe_members(instruction, layout);
-        Traffic& total = totals[{instruction.op(), members}];
-        total = {instruction.op(), members, total.calls + count,
-                 total.bytes + count * payload_bytes(instruction)};
+        add(instruction.op(), describe_members(instruction, layout), payload_bytes(instruction));
+      } else if (sends_tokens(instruction)) {
+        add(plan_ops::kAllToAll, absl::StrCat("experts ", size_of(instruction.peers())),
+            travelling_bytes(instruction));
       }
     }
   }

@@ -1,6 +1,7 @@
 #include "runtime/plan/plan_parts.h"
 
 #include "common/step_names.h"
+#include "runtime/abi/signature.h"
 
 namespace lockstep {
 
@@ -12,6 +13,16 @@ bool is_collective(const plan::Instruction& instruction) {
 
 bool is_transfer(const plan::Instruction& instruction) {
   return instruction.op() == plan_ops::kSend || instruction.op() == plan_ops::kReceive;
+}
+
+bool is_on_experts(const plan::Instruction& instruction) {
+  return abi::expert_signatures().contains(instruction.op());
+}
+
+// The backward pass sends a gradient with each token.
+int64_t travelling_bytes(const plan::Instruction& instruction) {
+  return (instruction.op() == "experts" ? 2 : 3) * bytes_of(instruction.inputs(0)) *
+         instruction.inputs(2).shape(2) / size_of(instruction.group());
 }
 
 ElementType element_type_of(const plan::Buffer& buffer) {
@@ -65,6 +76,12 @@ RankGroup ranks_of(const plan::Group& group, int rank) {
   return group_along(axes, rank);
 }
 
+RowSharers::RowSharers(const plan::Group& group, int64_t tensor_degree) {
+  for (const plan::Axis& axis : group.axes()) {
+    *(axis.stride() >= tensor_degree ? of_blocks : of_tokens).add_axes() = axis;
+  }
+}
+
 RankGroup members_of(const Layout& layout, const plan::Instruction& instruction, int rank) {
   RankGroup own = ranks_of(instruction.group(), rank);
   if (instruction.stages().empty()) {
@@ -93,6 +110,10 @@ void for_each_route(const plan::Plan& plan, int rank, AddsUp adds_up,
   for (const plan::Function& function :
        plan.stages(static_cast<int>(layout.stage_of(rank))).functions()) {
     for (const plan::Instruction& instruction : function.instructions()) {
+      if (sends_tokens(instruction)) {
+        visit({Stream::kCommunication, ranks_of(instruction.peers(), rank).ranks},
+              {.exchanges = true});
+      }
       if (!starts_work(instruction) || ranks_of(instruction.first_of(), rank).index != 0) {
         continue;
       }
@@ -107,6 +128,18 @@ void for_each_route(const plan::Plan& plan, int rank, AddsUp adds_up,
   }
 }
 
+std::map<std::string, WeightList> stacks_of(const plan::Plan& plan) {
+  std::map<std::string, WeightList> stacks;
+  for (const auto* weights : {&plan.weights(), &plan.frozen_weights()}) {
+    for (const plan::Weight& weight : *weights) {
+      for (const plan::Weight& part : weight.parts()) {
+        stacks[weight.name()].push_back({part.name(), {part.shape().begin(), part.shape().end()}});
+      }
+    }
+  }
+  return stacks;
+}
+
 Layout layout_of(const plan::Plan& plan) {
   const plan::Layout& stored = plan.layout();
   return {.data = stored.data(),
@@ -119,7 +152,9 @@ Layout layout_of(const plan::Plan& plan) {
           .schedule = schedule_named(stored.schedule()).value_or(Schedule::k1F1B),
           .sharding = stored.sharding(),
           .sharding_level = stored.sharding_level(),
-          .sequence_parallel = stored.sequence_parallel()};
+          .sequence_parallel = stored.sequence_parallel(),
+          .context = stored.context() != 0 ? stored.context() : 1,
+          .expert = stored.expert() != 0 ? stored.expert() : 1};
 }
 
 void set_layout(const Layout& layout, plan::Plan& plan) {
@@ -134,6 +169,8 @@ void set_layout(const Layout& layout, plan::Plan& plan) {
   stored.set_sharding(layout.sharding);
   stored.set_sharding_level(layout.sharding_level);
   stored.set_sequence_parallel(layout.sequence_parallel);
+  stored.set_context(layout.context);
+  stored.set_expert(layout.expert);
 }
 
 MemoryUse memory_of(const plan::Stage& stage) {

@@ -27,6 +27,14 @@ inline bool starts_work(const plan::Instruction& instruction) {
   return is_collective(instruction) || is_transfer(instruction);
 }
 
+// One of the instructions that runtime/experts runs.
+bool is_on_experts(const plan::Instruction& instruction);
+inline bool sends_tokens(const plan::Instruction& instruction) {
+  return !instruction.peers().axes().empty();
+}
+// What it sends to its peers and gets back from them, for full rows and an even routing.
+int64_t travelling_bytes(const plan::Instruction& instruction);
+
 inline bool is_metric_sum(const plan::Global& global) {
   return global.role() == plan::Global::SUM && !global.source().empty();
 }
@@ -41,6 +49,13 @@ int64_t attribute_of(const plan::Instruction& instruction, const char* name);
 
 int64_t size_of(const plan::Group& group);
 RankGroup ranks_of(const plan::Group& group, int rank);
+// Of a group that shares rows: its context ranks, and the tensor ranks within those.
+struct RowSharers {
+  RowSharers(const plan::Group& group, int64_t tensor_degree);
+
+  plan::Group of_blocks;
+  plan::Group of_tokens;
+};
 // A collective's ranks on all of its stages, or a transfer's peer.
 RankGroup members_of(const Layout& layout, const plan::Instruction& instruction, int rank);
 
@@ -51,6 +66,9 @@ bool is_native_sum(const plan::Instruction& instruction, AddsUp adds_up);
 // Visits the route of each of the rank's collectives and transfers.
 void for_each_route(const plan::Plan& plan, int rank, AddsUp adds_up,
                     absl::FunctionRef<void(const Route&, RouteUse)> visit);
+
+// By their names, the weights that are stacks of experts, with the matrices of one expert.
+std::map<std::string, WeightList> stacks_of(const plan::Plan& plan);
 
 Layout layout_of(const plan::Plan& plan);
 void set_layout(const Layout& layout, plan::Plan& plan);

@@ -97,6 +97,7 @@ void store_program(const Program& program, plan::Plan& plan) {
                                             program.transposed_tensors.end());
   plan.set_adapter(text_of(program.adapter));
   plan.set_is_imported(program.is_imported);
+  plan.set_balance_weight(program.balance_weight);
   for (plan::Weight& weight : *plan.mutable_frozen_weights()) {
     if (const auto found = program.constants.find(weight.name());
         found != program.constants.end()) {
@@ -172,6 +173,8 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   RETURN_IF_ERROR(read_constants(plan, program));
   RETURN_IF_ERROR(read_adapter(plan, program));
   program.is_imported = plan.is_imported();
+  program.stacks = stacks_of(plan);
+  program.balance_weight = plan.balance_weight();
   program.memory = memory_on_device(program.job, plan);
   adapt_to_device(program.job, plan);
   program.make_engine =

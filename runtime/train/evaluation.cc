@@ -6,6 +6,7 @@
 
 #include "common/step_names.h"
 #include "runtime/engine/batch.h"
+#include "runtime/train/expert_metrics.h"
 #include "runtime/train/same_rows.h"
 #include "runtime/transport/processes.h"
 
@@ -78,6 +79,7 @@ absl::StatusOr<Json> evaluate(const Program& program, Cluster& cluster, const Da
   if (program.job.group<LossKeys>().has_perplexity()) {
     line[prefix + "ppl"] = std::exp(line[prefix + step_names::kLoss].get<double>());
   }
+  add_balance_loss(program.balance_weight, prefix, line);
   return line;
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "common/step_names.h"
+#include "runtime/train/expert_metrics.h"
 #include "runtime/train/same_rows.h"
 #include "runtime/transport/processes.h"
 
@@ -110,6 +111,8 @@ Json Stepper::line_of(int64_t step, const StepCounts& counts, const UpdateResult
   for (const MetricSum& metric : result.metrics) {
     line[metric.name] = counts.mean_of(metric);
   }
+  add_balance_loss(program_.balance_weight, "", line);
+  add_expert_loads(result.expert_loads, line);
   if (job_.fp16) {
     line["loss_scale"] = state.loss_scale.value();
   }
@@ -173,7 +176,8 @@ absl::StatusOr<Json> Stepper::digest_line(int64_t step, const char* kind, StateR
   ASSIGN_OR_RETURN(const Digests digests, digest_tensors(cluster_, role));
   Json by_name = Json::object();
   // In the order of the backward pass, where a fault spreads from the first tensor that has it.
-  for (const auto& [name, shape] : std::views::reverse(program_.weights)) {
+  const WeightList weights = program_.unstacked(program_.weights);
+  for (const auto& [name, shape] : std::views::reverse(weights)) {
     by_name[name] = format_digest(digests.at(name));
   }
   return Json{{"step", step}, {"kind", kind}, {"tensors", by_name}};

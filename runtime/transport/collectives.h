@@ -42,6 +42,12 @@ class Collectives {
   absl::Status send(int peer, Tensors tensors);
   absl::Status receive(int peer, Tensors tensors);
 
+  // Any transfers between members of the group, all at once.
+  absl::Status exchange(const RankGroup& group, std::span<const Transfer> sends,
+                        std::span<const Transfer> receives) {
+    return transport_.exchange({stream_, group.ranks, site}, sends, receives);
+  }
+
   // Names the current work in the transport's messages.
   std::string_view site;
 

@@ -19,7 +19,7 @@ void transpose(const float* source, int64_t source_stride, int64_t rows, int64_t
 
 // A fused weight's parts are first used in their order.
 StoredTensors::StoredTensors(const Program& program, const WeightList& weights) {
-  for (const auto& [name, shape] : weights) {
+  for (const auto& [name, shape] : program.unstacked(weights)) {
     Place& place = places_[name] = {name.substr(0, name.find(step_names::kPartMark))};
     place.is_transposed =
         shape.size() == 2 &&

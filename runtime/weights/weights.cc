@@ -233,7 +233,7 @@ absl::StatusOr<std::string> find_non_finite_weight(const Program& program, Clust
     found.merge(Json::parse(text).get<std::set<std::string>>());
   }
   // The earliest in the model's order, so that every layout names the same one.
-  for (const auto& [name, shape] : program.all_weights()) {
+  for (const auto& [name, shape] : program.unstacked(program.all_weights())) {
     if (found.contains(name)) {
       return name;
     }

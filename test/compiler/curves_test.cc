@@ -25,7 +25,8 @@ INSTANTIATE_TEST_SUITE_P(Cases, CurvesTest,
                                            "llama_orpo", "llama_sft", "llama_pretrain",
                                            "chatglm2_dpo", "chatglm2_sft", "chatglm2_sft_packed",
                                            "gpt2_sft", "qwen2_sft", "qwen3_dpo", "mistral_dpo",
-                                           "gemma3_sft", "lora_dpo"));
+                                           "gemma3_sft", "lora_dpo", "qwen3_moe_sft",
+                                           "mixtral_dpo"));
 
 // Every loss, the reward metrics and an evaluation, from test/outside/make_metrics_case.py.
 class AllMetricsTest : public JobTest, public ::testing::WithParamInterface<int> {};

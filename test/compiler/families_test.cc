@@ -14,8 +14,8 @@ using ::testing::ElementsAre;
 using ::testing::FloatEq;
 using ::testing::HasSubstr;
 
-constexpr int kBuiltInCases = 43;
-constexpr int kAllCases = 46;
+constexpr int kBuiltInCases = 49;
+constexpr int kAllCases = 52;
 
 class FamiliesTest : public PlainFixture {
  protected:

@@ -26,14 +26,29 @@ LayoutDraw::LayoutDraw(int seed) : Dice(seed) {
                                {2, 2, 16, 2, {1, 2}},
                                {5, 5, 6, 5, {1, 5}}});
   const int tensor = one_of(heads_.degrees);
-  const int pipeline = up_to(std::min(kMostRanks / tensor, 5));
-  const int data = up_to(std::min(kMostRanks / tensor / pipeline, 6));
+  if (seed >= kContextSeeds) {
+    context_ = std::min(one_of<int>({seed >= kExpertSeeds ? 1 : 4, 1, 2, 2, 3, 4, 8}),
+                        kMostRanks / tensor);
+  }
+  const int per_row = tensor * std::max(context_, 1);
+  const int most_ranks = seed >= kExpertSeeds ? 2 * kMostRanks : kMostRanks;
+  const int pipeline = up_to(std::min(kMostRanks / per_row, seed >= kExpertSeeds ? 3 : 5));
+  const int data = up_to(std::min(most_ranks / per_row / pipeline, 6));
   const int micro_batch = one_of<int>({1, 1, 2, 3});
-  layout = {{"devices", tensor * pipeline * data},
+  layout = {{"devices", per_row * pipeline * data},
             {"tensor_parallel_degree", tensor},
             {"sequence_parallel", chance(2)},
             {"per_device_train_batch_size", micro_batch},
-            {"threads", tensor * pipeline * data * up_to(2)}};
+            {"threads", per_row * pipeline * data * up_to(2)}};
+  if (seed >= kContextSeeds) {
+    layout["context_parallel_degree"] = context_;
+    suits_manual_trainer = context_ == 1;
+  }
+  if (seed >= kExpertSeeds) {
+    const int peers = up_to(data);
+    layout["expert_parallel_degree"] = expert_ranks_ =
+        data % peers == 0 && chance(2) ? peers : data;
+  }
   rows_at_once_ = data * micro_batch;
   draw_pipeline(pipeline);
   layers_ = chunks_ + up_to(3) - 1;
@@ -54,6 +69,11 @@ void LayoutDraw::draw_job() {
          {"scale_loss", 256},
          {one_of({"float32", "bf16", "fp16"}), true}};
   job.erase("float32");
+  if (context_ > 0) {
+    job.update({{"max_context_parallel_degree", context_ * up_to(2)},
+                {"max_seq_len", 50 + up_to(250)},
+                {"zero_padding", !chance(3)}});
+  }
 }
 
 std::string LayoutDraw::draw_weight_split() {

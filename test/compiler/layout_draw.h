@@ -9,6 +9,10 @@ namespace lockstep::testing {
 // LOCKSTEP_DRAWS sets how many a test makes. Draw N is the same whatever that is.
 int draw_count();
 
+// Draws from this seed on have context ranks too, and from the second on also experts.
+inline constexpr int kContextSeeds = 100000;
+inline constexpr int kExpertSeeds = 200000;
+
 struct DrawnHeads {
   int query, key_value, size, grains;
   std::vector<int> degrees;
@@ -33,6 +37,8 @@ class LayoutDraw : protected Dice {
   DrawnHeads heads_;
   int chunks_ = 1;
   int layers_ = 0;
+  int context_ = 0;  // Zero for a seed below kContextSeeds.
+  int expert_ranks_ = 1;
 
  private:
   void draw_pipeline(int stages);

@@ -217,9 +217,16 @@ TEST_P(RandomFamilyLayoutsTest, GivesTheBitsOfOneDevice) {
   expect_bits_of_one_device(draw, small_job(draw.model));
 }
 
+auto context_seeds(int rarity) {
+  return ::testing::Range(kContextSeeds, kContextSeeds + draw_count() / rarity);
+}
+
 INSTANTIATE_TEST_SUITE_P(Draws, RandomFamilyLayoutsTest, ::testing::Range(0, draw_count()));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomGpt2LayoutsTest, ::testing::Range(0, draw_count() / 4));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomLayoutsTest, ::testing::Range(0, draw_count()));
+INSTANTIATE_TEST_SUITE_P(WithContext, RandomFamilyLayoutsTest, context_seeds(2));
+INSTANTIATE_TEST_SUITE_P(WithContext, RandomGpt2LayoutsTest, context_seeds(8));
+INSTANTIATE_TEST_SUITE_P(WithContext, RandomLayoutsTest, context_seeds(4));
 // Rows split by two axes where an op can use only one, and a shared weight on inner stages.
 INSTANTIATE_TEST_SUITE_P(RareCases, RandomLayoutsTest, ::testing::Values(560, 718, 762, 911));
 

@@ -20,6 +20,8 @@ TEST_P(RandomModelsTest, GivesTheBitsOfAPlainStepOnOneDevice) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Draws, RandomModelsTest, ::testing::Range(0, draw_count()));
+INSTANTIATE_TEST_SUITE_P(WithContext, RandomModelsTest,
+                         ::testing::Range(kContextSeeds, kContextSeeds + draw_count() / 4));
 
 }  // namespace
 }  // namespace lockstep::testing

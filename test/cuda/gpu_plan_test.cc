@@ -74,8 +74,8 @@ int64_t groups_in_a_micro_batch(const plan::Plan& plan, const Job& job) {
   const auto tokens = static_cast<int32_t>(job.max_seq_len);
   MicroBatch batch;
   // No collective depends on these.
-  batch[batch_names::kLabelsByBlock].resize(divide_up(tokens, job.block_tokens()) *
-                                            sizeof(int32_t));
+  batch[absl::StrCat(batch_names::kLabelCounts, batch_names::kByBlock)].resize(
+      divide_up(tokens, job.block_tokens()) * sizeof(int32_t));
   for (const char* prefix : {"", batch_names::kOfReference}) {
     for (const char* counts : {batch_names::kTokenCounts, batch_names::kLabelCounts}) {
       const auto bytes = std::as_bytes(std::span(&tokens, 1));

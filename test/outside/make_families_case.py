@@ -33,6 +33,9 @@ FIRST_SLIDES = {"layer_types": ["sliding_attention", "full_attention"]}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 FACTORS = {"short_factor": [1.0, 1.5, 2.0, 2.5], "long_factor": [2.0, 3.0, 5.0, 9.0]}
 PHI = {"pad_token_id": 0}
+MIXTRAL = {"num_local_experts": 4}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
+SHARED = {"shared_expert_intermediate_size": 20}
 ACTIVATIONS = (
     "swish gelu gelu_python gelu_pytorch_tanh gelu_new gelu_fast quick_gelu relu relu2 mish"
 )
@@ -78,6 +81,13 @@ OPTIONS = {
         PHI | {"rope_scaling": {"type": "su", **FACTORS}, "original_max_position_embeddings": 4},
     ],
     "olmo2": [{}, {"attention_bias": True, "tie_word_embeddings": True, "num_key_value_heads": 4}],
+    "mixtral": [MIXTRAL, MIXTRAL | WINDOW | {"num_experts_per_tok": 3, "hidden_act": "gelu"}],
+    "qwen2_moe": [
+        EXPERTS | SHARED, EXPERTS | SHARED | WINDOW | {
+            "use_sliding_window": True, "qkv_bias": False, "decoder_sparse_step": 2}],
+    "qwen3_moe": [
+        EXPERTS, EXPERTS | HEADS | WINDOW | {
+            "use_sliding_window": True, "norm_topk_prob": True, "mlp_only_layers": [0]}],
 }
 IMPORTED = {
     "gemma2": HEADS | WINDOW | {"query_pre_attn_scalar": 3, "attn_logit_softcapping": 2.0},

@@ -40,7 +40,7 @@ struct Span {
 // The segment of each of a row's live keys.
 std::vector<Segment> find_segments(const KernelCall& call, int64_t row) {
   const int32_t* limits = call.inputs[3].at<int32_t>(row);
-  std::vector<Segment> segments(call.inputs[1].live_tokens(row));
+  std::vector<Segment> segments(call.inputs[3].live_tokens(row));
   Segment segment;
   for (int32_t token = 1; token < std::ssize(segments); ++token) {
     if (limits[token - 1] == token) {
@@ -54,7 +54,8 @@ std::vector<Segment> find_segments(const KernelCall& call, int64_t row) {
   return segments;
 }
 
-// One task. All three kernels take query, key, value and key limits as their first operands.
+// One task. All three kernels take query, key, value and key limits as their first operands. Tokens
+// are counted in the row, whichever part of it a tensor has.
 class TileTask {
  public:
   TileTask(const Primitives& primitives, Scratch& scratch, const KernelCall& call, int64_t row,
@@ -69,7 +70,7 @@ class TileTask {
         limits_(call.inputs[3].at<int32_t>(row)),
         dropout_(DropoutRule(call).from(call.inputs[3].offset_of(row))),
         row_(row),
-        tokens_(query_.live_tokens(row)),
+        tokens_(std::ssize(segments)),
         head_size_(call.integer("head_size")),
         group_size_(query_.width() / key_.width()),
         rule_(call),
@@ -79,7 +80,7 @@ class TileTask {
 
   // The queries are all of one segment.
   void attend(int64_t head) {
-    const auto first_token = static_cast<int>(owned_.first + query_offset(call_, row_));
+    const auto first_token = static_cast<int>(owned_.first);
     const Segment& segment = segments_[first_token];
     const Span positions = {segment.position_of(first_token), owned_.count};
     const float* queries = load_owned(query_, head, slot(0));
@@ -104,7 +105,7 @@ class TileTask {
                    output);
     }
     for (int64_t lane = 0; lane < owned_.count; ++lane) {
-      call_.outputs[1].at(row_, owned_.first + lane)[head] =
+      scalars_of(call_.outputs[1], owned_.first + lane)[head] =
           softmax.maximum[lane] + static_cast<float>(std::log(double{softmax.total[lane]}));
       softmax.total[lane] = 1 / softmax.total[lane];
     }
@@ -137,7 +138,7 @@ class TileTask {
     }
     store_owned(result, call_.outputs[0], head);
     for (int64_t lane = 0; lane < owned_.count; ++lane) {
-      call_.outputs[1].at(row_, owned_.first + lane)[head] = deltas[lane];
+      scalars_of(call_.outputs[1], owned_.first + lane)[head] = deltas[lane];
     }
   }
 
@@ -301,7 +302,12 @@ class TileTask {
   }
 
   Operand head_at(const TensorView& tensor, int64_t head, int64_t token) const {
-    return token_rows(tensor, row_).from(token, head * head_size_);
+    return token_rows(tensor, row_)
+        .from(token - offset_in_row(call_, tensor, row_), head * head_size_);
+  }
+
+  float* scalars_of(const TensorView& tensor, int64_t token) const {
+    return tensor.at(row_, token - offset_in_row(call_, tensor, row_));
   }
 
   // A tile that straddles the end of a shared prompt is copied, and valid until the next call.
@@ -328,7 +334,7 @@ class TileTask {
 
   std::array<float, kTile> per_query(const TensorView& tensor, int64_t head, Span queries) const {
     std::array<float, kTile> values{};
-    const float* first = tensor.at(row_, queries.first) + head;
+    const float* first = scalars_of(tensor, queries.first) + head;
     const int64_t heads = tensor.width();
     for (int64_t query = 0; query < queries.count; ++query) {
       values[query] = first[query * heads];
@@ -405,10 +411,10 @@ class TileTask {
 enum class Owned { kQueriesOfASegment, kQueries, kKeys };
 
 // The longest tasks come first: those of late queries, and of early keys.
-std::vector<Span> cut_into_tiles(Owned owned, std::span<const Segment> segments) {
+std::vector<Span> cut_into_tiles(Owned owned, std::span<const Segment> segments, Span tokens) {
   std::vector<Span> tiles;
-  for (int64_t token = 0; token < std::ssize(segments); ++token) {
-    if (token == 0 || tiles.back().count == kTile ||
+  for (int64_t token = tokens.first; token < tokens.end(); ++token) {
+    if (tiles.empty() || tiles.back().count == kTile ||
         (owned == Owned::kQueriesOfASegment &&
          segments[token].begin != segments[token - 1].begin)) {
       tiles.push_back({token, 0});
@@ -428,10 +434,11 @@ void for_each_tile(Workers& workers, const KernelCall& call) {
   LOCKSTEP_CHECK(call.integer("head_size") <= kMaxHeadSize);
   const int64_t heads = result.width() / call.integer("head_size");
   for (int64_t row = 0; row < result.rows(); ++row) {
-    const int64_t offset = query_offset(call, row);
-    LOCKSTEP_CHECK(offset == 0 || (offset > 0 && kOwned == Owned::kQueriesOfASegment));
+    const Span owned = {offset_in_row(call, result, row), result.live_tokens(row)};
+    LOCKSTEP_CHECK(owned.count == 0 || (owned.first >= 0 && (owned.first % kTile == 0 ||
+                                                             kOwned == Owned::kQueriesOfASegment)));
     const std::vector<Segment> segments = find_segments(call, row);
-    const std::vector<Span> tiles = cut_into_tiles(kOwned, std::span(segments).subspan(offset));
+    const std::vector<Span> tiles = cut_into_tiles(kOwned, segments, owned);
     workers.for_each_task(std::ssize(tiles) * heads, [&](int64_t index, Scratch& scratch) {
       (TileTask(workers.primitives(), scratch, call, row, segments, tiles[index / heads]).*
        kMethod)(index % heads);

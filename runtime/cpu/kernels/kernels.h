@@ -15,6 +15,7 @@ using KernelTable = std::unordered_map<std::string, Kernel>;
 
 KernelTable attention_kernels();
 KernelTable elementwise_kernels();
+KernelTable expert_kernels();
 KernelTable head_kernels();
 KernelTable linear_kernels();
 KernelTable lookup_kernels();

@@ -69,7 +69,7 @@ void select_tokens(Workers& workers, const KernelCall& call) {
   const TensorView& result = call.outputs[0];
   workers.for_each_token(result, [&](Floats& /*floats*/, int64_t row, int64_t index) {
     const int32_t token = *call.inputs[1].at<int32_t>(row, index);
-    copy_token(call.inputs[0], row, token, result, index);
+    copy_token(call.inputs[0], row, token - call.inputs[0].first_token.value_or(0), result, index);
   });
 }
 
@@ -78,7 +78,8 @@ void select_tokens_grad(Workers& workers, const KernelCall& call) {
   zero_live_tokens(workers, call.outputs[0]);
   workers.for_each_token(gradient, [&](Floats& /*floats*/, int64_t row, int64_t index) {
     const int32_t token = *call.inputs[1].at<int32_t>(row, index);
-    copy_token(gradient, row, index, call.outputs[0], token);
+    copy_token(gradient, row, index, call.outputs[0],
+               token - call.outputs[0].first_token.value_or(0));
   });
 }
 

@@ -75,7 +75,7 @@ class AttentionLauncher {
   }
 
   void run(const AttentionOperands& operands) {
-    const int64_t bound = call_.inputs[1].shape[1];
+    const int64_t bound = call_.inputs[3].shape[1];
     if (rule_.head_size > kMaxHeadSize ||
         kMostAttentionRows * bound * sizeof(Segment) > kPassingScratchBytes) {
       queue_.fail("attention takes heads of up to 256 features, and rows of up to 699,050 tokens");
@@ -83,7 +83,7 @@ class AttentionLauncher {
     }
     size_t filled = 0;
     for (int64_t index = 0; index < call_.inputs[0].rows(); ++index) {
-      if (call_.inputs[0].live_tokens(index) == 0) {
+      if (call_.outputs[0].live_tokens(index) == 0) {
         continue;
       }
       // Fewer than kMostAttentionRows are waiting, so this table is free.
@@ -104,8 +104,17 @@ class AttentionLauncher {
 
   AttentionRow row_at(const AttentionOperands& operands, int64_t index,
                       const Segment* segments) const {
-    const auto start = [&](const TensorView* view) {
-      return view != nullptr ? view->element(view->offset_of(index)) : nullptr;
+    const int64_t first_owned = offset_in_row(call_, call_.outputs[0], index);
+    const int64_t owned = call_.outputs[0].live_tokens(index);
+    const auto start = [&](const TensorView* view) -> std::byte* {
+      if (view == nullptr) {
+        return nullptr;
+      }
+      const bool is_result = view == &call_.outputs[0] || view == &call_.outputs[1];
+      const bool counts_from_owned =
+          pass_ == AttentionPass::kForward || (pass_ == AttentionPass::kKeyGradient && is_result);
+      return view->element(
+          view->offset_of(index, counts_from_owned ? 0 : -view->first_token.value_or(0)));
     };
     return {.query = start(&call_.inputs[0]),
             .key = start(&call_.inputs[1]),
@@ -117,9 +126,12 @@ class AttentionLauncher {
             .normalizers = reinterpret_cast<float*>(start(operands.normalizers)),
             .deltas = reinterpret_cast<float*>(start(operands.deltas)),
             .results = {start(&call_.outputs[0]), start(&call_.outputs[1])},
-            .tokens = static_cast<int>(call_.inputs[1].live_tokens(index)),
-            .first_owned = static_cast<int>(query_offset(call_, index)),
-            .owned = static_cast<int>(call_.inputs[0].live_tokens(index)),
+            // No query sees a later key.
+            .tokens = static_cast<int>(pass_ == AttentionPass::kKeyGradient
+                                           ? call_.inputs[3].live_tokens(index)
+                                           : first_owned + owned),
+            .first_owned = static_cast<int>(first_owned),
+            .owned = static_cast<int>(owned),
             .grain_stride = 0,
             .first_noise = static_cast<int>(call_.inputs[3].offset_of(index))};
   }
@@ -137,8 +149,9 @@ class AttentionLauncher {
     const int64_t token_bytes = 2 * rule_.grains * width * element_bytes(ElementType::kFloat32);
     const auto most = static_cast<int>(std::max<int64_t>(
         kProductScratchBytes / token_bytes / kOwnedKeysMultiple * kOwnedKeysMultiple, 1));
-    for (AttentionRow part = whole; part.first_owned < whole.tokens; part.first_owned += most) {
-      part.owned = std::min(most, whole.tokens - part.first_owned);
+    const int end = whole.first_owned + whole.owned;
+    for (AttentionRow part = whole; part.first_owned < end; part.first_owned += most) {
+      part.owned = std::min(most, end - part.first_owned);
       part.grain_stride = static_cast<int>(round_up(part.owned, kOwnedKeysMultiple));
       if (scratch_used_ + part.grain_stride * token_bytes > kProductScratchBytes) {
         flush();
@@ -151,7 +164,8 @@ class AttentionLauncher {
         part.results[side] = queue_.scratch + scratch_used_;
         sums_.push_back(
             {{part.results[side], ElementType::kFloat32, {rule_.grains, part.grain_stride * width}},
-             {whole.results[side] + part.first_owned * width * element_bytes(type),
+             {whole.results[side] +
+                  (part.first_owned - whole.first_owned) * width * element_bytes(type),
               type,
               {part.owned * width}}});
         scratch_used_ += sums_.back().parts.bytes();
@@ -161,7 +175,9 @@ class AttentionLauncher {
   }
 
   void flush() {
-    if (queue_.uses_hopper && !rows_.empty() && hopper::takes(rule_, rows_)) {
+    // Hopper's backward kernels map their tensors from the start of the row.
+    const bool has_whole_rows = pass_ == AttentionPass::kForward || !call_.outputs[0].first_token;
+    if (queue_.uses_hopper && has_whole_rows && !rows_.empty() && hopper::takes(rule_, rows_)) {
       hopper::attend(queue_, pass_, rule_, rows_);
       rows_.clear();
     }

@@ -37,9 +37,10 @@ struct AttentionRow {
   const Segment* segments;  // Of each token.
   float* normalizers;
   float* deltas;
-  std::byte* results[2];  // From the first owned token on.
+  std::byte* results[2];  // From the first owned token on, but for the gradient of the queries.
   int tokens;
-  // The tokens that get results. In the forward pass, no others have a query.
+  // The tokens that get results. In the forward pass, no others have a query. In the backward pass,
+  // the tensors of the owned side may hold no others, although they are indexed by the row.
   int first_owned;
   int owned;
   // With several grains, each has results of its own, which lie this many tokens apart.

@@ -87,13 +87,14 @@ void move_tokens(Queue& queue, const KernelCall& call, bool selects) {
   const TensorView& all = selects ? call.inputs[0] : call.outputs[0];
   const TensorView& selected = selects ? call.outputs[0] : call.inputs[0];
   const int64_t width = all.width();
+  const int64_t first_token = all.first_token.value_or(0);
   for (int64_t row = 0; row < all.rows(); ++row) {
     const Array source(call.inputs[0], call.inputs[0].offset_of(row));
     const Array destination(call.outputs[0], call.outputs[0].offset_of(row));
     const int32_t* positions = call.inputs[1].at<int32_t>(row);
     launch_warps(queue, selected.live_tokens(row), [=] __device__(int64_t index) {
-      const int64_t from = (selects ? positions[index] : index) * width;
-      const int64_t to = (selects ? index : positions[index]) * width;
+      const int64_t from = (selects ? positions[index] - first_token : index) * width;
+      const int64_t to = (selects ? index : positions[index] - first_token) * width;
       for_each_pack_of_lane(width, [&](int64_t first, int count) {
         destination.store(to + first, count, source.load(from + first, count));
       });

@@ -11,6 +11,7 @@ absl::Status check_layout(const plan::Plan& plan);
 absl::Status check_fields(const plan::Plan& plan);
 absl::Status check_structure(const plan::Plan& plan, const KernelSet& device, Target target);
 absl::Status check_inputs(const plan::Plan& plan, int stage, const BatchShape& batch);
+absl::Status check_stacks(const plan::Plan& plan);
 absl::Status check_partners(const plan::Plan& plan);
 
 // `count` runs of a function, back to back.

@@ -75,7 +75,12 @@ class FieldCheck {
     check_own_fields(instruction);
     check_enum("stream", instruction.stream(), plan::Instruction::Stream_MAX);
     has_fault_in(instruction.inputs(), instruction.outputs(), instruction.attributes(),
-                 instruction.group(), instruction.first_of());
+                 instruction.group(), instruction.first_of(), instruction.peers());
+  }
+
+  void visit(const plan::Weight& weight) {
+    check_own_fields(weight);
+    visit(weight.parts());
   }
 
   std::string fault_;

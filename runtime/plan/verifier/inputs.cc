@@ -26,7 +26,8 @@ int64_t bound_of(absl::string_view counts, const BatchShape& batch) {
 // The counts that the input's values stay within. Empty if the input holds no places.
 std::string counts_indexed_by(absl::string_view input) {
   const char* model = absl::ConsumePrefix(&input, names::kOfReference) ? names::kOfReference : "";
-  if (input == names::kKeyLimits || input == names::kLabelPlaces || input == names::kPositions) {
+  if (input == names::kKeyLimits || input == names::kLabelPlaces || input == names::kPositions ||
+      input == names::kExampleEnds) {
     return absl::StrCat(model, names::kTokenCounts);
   }
   if (input == names::kChosenRanges || input == names::kRejectedRanges) {
@@ -66,7 +67,8 @@ class InputCheck {
     return found == origins_.end() ? nullptr : found->second;
   }
 
-  // Only an instruction that moves tensors has int32 results, one for each of its inputs.
+  // An instruction that moves tensors has a result for each of its inputs. The int32 results of
+  // `top_k` come from no input, and are checked where they are used.
   void follow_inputs(const plan::Instruction& instruction) {
     const int count = std::min(instruction.inputs_size(), instruction.outputs_size());
     for (int index = 0; index < count; ++index) {

@@ -25,8 +25,8 @@ struct Occupant {
   const plan::Buffer* buffer = nullptr;
   const plan::Global* global = nullptr;
   Site writer;  // Unless it is a global.
-  // What a reduce-scatter in place has left at its front.
-  const plan::Buffer* shard = nullptr;
+  // What the last two reduce-scatters in place have left at its front, one within the other.
+  std::array<const plan::Buffer*, 2> shards = {};
   // By work that is started and not finished. Such an occupant cannot be displaced.
   int reads_in_flight = 0;
   int writes_in_flight = 0;
@@ -45,8 +45,10 @@ struct InFlight {
 // Besides the whole tensor, an instruction may take its shard, or one word of a list.
 bool is_view_of(const plan::Buffer& view, const Occupant& occupant) {
   const plan::Buffer& whole = *occupant.buffer;
-  return have_same_form(view, whole) ||
-         (occupant.shard != nullptr && have_same_form(view, *occupant.shard)) ||
+  const auto is_it = [&](const plan::Buffer* shard) {
+    return shard != nullptr && have_same_form(view, *shard);
+  };
+  return have_same_form(view, whole) || std::ranges::any_of(occupant.shards, is_it) ||
          (view.type() == whole.type() && whole.shape_size() == 1 && view.shape_size() == 1 &&
           view.shape(0) == 1);
 }
@@ -101,6 +103,11 @@ class MemoryCheck {
       count_in_flight(stream.front().accesses, -1);
       stream.pop_front();
       return absl::OkStatus();
+    }
+    if (const std::deque<InFlight>& busy = in_flight_[plan::Instruction::COMMUNICATION];
+        sends_tokens(site.instruction()) && !busy.empty()) {
+      return refusal(site.describe(), " needs the stream that is busy with ",
+                     busy.front().site.describe());
     }
     list_accesses(site);
     for (const Access& access : accesses_) {
@@ -214,7 +221,7 @@ class MemoryCheck {
     // Workspaces share one storage number, but each is a tensor of its own.
     if (access.storage != kWorkspace && holds(place, site, access)) {
       if (site.instruction().op() == plan_ops::kReduceScatter) {
-        place->second.shard = access.buffer;
+        place->second.shards = {place->second.shards[1], access.buffer};
       }
       return absl::OkStatus();
     }

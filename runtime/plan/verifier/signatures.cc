@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 
 #include "runtime/device/rowwise_call.h"
+#include "runtime/plan/verifier/experts.h"
 #include "runtime/plan/verifier/groups.h"
 #include "runtime/rowwise/text.h"
 
@@ -18,7 +19,7 @@ using Operands = absl::InlinedVector<BoundOperand, 12>;
 // Null if the op has none.
 const abi::Signature* signature_of(const plan::Instruction& instruction) {
   for (const abi::Signatures* table :
-       {&abi::kernel_signatures(), &abi::communication_signatures()}) {
+       {&abi::kernel_signatures(), &abi::expert_signatures(), &abi::communication_signatures()}) {
     if (const auto found = table->find(instruction.op()); found != table->end()) {
       return &found->second;
     }
@@ -228,6 +229,10 @@ class CallCheck final : public abi::Match {
 
   int64_t workspace_bytes() const override { return instruction_.workspace_bytes(); }
   int64_t shards() const override { return member_count(instruction_); }
+  int64_t peers() const override { return size_of(instruction_.peers()); }
+  int64_t element_bytes() const override {
+    return lockstep::element_bytes(element_type_of(instruction_.inputs(0)));
+  }
 
   void require(abi::Amount actual, abi::Relation relation, abi::Amount required) override {
     if (!fault_.empty()) {
@@ -311,8 +316,8 @@ class CallCheck final : public abi::Match {
     if (!letters.starts_with('r')) {
       return buffer.live().empty() ? "" : has(bound) + "needs a tensor without live counts";
     }
-    if (absl::ascii_isupper(letters[1]) && size_of(buffer.live_tokens()) > 1) {
-      return has(bound) + "needs whole rows";
+    if (std::string fault = fault_of_sharing(bound); !fault.empty()) {
+      return fault;
     }
     if (const BoundOperand& first = first_with(letters[1]);
         !have_same_counts(buffer, *first.buffer)) {
@@ -322,6 +327,34 @@ class CallCheck final : public abi::Match {
     return are_equal(buffer.live_rows(), first.buffer->live_rows())
                ? ""
                : has(bound) + "needs the same rows" + since(first);
+  }
+
+  RowSharers sharers_of(const BoundOperand& bound) const {
+    return {bound.buffer->live_tokens(), target_.tensor_degree};
+  }
+
+  // Of the ranks that share the operand's rows.
+  std::string fault_of_sharing(const BoundOperand& bound) const {
+    const char letter = bound.operand->shape[1];
+    const RowSharers sharers = sharers_of(bound);
+    const bool is_in_blocks = size_of(sharers.of_blocks) > 1;
+    if (absl::ascii_isupper(letter) &&
+        (size_of(sharers.of_tokens) > 1 || (is_in_blocks && letter == 'T'))) {
+      return has(bound) + "needs whole rows";
+    }
+    if (letter == 'P' || (letter == 'Q' && is_in_blocks)) {
+      const BoundOperand& whole = first_with('T');
+      const bool has_its_size = is_in_blocks || whole.buffer->shape_size() < 2 ||
+                                bound.buffer->shape(1) == whole.buffer->shape(1);
+      if (bound.buffer->live() != whole.buffer->live() || !has_its_size) {
+        return has(bound) + "needs the same counts" + since(whole);
+      }
+    }
+    if (bound.operand->indexes == 'B' &&
+        !are_equal(sharers.of_blocks, sharers_of(first_with('B')).of_blocks)) {
+      return has(bound) + "needs the same blocks" + since(first_with('B'));
+    }
+    return "";
   }
 
   // A shard has room for its share of a dimension, rounded up.
@@ -371,11 +404,15 @@ std::string fault_against(const plan::Instruction& instruction, const abi::Signa
   return fault.empty() ? CallCheck(instruction, signature, target).run() : fault;
 }
 
-std::string fault_of_rowwise(const plan::Instruction& instruction, Target target) {
+std::string fault_with_expression(const plan::Instruction& instruction, Target target) {
   const absl::StatusOr<rowwise::Expression> expression =
       rowwise::from_text(instruction.expression());
   if (!expression.ok()) {
     return absl::StrCat("has an expression that ", expression.status().message());
+  }
+  if (is_on_experts(instruction)) {
+    const std::string fault = fault_against(instruction, *signature_of(instruction), target);
+    return fault.empty() ? fault_of_activation(instruction, *expression) : fault;
   }
   const std::string fault =
       fault_against(instruction, signature_of(instruction, *expression), target);
@@ -394,8 +431,8 @@ BoundOperands operands_of(const plan::Instruction& instruction) {
 }
 
 std::string fault_of_call(const plan::Instruction& instruction, Target target) {
-  if (is_rowwise(instruction)) {
-    return fault_of_rowwise(instruction, target);
+  if (is_rowwise(instruction) || is_on_experts(instruction)) {
+    return fault_with_expression(instruction, target);
   }
   const abi::Signature* signature = signature_of(instruction);
   if (signature == nullptr) {

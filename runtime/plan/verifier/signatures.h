@@ -25,6 +25,7 @@ BoundOperands operands_of(const plan::Instruction& instruction);
 struct Target {
   int64_t arithmetic_version = 1;  // The plan's.
   bool is_gpu = false;
+  int64_t tensor_degree = INT64_MAX;  // Any other ranks that share a row are context ranks.
 };
 
 // Ends the sentence that Site::describe() starts. Empty if the instruction fits. Its buffers must

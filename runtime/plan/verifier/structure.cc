@@ -2,12 +2,20 @@
 #include <cmath>
 
 #include "common/step_names.h"
+#include "runtime/device/expert_operands.h"
 #include "runtime/device/named_kernels.h"
 #include "runtime/device/rowwise_call.h"
 #include "runtime/plan/verifier/checks.h"
 
 namespace lockstep::verifier {
 namespace {
+
+std::string kernel_behind(const plan::Instruction& instruction) {
+  if (is_on_experts(instruction)) {
+    return kGroupedLinear;
+  }
+  return NamedKernels::has(instruction.op()) ? kRowwise : instruction.op();
+}
 
 class StageCheck {
  public:
@@ -168,8 +176,7 @@ class StageCheck {
   // Empty if there is none.
   std::string fault_of(const plan::Instruction& instruction, const plan::Function& function) const {
     const bool is_kernel = !starts_work(instruction) && instruction.op() != plan_ops::kFinish;
-    if (is_kernel &&
-        !device_.has_kernel(NamedKernels::has(instruction.op()) ? kRowwise : instruction.op())) {
+    if (is_kernel && !device_.has_kernel(kernel_behind(instruction))) {
       return absl::StrCat("needs an op that ", device_.description(), " lacks");
     }
     const auto is_placed = [&](const plan::Buffer& buffer) {
@@ -189,13 +196,16 @@ class StageCheck {
         !std::ranges::all_of(instruction.outputs(), is_counted)) {
       return "has a buffer whose rows no input counts";
     }
-    if (!fits(instruction.group()) || !fits(instruction.first_of())) {
+    if (!fits(instruction.group()) || !fits(instruction.first_of()) || !fits(instruction.peers())) {
       return "has a group of ranks outside the mesh";
     }
     if (is_kernel != (instruction.stream() == plan::Instruction::COMPUTE)) {
       return "is on a stream that cannot run it";
     }
-    if (!is_kernel && size_of(instruction.first_of()) > 1) {
+    if (sends_tokens(instruction) && !is_on_experts(instruction)) {
+      return "has peers, which only an instruction on experts may";
+    }
+    if ((!is_kernel || sends_tokens(instruction)) && size_of(instruction.first_of()) > 1) {
       return "runs on only some of the ranks that must take part";
     }
     if (!starts_work(instruction) && !instruction.stages().empty()) {
@@ -204,10 +214,22 @@ class StageCheck {
     if (std::string fault = fault_of_call(instruction, target_); !fault.empty()) {
       return fault;
     }
+    if (cuts_tokens_two_ways(instruction)) {
+      return "cuts a row among context and tensor ranks at once";
+    }
     if (is_transfer(instruction)) {
       return fault_of_transfer(instruction);
     }
     return is_collective(instruction) ? fault_of_collective(instruction) : "";
+  }
+
+  bool cuts_tokens_two_ways(const plan::Instruction& instruction) const {
+    if (attribute_of(instruction, "dimension") != 1 && attribute_of(instruction, "split") != 1) {
+      return false;
+    }
+    const RowSharers sharers(instruction.group(), target_.tensor_degree);
+    return !instruction.inputs(0).live().empty() && size_of(sharers.of_blocks) > 1 &&
+           size_of(sharers.of_tokens) > 1;
   }
 
   std::string fault_of_transfer(const plan::Instruction& instruction) const {
@@ -235,13 +257,12 @@ class StageCheck {
     if (instruction.stream() > plan::Instruction::STATE) {
       return "is on a stream that cannot run it";
     }
-    const auto is_within_tensor_axis = [&](const plan::Axis& axis) {
-      return axis.stride() * axis.size() <= plan_.layout().tensor();
+    const auto shares_rows = [&](const plan::Axis& axis) {
+      return axis.stride() * axis.size() <= layout_of(plan_).ranks_per_row();
     };
     const auto is_whole = [](const plan::Buffer& buffer) { return buffer.live().empty(); };
     if (!std::ranges::all_of(instruction.inputs(), is_whole) &&
-        !(stages.empty() &&
-          std::ranges::all_of(instruction.group().axes(), is_within_tensor_axis))) {
+        !(stages.empty() && std::ranges::all_of(instruction.group().axes(), shares_rows))) {
       return "joins ranks that have other rows, and so other sizes";
     }
     if (instruction.inputs_size() > 1 && (attribute_of(instruction, "dimension") > 0 ||
@@ -285,13 +306,14 @@ class StageCheck {
 
 absl::Status check_layout(const plan::Plan& plan) {
   const Layout layout = layout_of(plan);
-  const std::initializer_list<int64_t> sizes = {layout.data, layout.tensor, layout.pipeline,
-                                                layout.sharding, layout.chunks_per_stage};
+  const std::initializer_list<int64_t> sizes = {
+      layout.data,    layout.tensor, layout.pipeline, layout.sharding, layout.chunks_per_stage,
+      layout.context, layout.expert};
   // No job has more, and with these limits the global batch cannot overflow.
   constexpr int64_t kMostRows = int64_t{1} << 20;
   const std::initializer_list<int64_t> rows = {layout.micro_batch, layout.accumulation};
   if (std::min(sizes) < 1 || std::max(sizes) > Job::kMostRanks || std::min(rows) < 1 ||
-      std::max(rows) > kMostRows) {
+      std::max(rows) > kMostRows || layout.ranks_per_stage() > Job::kMostRanks) {
     return refusal("the plan has no layout");
   }
   return absl::OkStatus();

@@ -43,8 +43,10 @@ absl::Status find_fault(const plan::Plan& plan, const KernelSet& device,
                         const KeyGroups<DeviceKeys, RowKeys>& job) {
   RETURN_IF_ERROR(verifier::check_layout(plan));
   RETURN_IF_ERROR(verifier::check_fields(plan));
-  const verifier::Target target = {std::max<int64_t>(plan.arithmetic_version(), 1), uses_gpu(job)};
+  const verifier::Target target = {std::max<int64_t>(plan.arithmetic_version(), 1), uses_gpu(job),
+                                   layout_of(plan).tensor};
   RETURN_IF_ERROR(verifier::check_structure(plan, device, target));
+  RETURN_IF_ERROR(verifier::check_stacks(plan));
   for (int stage = 0; stage < plan.stages_size(); ++stage) {
     RETURN_IF_ERROR(verifier::check_inputs(plan, stage, batch_shape(job, layout_of(plan))));
   }

@@ -2,6 +2,7 @@
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "runtime/cuda/kernels/attention.cu"
 #include "runtime/cuda/kernels/elementwise.cu"
+#include "runtime/cuda/kernels/experts.cu"
 #include "runtime/cuda/kernels/head.cu"
 #include "runtime/cuda/kernels/lookup.cu"
 #include "runtime/cuda/kernels/movement.cu"

@@ -42,7 +42,7 @@ func.func @micro_batch() {
 
 // -----
 
-// expected-error @+1 {{a step needs exactly one ls.minimize, but this has 0}}
+// expected-error @+1 {{a step needs an ls.minimize}}
 module {
 }
 
