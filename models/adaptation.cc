@@ -130,7 +130,7 @@ absl::StatusOr<std::vector<std::string>> add_adapters(Module& model,
     }
     if (module->adapter_slot() == nullptr) {
       return refusal("LoRA on ", module->path(),
-                     ", which is no linear layer, is what this version lacks.\n  ",
+                     ", an embedding, a router or the head, is what this version lacks.\n  ",
                      list_linear_layers(modules));
     }
     module->adapter_slot()->emplace(

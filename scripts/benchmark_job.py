@@ -76,11 +76,11 @@ def write_default_job(folder: Path) -> Path:
 
 
 def write_pretraining_job(
-    folder: Path, config: Mapping[str, object] = CONFIG, row_length: int = 512
+    folder: Path, config: Mapping[str, object] = CONFIG, row_length: int = 512, vocabulary: int = 49152
 ) -> Path:
     """Pretraining on one document of random tokens, in Megatron's format."""
     count = 100_000
-    tokens = random.Random(0).choices(range(49152), k=count)
+    tokens = random.Random(0).choices(range(vocabulary), k=count)
     unsigned_16_bits = 8
     index = struct.pack("<9sQBQQiqqq", b"MMIDIDX", 1, unsigned_16_bits, 1, 2, count, 0, 0, 1)
     job = {

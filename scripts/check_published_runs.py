@@ -62,6 +62,7 @@ def job_of(run: dict[str, str]) -> dict[str, object]:
         "numerics": "fast",
         "sharding": f"stage{run['zero_stage']}",
         "sharding_parallel_degree": -1,
+        "context_parallel_degree": 1,
         "pipeline_schedule_mode": "1F1B",
         "recompute": run["recompute"] == "full",
         "recompute_granularity": "full",

@@ -9,6 +9,7 @@
 // token's result does not depend on where its example lies, or on whether it shares its prompt.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/device/everywhere.h"
@@ -45,11 +46,16 @@ struct ScoreRule {
   int32_t window;
 };
 
+// Either the queries or the keys are all there.
+inline int64_t tokens_in_row(const KernelCall& call, int64_t row) {
+  return std::max(call.inputs[0].live_tokens(row), call.inputs[1].live_tokens(row));
+}
+
 // The place in the row of the first token of a query or key tensor. A context rank may have only
 // some blocks of those that get results. Otherwise, queries that are fewer than the keys are the
 // row's last tokens.
 inline int64_t offset_in_row(const KernelCall& call, const TensorView& tensor, int64_t row) {
-  return tensor.first_token.value_or(call.inputs[3].live_tokens(row) - tensor.live_tokens(row));
+  return tensor.first_token.value_or(tokens_in_row(call, row) - tensor.live_tokens(row));
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include "runtime/abi/signature.h"
 #include "runtime/cpu/kernels/kernels.h"
+#include "runtime/device/expert_operands.h"
 #include "runtime/device/named_kernels.h"
 #include "runtime/device/rowwise_call.h"
 #include "runtime/plan/plan_file.h"
@@ -117,7 +118,8 @@ class SignaturesTest : public PlanFixture {
 };
 
 TEST(SignatureTableTest, HasTheKernelsOfTheCpuAndNoOthers) {
-  std::set<std::string> of_signatures = {kRowwise, kRowwiseWeightGrad};
+  std::set<std::string> of_signatures = {kRowwise,          kRowwiseWeightGrad, kGroupedLinear,
+                                         kGroupedInputGrad, kGroupedWeightGrad, kCombineSlots};
   for (const auto& [name, signature] : abi::kernel_signatures()) {
     if (!NamedKernels::has(std::string(name))) {
       of_signatures.emplace(name);

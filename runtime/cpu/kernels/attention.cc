@@ -40,7 +40,7 @@ struct Span {
 // The segment of each of a row's live keys.
 std::vector<Segment> find_segments(const KernelCall& call, int64_t row) {
   const int32_t* limits = call.inputs[3].at<int32_t>(row);
-  std::vector<Segment> segments(call.inputs[3].live_tokens(row));
+  std::vector<Segment> segments(tokens_in_row(call, row));
   Segment segment;
   for (int32_t token = 1; token < std::ssize(segments); ++token) {
     if (limits[token - 1] == token) {

@@ -127,9 +127,9 @@ class AttentionLauncher {
             .deltas = reinterpret_cast<float*>(start(operands.deltas)),
             .results = {start(&call_.outputs[0]), start(&call_.outputs[1])},
             // No query sees a later key.
-            .tokens = static_cast<int>(pass_ == AttentionPass::kKeyGradient
-                                           ? call_.inputs[3].live_tokens(index)
-                                           : first_owned + owned),
+            .tokens =
+                static_cast<int>(pass_ == AttentionPass::kKeyGradient ? tokens_in_row(call_, index)
+                                                                      : first_owned + owned),
             .first_owned = static_cast<int>(first_owned),
             .owned = static_cast<int>(owned),
             .grain_stride = 0,
