@@ -50,7 +50,7 @@ class Differentiator final : public ls::Backward {
         loss_(losses.back()),
         symbols_(symbols),
         globals_(globals),
-        builder_(loss_.getLoc(), loss_) {}
+        builder_(loss_.getLoc(), loss_->getBlock()->getTerminator()) {}
 
   mlir::LogicalResult run() {
     const llvm::SmallVector<mlir::Operation*> forward = find_trained_values();

@@ -119,6 +119,15 @@ TEST_F(ExpertsTest, InspectShowsWhatTravelsOnEachAxis) {
                       "all_to_all      experts 2", "all_to_all      context 2"));
 }
 
+TEST_F(ExpertsTest, APipelineEvaluatesABalanceLossThatItDoesNotTrainOn) {
+  const Json keys = {{"router_aux_loss_coef", 0},
+                     {"max_steps", 1},
+                     {"do_eval", true},
+                     {"dev_dataset_path", "sft.jsonl"}};
+  EXPECT_TRUE(
+      same_bits(run(qwen_, keys), run(qwen_, with(keys, {{"pipeline_parallel_degree", 2}}))));
+}
+
 TEST_F(ExpertsTest, TheTokensTravelInEveryPrecision) {
   for (const char* key : {"bf16", "fp16"}) {
     const Job made = job(qwen_, with(split_, {{key, true}}));
