@@ -35,7 +35,7 @@ inline constexpr char kFaults[] = "faults";  // A word for each gradient, in the
 
 // Pairs of floats that the step was asked to hand back, a word for each.
 inline constexpr char kRecorded[] = "recorded";
-inline constexpr int kRecordedWords = 2048;
+inline constexpr int kRecordedWords = 2048;  // Of DPO.
 
 // The metric that every objective reports.
 inline constexpr char kLoss[] = "loss";
@@ -50,6 +50,13 @@ inline constexpr char kPartMark[] = "#";
 // metric of its balance loss.
 inline constexpr char kExpertLoads[] = "expert_loads";
 inline constexpr char kBalanceLoss[] = "experts/balance_loss";
+
+// Of GRPO. The step reports the first two, and the trainer adds the others.
+inline constexpr char kDivergence[] = "kl";
+inline constexpr char kClipRatio[] = "clip_ratio";
+inline constexpr char kReward[] = "reward";
+inline constexpr char kReplyLength[] = "completion_length";
+inline constexpr char kSamplerGap[] = "sampler_gap";
 
 // Mesh axes.
 inline constexpr char kDataAxis[] = "data";

@@ -1,4 +1,4 @@
-lockstep_library(build_plan SOURCES build_plan.cc export.cc pipeline.cc
+lockstep_library(build_plan SOURCES build_plan.cc export.cc pipeline.cc sampler.cc
                  PUBLIC lockstep_plan
                  PRIVATE lockstep_models lockstep_passes)
 add_subdirectory(pages)

@@ -4,6 +4,7 @@
 
 #include "compiler/export.h"
 #include "compiler/pipeline.h"
+#include "compiler/sampler.h"
 #include "frontend/module_search.h"
 #include "frontend/recompute.h"
 #include "frontend/split_points.h"
@@ -11,8 +12,10 @@
 #include "models/imported/importer.h"
 #include "models/objective.h"
 #include "models/objectives/balance.h"
+#include "models/objectives/token_inputs.h"
 #include "models/registry.h"
 #include "runtime/engine/batch.h"
+#include "runtime/job/generation_keys.h"
 #include "runtime/job/model_source.h"
 #include "runtime/plan/plan_program.h"
 
@@ -55,13 +58,18 @@ absl::StatusOr<Layout> layout_for(Job job, const ParallelConfig& config, HeadCou
   return resolve_layout(job, heads);
 }
 
-absl::Status check_row_length(const RowKeys& job, const ModelFacts& facts) {
-  if (job.max_seq_len > facts.most_positions) {
-    return refusal(job.settings.cite("max_seq_len"),
-                   " is more than the model has positions for.\n  Set it to at most ",
-                   facts.most_positions, ".");
+absl::Status check_row_length(const SamplingKeys& job, const ModelFacts& facts) {
+  if (job.longest_sequence() <= facts.most_positions) {
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+  if (job.row_form == RowForm::kGroups) {
+    return refusal(job.settings.cite("max_prompt_len"), ": a prompt and a reply may take ",
+                   job.longest_sequence(), " positions, and the model has ", facts.most_positions,
+                   ".\n  Lower it, or max_completion_length.");
+  }
+  return refusal(job.settings.cite("max_seq_len"),
+                 " is more than the model has positions for.\n  Set it to at most ",
+                 facts.most_positions, ".");
 }
 
 // What divides the experts of every layer. Zero if there are none.
@@ -142,6 +150,38 @@ absl::StatusOr<std::optional<AdapterSettings>> adapt(const ModelKeys& job, Modul
   return adapter;
 }
 
+absl::Status trace_training(Graph& graph, const LanguageModel& model, const Job& job,
+                            const Layout& layout, double balance_weight) {
+  ASSIGN_OR_RETURN(const Objective* objective, find_objective(job));
+  RETURN_IF_ERROR(job.row_form() == RowForm::kGroups ? check_trains_on_groups(job)
+                                                     : absl::OkStatus());
+  // Ops have the task's name as their location for as long as the pass lives.
+  ForwardPass pass(graph, model, job, layout, objective->task.row_form);
+  objective->add_loss(pass);
+  RETURN_IF_ERROR(pass.finish(objective->task));
+  add_balance_loss(graph, batch_shape(job, layout), balance_weight);
+  return absl::OkStatus();
+}
+
+void trace_scoring(Graph& graph, const LanguageModel& model,
+                   const KeyGroups<RowKeys, SamplingKeys>& job, const Layout& layout) {
+  const Graph::Scope scope(graph, "score");
+  const SamplingKeys sampling = job;
+  const BatchShape shape = batch_shape(job, layout);
+  graph.temperature = sampling.divisor();
+  TokenBatch tokens = declare_token_inputs(graph, shape);
+  tokens.row_length = sampling.longest_sequence();
+  const Tensor log_probs = model.label_log_probs(tokens);
+  graph.record(log_probs, log_probs, declare_label_records(graph, shape),
+               layout.global_batch() * shape.row_length);
+}
+
+bool needs_sampler(const SamplingKeys& job, Purpose purpose) {
+  return purpose == Purpose::kTraining
+             ? job.row_form == RowForm::kGroups || job.eval_with_do_generation
+             : purpose == Purpose::kGeneration;
+}
+
 }  // namespace
 
 absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& options) {
@@ -149,7 +189,6 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   ASSIGN_OR_RETURN(const std::unique_ptr<LanguageModel> model,
                    imported::make_job_model(job, config));
   const ModelFacts facts = model->facts();
-  ASSIGN_OR_RETURN(const Objective* objective, find_objective(job));
   RETURN_IF_ERROR(check_loss_type(job));
   RETURN_IF_ERROR(check_row_length(job, facts));
   RETURN_IF_ERROR(check_experts_divide(job, *model));
@@ -166,18 +205,20 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
   const double balance_weight = balance_weight_of(job, *model, *found);
 
   Graph graph(layout, job.precision());
-  {
-    // Ops have the task's name as their location for as long as the pass lives.
-    ForwardPass pass(graph, *model, job, layout, objective->task.row_form);
-    objective->add_loss(pass);
-    RETURN_IF_ERROR(pass.finish(objective->task));
-    add_balance_loss(graph, batch_shape(job, layout), balance_weight);
+  const bool trains = options.purpose == Purpose::kTraining;
+  // The trainer knows an adapter's matrices as the weights that are not frozen.
+  graph.freezes_weights = !trains && !adapter;
+  if (trains) {
+    RETURN_IF_ERROR(trace_training(graph, *model, job, layout, balance_weight));
+  } else {
+    trace_scoring(graph, *model, job, layout);
   }
   RETURN_IF_ERROR(graph.finish());
   RETURN_IF_ERROR(graph.misfit.ok() ? graph.misfit : at_plan(job, graph.misfit));
   plan::Plan plan;
   export_weights(graph, plan);
-  RETURN_IF_ERROR(run_pipeline(graph, job, layout, parallel_config.is_automatic, options, *found));
+  RETURN_IF_ERROR(
+      run_pipeline(graph, job, layout, {parallel_config.is_automatic, trains}, options, *found));
   export_stages(graph, plan);
   store_program({.job = job,
                  .layout = layout,
@@ -190,6 +231,9 @@ absl::StatusOr<plan::Plan> build_plan(const Job& job, const BuildOptions& option
                  .is_imported = imported::is_imported(job, config.object),
                  .balance_weight = balance_weight},
                 plan);
+  if (needs_sampler(job, options.purpose)) {
+    RETURN_IF_ERROR(add_sampler(*model, job, options, plan));
+  }
   if (options.remarks != nullptr) {
     *options.remarks = *std::move(found);
   }

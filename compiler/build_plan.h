@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+// The last two hold no gradients and no optimizer. Their step only gives log-probabilities.
+enum class Purpose { kTraining, kScoring, kGeneration };
+
 struct BuildOptions {
   // If set, gets the IR before the first pass and after each, as numbered .mlir files.
   std::filesystem::path dump_folder;
@@ -13,6 +16,7 @@ struct BuildOptions {
   bool verifies_each_pass = false;
   std::vector<std::string>* remarks = nullptr;
   bool is_plain = false;  // As in CompileOptions.
+  Purpose purpose = Purpose::kTraining;
 };
 
 // The step alone: without its evaluation, and not yet through the plan's verifier.

@@ -16,6 +16,7 @@
 #include "compiler/planner/ranking_text.h"
 #include "compiler/planner/report.h"
 #include "runtime/checkpoint/checkpoint_folder.h"
+#include "runtime/generation/row_commands.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/remarks.h"
 #include "runtime/job/values.h"
@@ -112,6 +113,43 @@ absl::Status compile_command(const Invocation& given) {
             << (plan.stages_size() > 1 ? "up to " : "")
             << format_bytes(peak_bytes(memory_on_device(job, plan))) << " each.\n";
   return absl::OkStatus();
+}
+
+absl::StatusOr<RowFiles> row_files_of(const Invocation& given, const Job& job) {
+  const RowFiles files = {find_input(job, given.value("--rows")).value_or(given.value("--rows")),
+                          with_home_folder(given.value("-o"))};
+  if (files.rows.empty() || files.output.empty()) {
+    return refusal("command line: ", files.rows.empty() ? "--rows" : "-o",
+                   " is missing.\n  Name both files, as in --rows prompts.jsonl -o replies.jsonl.");
+  }
+  std::error_code ignored;
+  for (const fs::path& input : {files.rows, job.settings.job_file}) {
+    if (fs::equivalent(input, files.output, ignored) || fs::is_directory(files.output, ignored)) {
+      return refusal("command line: -o ", files.output.string(),
+                     " is a folder, or a file that the command reads.\n  Name a new file.");
+    }
+  }
+  return files;
+}
+
+template <Purpose kPurpose>
+absl::Status rows_command(const Invocation& given) {
+  Invocation sampling = given;
+  // With this key, a job of any task reads the keys of sampling.
+  if (!given.rest.empty()) {
+    sampling.rest.insert(sampling.rest.begin() + 1, "--eval_with_do_generation=true");
+  }
+  ASSIGN_OR_RETURN(const Job whole, job_from(sampling, /*reads_data=*/false));
+  Json changes = {
+      {"do_train", true}, {"do_eval", false}, {"do_predict", false}, {"engine", "auto"}};
+  if (whole.row_form() == RowForm::kGroups) {
+    changes["num_generations"] = 1;
+  }
+  ASSIGN_OR_RETURN(const Job job, changed_job(whole, changes));
+  ASSIGN_OR_RETURN(const RowFiles files, row_files_of(given, job));
+  ASSIGN_OR_RETURN(const Program program,
+                   make_program(job, {.remarks = std::cerr, .purpose = kPurpose}));
+  return (kPurpose == Purpose::kGeneration ? generate_rows : score_rows)(program, files, std::cout);
 }
 
 absl::Status plan_command(const Invocation& given) {
@@ -218,6 +256,20 @@ std::vector<Command> all_commands() {
        "lockstep prepare job.json --show 2\n"
        "lockstep prepare job.json -o rows.jsonl",
        prepare_command},
+      {"generate",
+       "JOB --rows FILE -o FILE [--key value ...]",
+       "Samples a reply to each prompt, from the job's model.",
+       {{"--rows", "FILE", "Rows that have prompt or prompt_ids."},
+        {"-o", "FILE", "The same rows, with completion_ids, logprobs and completion."}},
+       "lockstep generate job.json --rows prompts.jsonl -o replies.jsonl --temperature 0",
+       rows_command<Purpose::kGeneration>},
+      {"score",
+       "JOB --rows FILE -o FILE [--key value ...]",
+       "Gives the log-probabilities of replies, by the training step's forward pass.",
+       {{"--rows", "FILE", "Rows that have prompt_ids and completion_ids."},
+        {"-o", "FILE", "The same rows, with logprobs."}},
+       "lockstep score job.json --rows replies.jsonl -o scored.jsonl",
+       rows_command<Purpose::kScoring>},
       {"compile",
        "JOB -o FILE [--dump-dir DIR] [--key value ...]",
        "Writes an executable plan. It reads no weights or data.",

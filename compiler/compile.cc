@@ -74,10 +74,13 @@ absl::StatusOr<plan::Plan> compile(const Job& given, const CompileOptions& optio
   ASSIGN_OR_RETURN(plan::Plan plan, build_plan(job, {.dump_folder = options.dump_folder,
                                                      .verifies_each_pass = true,
                                                      .remarks = &remarks,
-                                                     .is_plain = options.is_plain}));
+                                                     .is_plain = options.is_plain,
+                                                     .purpose = options.purpose}));
   RETURN_IF_ERROR(print_config_notes(job, options.remarks));
   print_remarks(remarks, options.remarks);
-  std::ranges::for_each(*plan.mutable_stages(), add_evaluation);
+  if (options.purpose == Purpose::kTraining) {
+    std::ranges::for_each(*plan.mutable_stages(), add_evaluation);
+  }
   if (const absl::Status verdict = verify_for_job(plan, job); !verdict.ok()) {
     return failure("the compiler made a plan that it cannot use: ", verdict.message());
   }
@@ -98,7 +101,9 @@ absl::StatusOr<Program> make_program(const Job& given, const CompileOptions& opt
     untied.settings.set("tie_word_embeddings", false);
     ASSIGN_OR_RETURN(program, make_described_program(untied, options));
   }
-  ASSIGN_OR_RETURN(program.probe, imported::make_probe(program, options.remarks));
+  if (options.purpose == Purpose::kTraining) {
+    ASSIGN_OR_RETURN(program.probe, imported::make_probe(program, options.remarks));
+  }
   return program;
 }
 

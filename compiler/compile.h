@@ -3,8 +3,7 @@
 
 #include <ostream>
 
-#include "runtime/abi/plan.pb.h"
-#include "runtime/engine/engine.h"
+#include "compiler/build_plan.h"
 
 namespace lockstep {
 
@@ -15,6 +14,7 @@ struct CompileOptions {
   // Leaves out the model's own plan and every fusion. Neither may change a bit, so a plain step on
   // one device is what all others are held against.
   bool is_plain = false;
+  Purpose purpose = Purpose::kTraining;
 };
 
 // Reads the model's config, but no weights and no data. Both let the planner settle what the job

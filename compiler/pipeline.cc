@@ -20,9 +20,7 @@ const char* name_of(ElementType type) {
   return type == ElementType::kBfloat16 ? "bf16" : "f16";
 }
 
-// Every choice that affects a bit. Under exact numerics, none depends on how the job is split.
-void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job,
-                    const Layout& layout, Passes& passes) {
+void add_backward_pass(const KeyGroups<OptimizerKeys, NumericsKeys>& job, Passes& passes) {
   if (job.fp16) {
     passes.push_back(createScaleLossPass());
   }
@@ -32,11 +30,21 @@ void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job,
                                            .epsilon = job.adam_epsilon,
                                            .weight_decay = job.weight_decay,
                                            .max_norm = job.max_grad_norm}));
+}
+
+// Every choice that affects a bit. Under exact numerics, none depends on how the job is split.
+void add_arithmetic(const PipelineKeys& job, const Layout& layout, bool trains, Passes& passes) {
+  if (trains) {
+    add_backward_pass(job, passes);
+  }
   if (job.precision() != ElementType::kFloat32) {
     passes.push_back(createLowerPrecisionPass({.type = name_of(job.precision())}));
   }
   passes.push_back(createCutGrainsPass(
       {.grains = layout.grains, .blocks = job.is_exact() ? job.blocks() : layout.context}));
+  if (!trains) {
+    return;
+  }
   passes.push_back(createCutBlocksPass({.block = job.block_tokens()}));
   passes.push_back(createMergeSiblingsPass());
   passes.push_back(job.is_exact()
@@ -45,8 +53,8 @@ void add_arithmetic(const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys>& job,
 }
 
 // These only move and regroup work.
-void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& layout, bool fuses,
-                Passes& passes) {
+void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& layout,
+                const StepKind& kind, bool fuses, Passes& passes) {
   passes.push_back(createShareExpertsPass({.degree = layout.expert}));
   passes.push_back(createPropagatePass());
   if (layout.sharding_level > 0) {
@@ -54,19 +62,23 @@ void add_layout(const KeyGroups<LayoutKeys, NumericsKeys>& job, const Layout& la
         createShardStatePass({.level = layout.sharding_level, .degree = layout.sharding}));
   }
   passes.push_back(createInsertReshardsPass({.wide_partials = job.is_exact()}));
-  if (fuses) {
+  if (fuses && kind.trains) {
     passes.push_back(createRematerializePass());
   }
-  if (job.recompute) {
+  if (job.recompute && kind.trains) {
     passes.push_back(createRecomputePass());
   }
   passes.push_back(createLowerReshardsPass());
   passes.push_back(createLocalizePass());
-  if (fuses) {
+  if (fuses && kind.trains) {
     passes.push_back(createKeepExpertProductsPass());
   }
   const std::string schedule = lockstep::name_of(layout.schedule);
   passes.push_back(createSplitStagesPass({layout.pipeline, layout.chunks(), schedule}));
+  if (kind.decoding) {
+    const auto [places, top_k, top_p] = *kind.decoding;
+    passes.push_back(createMakeSamplerPass({places, top_k, top_p}));
+  }
   if (fuses) {
     passes.push_back(createFuseSiblingsPass());
     passes.push_back(createFuseRowwisePass());
@@ -116,9 +128,8 @@ class Dumper {
 
 }  // namespace
 
-absl::Status run_pipeline(Graph& graph,
-                          const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>& job,
-                          const Layout& layout, bool chooses_shardings, const BuildOptions& options,
+absl::Status run_pipeline(Graph& graph, const PipelineKeys& job, const Layout& layout,
+                          const StepKind& kind, const BuildOptions& options,
                           std::vector<std::string>& remarks) {
   mlir::ModuleOp module = *graph.ir().module;
   std::string errors;
@@ -137,11 +148,11 @@ absl::Status run_pipeline(Graph& graph,
   Dumper dumper(options.dump_folder, module);
   RETURN_IF_ERROR(dumper.dump("frontend", "The forward pass on one device."));
   Passes passes;
-  if (chooses_shardings) {
+  if (kind.chooses_shardings) {
     passes.push_back(createChooseShardingsPass({.splits_tokens = layout.sequence_parallel}));
   }
-  add_arithmetic(job, layout, passes);
-  add_layout(job, layout, /*fuses=*/!options.is_plain, passes);
+  add_arithmetic(job, layout, kind.trains, passes);
+  add_layout(job, layout, kind, /*fuses=*/!options.is_plain, passes);
   for (std::unique_ptr<mlir::Pass>& pass : passes) {
     const llvm::StringRef name = pass->getArgument();
     std::string heading = "After ";

@@ -5,11 +5,24 @@
 
 namespace lockstep {
 
+using PipelineKeys = KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>;
+
+struct Decoding {
+  int64_t places = 0;  // In each cache.
+  int64_t top_k = 0;
+  double top_p = 1;
+};
+
+struct StepKind {
+  bool chooses_shardings = false;
+  bool trains = true;                // If not, the step is the forward pass alone.
+  std::optional<Decoding> decoding;  // Makes that a sampler's.
+};
+
 // Turns a one-device forward pass into the whole step of a rank of each stage, with its buffers
 // assigned. The passes' remarks are appended to `remarks`.
-absl::Status run_pipeline(Graph& graph,
-                          const KeyGroups<OptimizerKeys, NumericsKeys, RowKeys, LayoutKeys>& job,
-                          const Layout& layout, bool chooses_shardings, const BuildOptions& options,
+absl::Status run_pipeline(Graph& graph, const PipelineKeys& job, const Layout& layout,
+                          const StepKind& kind, const BuildOptions& options,
                           std::vector<std::string>& remarks);
 
 }  // namespace lockstep

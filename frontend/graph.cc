@@ -187,7 +187,8 @@ Tensor Graph::weight(const Parameter& parameter, std::source_location line) {
   const std::string symbol = (is_reference ? "reference." : "") + parameter.name();
   auto global = ir_->symbols.lookup<ls::GlobalOp>(symbol);
   if (!global) {
-    const ls::Role own_role = parameter.is_frozen() ? ls::Role::Frozen : ls::Role::Parameter;
+    const ls::Role own_role =
+        parameter.is_frozen() || freezes_weights ? ls::Role::Frozen : ls::Role::Parameter;
     global = add_weight(*ir_, symbol, is_reference ? ls::Role::Reference : own_role, parameter);
   }
   return {tensor_of(*this, ls::load(ir_->micro_batch, global)), line};
@@ -227,7 +228,7 @@ void Graph::begin_section() {
 }
 
 Tensor Graph::place(Tensor tensor, Placement placement, const std::string& cause) {
-  if (dist::is_state(value_of(tensor))) {
+  if (ignores_placements || dist::is_state(value_of(tensor))) {
     return tensor;
   }
   const size_t rank = dist::shape_of(value_of(tensor)).size();
@@ -269,8 +270,11 @@ bool Graph::has_one_for_each(Tensor terms, const std::string& counts) {
 }
 
 void Graph::record(Tensor first, Tensor second, Tensor places) {
-  const auto type =
-      mlir::RankedTensorType::get({step_names::kRecordedWords}, ir_->micro_batch.getI64Type());
+  record(first, second, places, step_names::kRecordedWords);
+}
+
+void Graph::record(Tensor first, Tensor second, Tensor places, int64_t count) {
+  const auto type = mlir::RankedTensorType::get({count}, ir_->micro_batch.getI64Type());
   sum_over_step<ls::RecordOp>(*ir_, step_names::kRecorded, type,
                               {value_of(first), value_of(second), value_of(places)});
 }

@@ -82,6 +82,15 @@ class Graph {
 
   // Hands pairs of values back to the trainer, each at its place among the step's. Call it once.
   void record(Tensor first, Tensor second, Tensor places);
+  // The same with room for `count` pairs.
+  void record(Tensor first, Tensor second, Tensor places, int64_t count);
+
+  // Every head divides its logits by this, besides any temperature of its own.
+  double temperature = 1;
+  // For a step that trains nothing: every weight is held only in the job's precision.
+  bool freezes_weights = false;
+  // For a sampler, whose few tokens are not worth splitting: place() leaves tensors as they are.
+  bool ignores_placements = false;
 
   // That of the trained model's batch, for a dropout that the model itself knows nothing of.
   std::optional<Tensor> noise;

@@ -165,7 +165,9 @@ Tensor label_log_probs(Tensor hidden, Tensor weight, Tensor labels, const LogitO
   mlir::NamedAttrList attributes;
   attributes.set("vocabulary", builder_of(hidden).getI64IntegerAttr(size_of(weight, 0)));
   set_if_given(attributes, builder_of(hidden), "cap", options.cap);
-  set_if_given(attributes, builder_of(hidden), "temperature", options.temperature);
+  const double of_job = hidden.graph().temperature;
+  set_if_given(attributes, builder_of(hidden), "temperature",
+               of_job != 1 ? options.temperature.value_or(1) * of_job : options.temperature);
   const mlir::Type type = per_token(labels);
   return emit<ls::HeadOp>("label_log_probs", {type, type, type},
                           {in_precision(hidden), weight, labels}, attributes);

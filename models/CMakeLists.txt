@@ -10,8 +10,8 @@ lockstep_library(models
                          chatglm2/config.cc chatglm2/model.cc chatglm2/parallel_plan.cc
                          gpt2/config.cc gpt2/model.cc gpt2/parallel_plan.cc
                          llama/model.cc llama/parallel_plan.cc objective.cc objectives/balance.cc
-                         objectives/dpo.cc objectives/forward_pass.cc objectives/next_token.cc
-                         objectives/pair_losses.cc registry.cc
+                         objectives/dpo.cc objectives/forward_pass.cc objectives/grpo.cc
+                         objectives/next_token.cc objectives/pair_losses.cc registry.cc
                  PUBLIC lockstep_frontend
                  PRIVATE lockstep_llama_config lockstep_engine lockstep_python lockstep_text)
 

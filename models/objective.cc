@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "models/objectives/dpo.h"
+#include "models/objectives/grpo.h"
 #include "models/objectives/next_token.h"
 
 namespace lockstep {
@@ -14,7 +15,8 @@ std::deque<Objective>& registry() {
   static std::deque<Objective> objectives = {
       {built_in_task(RowForm::kPairs), add_dpo_loss},
       {built_in_task(RowForm::kSequences), add_next_token_loss},
-      {built_in_task(RowForm::kWindows), add_next_token_loss}};
+      {built_in_task(RowForm::kWindows), add_next_token_loss},
+      {built_in_task(RowForm::kGroups), add_grpo_loss}};
   return objectives;
 }
 

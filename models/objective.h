@@ -20,6 +20,13 @@ struct PairLogProbs {
   Replies ratios() const;
 };
 
+// Each is [rows, labels], where the labels are the tokens of a group's replies.
+struct SampledTokens {
+  Tensor advantages;                // Of the token's reply.
+  Tensor log_probs;                 // As the token was sampled.
+  std::optional<Tensor> reference;  // Its log-probabilities, if there is one.
+};
+
 // One micro-batch that has been through the model, for an objective to add its loss to.
 //
 // The terms of a loss or a metric are [rows, pairs] for rows of pairs, and else [rows, labels].
@@ -40,6 +47,9 @@ class ForwardPass {
   // How many tokens each reply has.
   Replies reply_lengths();
 
+  // For rows of groups.
+  SampledTokens sampled_tokens();
+
   // Call it once. It also reports the mean as "loss".
   void minimize(Tensor terms);
   // Call it once for each of the task's metrics.
@@ -49,6 +59,7 @@ class ForwardPass {
   absl::Status finish(const TaskTraits& task);
 
  private:
+  void run_on_groups(const LanguageModel& model, TokenBatch tokens, const Layout& layout);
   Replies refuse_without_pairs(const char* function);
 
   Graph& graph_;
@@ -56,6 +67,7 @@ class ForwardPass {
   std::optional<Tensor> label_log_probs_;
   std::optional<Replies> ranges_;
   std::optional<PairLogProbs> pairs_;
+  std::optional<SampledTokens> sampled_;
   std::optional<Tensor> losses_;
   std::vector<std::string> reported_;
   absl::Status misuse_;

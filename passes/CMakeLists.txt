@@ -7,7 +7,7 @@ lockstep_library(passes
           arithmetic/scale_loss.cc arithmetic/sum_batch_in_fixed_point.cc
           arithmetic/sum_batch_in_floats.cc fusion/fuse_rowwise.cc fusion/fuse_siblings.cc
           fusion/fuse_update.cc fusion/keep_expert_products.cc
-          fusion/rematerialize.cc layout/choose_shardings.cc
+          fusion/rematerialize.cc generation/make_sampler.cc layout/choose_shardings.cc
           layout/discrete_minimum.cc layout/factor_sharding.cc layout/insert_reshards.cc
           layout/localize.cc layout/lower_reshards.cc layout/propagate.cc layout/reshard_remarks.cc
           layout/shard_state.cc layout/share_experts.cc layout/split_stages.cc

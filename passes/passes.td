@@ -181,6 +181,20 @@ def KeepExpertProductsPass : StepPass<"ls-keep-expert-products"> {
   }];
 }
 
+def MakeSamplerPass : StepPass<"ls-make-sampler"> {
+  let summary = "Turns a forward pass into one that decodes";
+  let description = [{
+    Each attention gets a cache. The head gathers its products and draws its labels from them, and
+    the drawn ids take the place of its hits. No other op changes, so a token gets the
+    log-probability that the training step would give it.
+  }];
+  let options = [
+    Option<"places", "places", "int64_t", "1", "The tokens that a cache holds">,
+    Option<"top_k", "top-k", "int64_t", "0", "As in `ls.sample`">,
+    Option<"top_p", "top-p", "double", "1", "As in `ls.sample`">
+  ];
+}
+
 def FuseSiblingsPass : StepPass<"ls-fuse-siblings"> {
   let summary = "Makes one product of linear layers on one input, such as Q, K and V";
   let description = "Weights that ZeRO gathers stay apart, so that they are not all needed at once.";

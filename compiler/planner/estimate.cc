@@ -5,6 +5,7 @@
 
 #include "common/numerics.h"
 #include "compiler/planner/parallel.h"
+#include "compiler/planner/prediction.h"
 #include "runtime/plan/gpu_plan.h"
 #include "runtime/transport/communicators.h"
 
@@ -240,6 +241,30 @@ double step_seconds(const std::vector<StageCost>& stages) {
   return std::max(seconds, prices.on_shared_cores(all_ranks));
 }
 
+// A token passes the stages in turn, and few tokens take as long as their weights take to read.
+double sampling_seconds(const std::vector<StageCost>& stages, const SamplingKeys& job,
+                        int64_t layers) {
+  constexpr double kLaunchesALayer = 10;
+  const Prices& prices = stages.front().prices;
+  const Layout& layout = prices.layout;
+  const SamplingWork work(job, layout);
+  const auto row_tokens = static_cast<double>(layout.micro_batch * job.max_seq_len);
+  const double meetings = 2 * prices.exchange(prices.members_along(layout.tensor, 1), 1);
+  double step = static_cast<double>(layers) *
+                (kLaunchesALayer * prices.hardware.kernel_microseconds * 1e-6 + meetings);
+  double prompts = 0;
+  for (const StageCost& stage : stages) {
+    const double a_token =
+        stage.part.forward / stage.copies / row_tokens * static_cast<double>(layout.context);
+    step +=
+        std::max(prices.memory(stage.part.parameters * stage.weight_size + stage.part.frozen_bytes),
+                 a_token * static_cast<double>(work.shape.replies)) +
+        (layout.sharding_level == 3 ? stage.gather() : 0);
+    prompts += a_token * work.prompt_tokens;
+  }
+  return work.decoding_steps * step + prompts;
+}
+
 PartCost ends_on(const Layout& layout, int64_t stage, const ModelCost& model) {
   return PartCost()
       .plus(model.start, stage == 0 ? 1 : 0)
@@ -343,7 +368,8 @@ Estimate Estimator::estimate(const Candidate& candidate) const {
                              (recomputed > 0 ? sparing : plain).working_bytes);
     estimate.nccl_bytes.push_back(guess_nccl_bytes(space_.job(), layout, stage));
   }
-  estimate.seconds = step_seconds(stages);
+  estimate.seconds =
+      step_seconds(stages) + sampling_seconds(stages, space_.job(), space_.model().layers);
   return estimate;
 }
 

@@ -18,6 +18,7 @@
 #include "runtime/cuda/back_end.h"
 #include "runtime/engine/batch.h"
 #include "runtime/engine/devices.h"
+#include "runtime/job/key_table.h"
 #include "runtime/job/model_source.h"
 #include "runtime/job/values.h"
 #include "runtime/plan/binder.h"
@@ -57,6 +58,12 @@ absl::StatusOr<Job> trial_job(const KeyGroups<ModelKeys, LayoutKeys, RowKeys>& j
       {"max_tensor_parallel_degree", nullptr},
       {"num_hidden_layers", 2},
       {"max_seq_len", std::clamp<int64_t>(std::lround(fill.tokens * job.max_seq_len), 2, 512)}};
+  keys["eval_with_do_generation"] = nullptr;
+  for (const auto names : {sampling_key_names, group_key_names}) {
+    for (const std::string& key : names()) {
+      keys[key] = nullptr;
+    }
+  }
   Json shape = {{"vocab_size", std::min<int64_t>(model.vocabulary, 8192)}};
   ASSIGN_OR_RETURN(const JsonDocument config, read_model_config(job));
   if (model.parameters_per_layer > 5'000'000) {

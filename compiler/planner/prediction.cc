@@ -1,5 +1,7 @@
 #include "compiler/planner/prediction.h"
 
+#include "runtime/engine/batch.h"
+
 namespace lockstep::planner {
 namespace {
 
@@ -44,6 +46,37 @@ absl::StatusOr<Prediction> predict(const plan::Plan& plan, const Prices& prices)
   }
   prediction.time.waiting = std::max(end - prediction.time.total(), 0.0);
   return prediction;
+}
+
+SamplingWork::SamplingWork(const SamplingKeys& job, const Layout& layout)
+    : shape(sampler_shape(job, layout)) {
+  if (job.row_form == RowForm::kGroups) {
+    const int64_t prompts = layout.global_batch() / layout.data;
+    const auto iterations = static_cast<double>(job.num_iterations);
+    decoding_steps = static_cast<double>(divide_up(prompts * job.num_generations, shape.replies) *
+                                         shape.reply_room) /
+                     iterations;
+    prompt_tokens = static_cast<double>(prompts * shape.prompt_room) / iterations;
+  }
+}
+
+absl::StatusOr<double> predict_sampling(const plan::Plan& plan, const Prices& prices,
+                                        const SamplingKeys& job) {
+  const SamplingWork work(job, prices.layout);
+  if (work.decoding_steps == 0) {
+    return 0;
+  }
+  const plan::Plan& step = plan.sampler().step();
+  const auto room = static_cast<double>(work.shape.batch().row_length);
+  Prices own = prices;
+  own.layout = layout_of(step);
+  own.fill = {.tokens = static_cast<double>(work.shape.batch().most_labels) / room};
+  ASSIGN_OR_RETURN(const Prediction decoding, predict(step, own));
+  own.fill = {};
+  ASSIGN_OR_RETURN(const Prediction full, predict(step, own));
+  return work.decoding_steps * decoding.time.total() +
+         work.prompt_tokens / room / static_cast<double>(work.shape.micro_batches) *
+             full.time.total();
 }
 
 }  // namespace lockstep::planner

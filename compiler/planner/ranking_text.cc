@@ -29,6 +29,9 @@ std::string against_the_best(const Advice& advice, const Finalist& other) {
   if (loss < 0.0005) {
     return &other == &best ? "" : "is as fast";
   }
+  if (2 * (other.time.sampling - best.time.sampling) > other.time.total() - best.time.total()) {
+    return absl::StrFormat("samples longer (+%.1f%%)", 100 * loss);
+  }
   const Part worst = std::ranges::max(kParts, {}, [&](const Part& part) {
     return other.time.*part.seconds - best.time.*part.seconds;
   });
@@ -119,6 +122,10 @@ std::string describe_verdict(const Advice& advice) {
   std::string text = absl::StrFormat(
       "The first computes for %.0f%% of its step, in %.0f%% of the memory.",
       100 * best.time.compute / best.time.total(), 100.0 * peak_bytes(best.memory) / advice.limit);
+  if (best.time.sampling > 0) {
+    absl::StrAppendFormat(&text, " It samples for %.0f%%, if every reply has its full length.",
+                          100 * best.time.sampling / best.time.total());
+  }
   text += describe_nccl(best);
   const auto rival = std::ranges::find_if(finalists, [&](const Finalist& other) {
     return other.candidate.layout.degrees() != best.candidate.layout.degrees();
@@ -144,6 +151,7 @@ Json to_json(const Advice& advice) {
   for (const Finalist& finalist : advice.ranking.finalists) {
     Json layout = {{"job", finalist.keys},
                    {"step_seconds", finalist.time.total()},
+                   {"sampling_seconds", finalist.time.sampling},
                    {"peak_bytes", peak_bytes(finalist.memory)},
                    {"total_bytes", finalist.total_bytes()},
                    {"nccl_bytes", finalist.nccl_bytes},

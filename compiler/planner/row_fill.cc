@@ -36,7 +36,7 @@ double RowFill::straggling(const Layout& layout) const {
 }
 
 RowFill sample_row_fill(const Job& job, const Json& model_config, int64_t vocabulary) {
-  if (job.row_form() == RowForm::kWindows) {
+  if (job.row_form() == RowForm::kWindows || job.row_form() == RowForm::kGroups) {
     return {};
   }
   Program program = {.job = job, .model_config = model_config, .vocabulary = vocabulary};

@@ -190,6 +190,8 @@ absl::StatusOr<Finalist> Search::measure(const Candidate& candidate) const {
   ASSIGN_OR_RETURN(const Prediction prediction, predict(plan, prices_for(candidate.layout)));
   Finalist finalist = {candidate, space_.keys_of(candidate), prediction.time,
                        memory_on_device(space_.job(), plan)};
+  ASSIGN_OR_RETURN(finalist.time.sampling,
+                   predict_sampling(plan, prices_for(candidate.layout), space_.job()));
   for (int stage = 0; stage < plan.stages_size(); ++stage) {
     const int64_t nccl_bytes = uses_nccl() ? estimate_nccl_bytes(space_.job(), plan, stage) : 0;
     finalist.nccl_bytes = std::max(finalist.nccl_bytes, nccl_bytes);

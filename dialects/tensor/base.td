@@ -53,7 +53,8 @@ def Ls_Role : I32EnumAttr<"Role", "what a global holds", [
     I32EnumAttrCase<"Sum", 7, "sum">,
     I32EnumAttrCase<"Rounded", 8, "rounded">,
     I32EnumAttrCase<"Carried", 9, "carried">,
-    I32EnumAttrCase<"Frozen", 10, "frozen">]> {
+    I32EnumAttrCase<"Frozen", 10, "frozen">,
+    I32EnumAttrCase<"Cache", 11, "cache">]> {
   let cppNamespace = "::lockstep::ls";
 }
 

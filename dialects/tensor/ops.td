@@ -25,7 +25,7 @@ def Ls_GlobalOp : Ls_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">,
 
     A `rounded` global is the 16-bit copy of a parameter, and a `frozen` one is a weight that is not
     trained. A `carried` one exists once for each micro-batch in flight, and takes a tensor from one
-    function to another.
+    function to another. A `cache` starts with any bytes, and is read only where it was written.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Ls_Role:$role,
                        TypeAttrOf<AnyStaticShapeTensor>:$type, OptionalAttr<StrAttr>:$source,
@@ -445,6 +445,42 @@ def Ls_AdamwSweepOp : Ls_FusedOp<"adamw_sweep", [InPlaceOpInterface]> {
   let results = (outs Optional<Ls_Floats>:$rounded, Ls_Gradient:$zeros, Ls_Floats:$new_weight,
                       Ls_Floats:$new_first_moment, Ls_Floats:$new_second_moment);
   let extraClassDeclaration = "unsigned getInPlaceCount() { return 4; }";
+}
+
+// Sampling. `ls-make-sampler` brings these in, once shapes are local.
+
+def Ls_CachedAttentionOp : Ls_FusedOp<"cached_attention", [InPlaceOpInterface]> {
+  let summary = "Puts each token's key and value into the cache, and then is `attention` over that";
+  let description = [{
+    `places` says where each token goes, and which two runs of the cache it sees: its prompt, and its
+    own sequence up to itself. The result has the bits that `attention` gives on the whole sequence.
+  }];
+  let arguments = (ins Ls_Activation:$query, Ls_Activation:$key, Ls_Activation:$value,
+                       Ls_Indices:$places, Ls_Floats:$cache, Ls_Count:$head_size,
+                       OptionalAttr<Ls_Positive>:$scale, OptionalAttr<Ls_Count>:$window,
+                       OptionalAttr<Ls_Positive>:$cap);
+  let results = (outs Ls_Activation:$result, Ls_Floats:$new_cache);
+}
+
+defvar LogitAttributes = (ins Ls_Count:$vocabulary, OptionalAttr<Ls_Positive>:$cap,
+                              OptionalAttr<Ls_Positive>:$temperature);
+
+def Ls_SampleOp : Ls_FusedOp<"sample"> {
+  let summary = "Draws a token from the softmax of the head's products, by two random `words`";
+  let description = [{
+    `numbers` has the `ids` as floats. `weights` is room to work in. A `top_k` of 0 keeps all tokens,
+    and one of 1 takes the first of the likeliest.
+  }];
+  let arguments = !con((ins Ls_Float32s:$logits, Ls_Indices:$words, I64Attr:$top_k,
+                            Ls_Positive:$top_p), LogitAttributes);
+  let results = (outs Ls_Indices:$ids, Ls_Float32s:$numbers, Ls_Float32s:$weights);
+}
+
+def Ls_LogitStatisticsOp : Ls_FusedOp<"logit_statistics"> {
+  let summary = "`head_statistics` of all grains, from products that are stored";
+  let arguments = !con((ins Ls_Float32s:$logits, Ls_Indices:$labels, Ls_Count:$grains),
+                       LogitAttributes);
+  let results = (outs Ls_Activation:$statistics);
 }
 
 #endif

@@ -66,6 +66,9 @@ std::string why_no_probe(const KeyGroups<ModelKeys, LossKeys>& job) {
   if (!job.lora_path.empty()) {
     return "it starts with an adapter";
   }
+  if (task_named(job.task).row_form == RowForm::kGroups) {
+    return "its step reports no log-probability";
+  }
   const bool has_pairs = task_named(job.task).row_form == RowForm::kPairs;
   return is_built_in_task(job.task) && (has_pairs || !job.has_own_loss())
              ? ""

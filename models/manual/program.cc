@@ -1,6 +1,7 @@
 #include "models/manual/engine.h"
 #include "models/manual/manual_program.h"
 #include "runtime/engine/devices.h"
+#include "runtime/job/generation_keys.h"
 #include "runtime/job/model_source.h"
 
 namespace lockstep::manual {
@@ -21,6 +22,9 @@ std::string missing_support(const KeyGroups<ModelKeys, LossKeys, LayoutKeys, Num
   }
   if (!is_built_in_task(job.task)) {
     return "it does not have this task";
+  }
+  if (asks_for_generation(job.settings)) {
+    return "it cannot sample";
   }
   if (job.has_own_loss()) {
     return "it does not have this loss_type";

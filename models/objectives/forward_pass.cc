@@ -59,6 +59,10 @@ ForwardPass::ForwardPass(Graph& graph, const LanguageModel& model, const Job& jo
     : job(job), graph_(graph), scope_(graph, job.task) {
   const BatchShape shape = batch_shape(job, layout);
   const TokenBatch tokens = declare_noisy_inputs(graph, shape);
+  if (form == RowForm::kGroups) {
+    run_on_groups(model, tokens, layout);
+    return;
+  }
   if (form != RowForm::kPairs) {
     label_log_probs_ = model.label_log_probs(tokens);
     return;
@@ -72,6 +76,36 @@ ForwardPass::ForwardPass(Graph& graph, const LanguageModel& model, const Job& jo
   }
   label_log_probs_ = model.label_log_probs(tokens);
   pairs_ = {sum_replies(*label_log_probs_, *ranges_), reference};
+}
+
+// The log-probabilities go back to the trainer, which holds them against the sampler's.
+void ForwardPass::run_on_groups(const LanguageModel& model, TokenBatch tokens,
+                                const Layout& layout) {
+  const SamplingKeys sampling = job;
+  const BatchShape shape = batch_shape(job, layout);
+  graph_.temperature = sampling.divisor();
+  tokens.row_length = sampling.longest_sequence();
+  const auto floats = [&](const char* name) {
+    return graph_.share_blocks(
+        graph_.float_row_input(name, {shape.row_length}, names::kLabelCounts));
+  };
+  sampled_ = {floats(names::kAdvantages), floats(names::kSampledLogProbs), std::nullopt};
+  if (!job.reference_free) {
+    TokenBatch quiet = tokens;
+    quiet.noise.reset();
+    graph_.with_reference_weights([&] { sampled_->reference = model.label_log_probs(quiet); });
+  }
+  label_log_probs_ = model.label_log_probs(tokens);
+  graph_.record(*label_log_probs_, *label_log_probs_, declare_label_records(graph_, shape),
+                layout.global_batch() * job.num_generations * job.max_completion_length);
+}
+
+SampledTokens ForwardPass::sampled_tokens() {
+  if (!sampled_) {
+    misuse_.Update(refusal("the objective ", job.task, " calls sampled_tokens(), but its rows are ",
+                           "not groups.\n  Set its row_form to kGroups."));
+  }
+  return sampled_.value_or(SampledTokens{*label_log_probs_, *label_log_probs_, std::nullopt});
 }
 
 PairLogProbs ForwardPass::pair_log_probs() {

@@ -12,7 +12,9 @@ inline TokenBatch declare_token_inputs(Graph& graph, const BatchShape& shape,
   graph.declare_counts(prefix + names::kTokenCounts);
   graph.declare_counts(prefix + names::kLabelCounts);
   const auto whole_row = [&](const char* name, const char* counts) {
-    return graph.row_input(prefix + name, {shape.row_length}, prefix + counts);
+    const bool has_labels = std::string_view(counts) == names::kLabelCounts;
+    return graph.row_input(prefix + name, {has_labels ? shape.label_room() : shape.row_length},
+                           prefix + counts);
   };
   const auto row = [&](const char* name, const char* counts) {
     return graph.share_blocks(whole_row(name, counts));
@@ -24,6 +26,11 @@ inline TokenBatch declare_token_inputs(Graph& graph, const BatchShape& shape,
           row(names::kLabelIds, names::kLabelCounts),
           std::nullopt,
           shape.row_length - shape.filling};
+}
+
+inline Tensor declare_label_records(Graph& graph, const BatchShape& shape) {
+  return graph.share_blocks(
+      graph.row_input(batch_names::kLabelRecords, {shape.label_room()}, batch_names::kLabelCounts));
 }
 
 // For the model that is trained.

@@ -99,6 +99,18 @@ def prepare(
     return Prepared(text, None if output is None else Path(output).expanduser().absolute())
 
 
+def generate(job: Job, /, rows: File, output: File, **keys: Any) -> Path:
+    """Samples a reply to each prompt in the file `rows`, and returns the path of `output`."""
+    call("lockstep", ["generate", job, "--rows", rows, "-o", output], keys)
+    return Path(output).expanduser().absolute()
+
+
+def score(job: Job, /, rows: File, output: File, **keys: Any) -> Path:
+    """Adds `logprobs` to rows of `prompt_ids` and `completion_ids`, as the file `output`."""
+    call("lockstep", ["score", job, "--rows", rows, "-o", output], keys)
+    return Path(output).expanduser().absolute()
+
+
 def option(name: str, value: File | float | None) -> list[str]:
     if value is None:
         return []

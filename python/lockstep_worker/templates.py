@@ -109,7 +109,7 @@ def load(**settings: Any) -> None:
 
 
 def render(rows: list[dict[str, Any]]) -> list[dict[str, list[str]]]:
-    """A pair's texts are its prompt and both wholes. An example's are those of cut_at()."""
+    """A row with replies gives its prompt and each whole. An example gives those of cut_at()."""
     results = []
     for row in rows:
         with guarded(

@@ -84,8 +84,12 @@ def find(token: str) -> int | None:
     return id
 
 
-def decode_each(ids: list[int]) -> list[str]:
+def decode(ids: list[int]) -> str:
     """After another token, as decoders drop the space that starts a text."""
     lead = encode("a")
-    length = len(tokenizer.decode(lead))
-    return [tokenizer.decode([*lead, id], skip_special_tokens=False)[length:] for id in ids]
+    text: str = tokenizer.decode([*lead, *ids], skip_special_tokens=False)
+    return text[len(tokenizer.decode(lead)) :]
+
+
+def decode_each(ids: list[int]) -> list[str]:
+    return [decode([id]) for id in ids]

@@ -3,7 +3,8 @@
 // Examples lie side by side in their row, each blind to the others.
 // A pair lies in its row as: the prompt, the chosen reply without its last token, the prompt's last
 // token again, and the rejected reply without its last token. So each position has at most one
-// label, and a reply's labels are consecutive.
+// label, and a reply's labels are consecutive. A group lies there in the same way, with more
+// replies.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +45,15 @@ inline constexpr char kOfReference[] = "reference_";
 inline constexpr char kKnownChosen[] = "known_chosen";
 inline constexpr char kKnownRejected[] = "known_rejected";
 inline constexpr char kRecordPlaces[] = "record_places";
+// Of groups, [rows, row length], live up to kLabelCounts. The float32 advantage of the label's
+// reply and its log-probability as it was sampled; and where in the step's output to record it, or
+// -1.
+inline constexpr char kAdvantages[] = "advantages";
+inline constexpr char kSampledLogProbs[] = "sampled_log_probs";
+inline constexpr char kLabelRecords[] = "label_records";
+// Of a sampler: a CachePlace for each token, and two random words for each label.
+inline constexpr char kCachePlaces[] = "cache_places";
+inline constexpr char kRandomWords[] = "random_words";
 // Float32 scalars, from the counts of the whole step.
 inline constexpr char kLabelWeight[] = "label_weight";
 inline constexpr char kPairWeight[] = "pair_weight";
@@ -63,6 +73,9 @@ struct BatchShape {
   int64_t block = kWholeRow;  // Tokens.
   // Of `row_length`: room past the job's longest row, so that context ranks get whole blocks.
   int64_t filling = 0;
+  int64_t most_labels = 0;  // In one row, if they are fewer than its tokens.
+
+  int64_t label_room() const { return most_labels > 0 ? most_labels : row_length; }
 };
 
 }  // namespace lockstep

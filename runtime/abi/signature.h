@@ -31,7 +31,7 @@ struct Elements {
 struct Operand {
   const char* name;
   Elements elements;
-  // A letter for each dimension, which stands for one size throughout the instruction. `1`, `2` and
+  // A letter for each dimension, which stands for one size throughout the instruction. Digits and
   // `W` (the words of a wide sum) are fixed sizes.
   //
   // Only a shape that starts with `r`, for rows, may have live counts. Its second letter stands for

@@ -4,6 +4,7 @@
 
 #include "common/expert_rooms.h"
 #include "common/step_names.h"
+#include "runtime/abi/batch_inputs.h"
 #include "runtime/abi/signature.h"
 
 namespace lockstep::abi {
@@ -141,6 +142,20 @@ void has_statistics_for_each_grain(Match& match) {
 
 void has_whole_statistics(Match& match) {
   match.require({"statistics", match.size('s')}, kMultipleOf, {"a grain's", kHeadStatistics});
+}
+
+void has_a_cache_for_its_heads(Match& match) {
+  const Amount keys = {"key features", match.size('k')};
+  match.require(keys, kMultipleOf, match.attribute("head_size"));
+  match.require({"query features", match.size('q')}, kMultipleOf, keys);
+  match.require({"features in the cache", match.size('c')}, kExactly,
+                {"a key and a value", 2 * keys.value});
+}
+
+void has_all_logits(Match& match) {
+  const Amount logits = {"logits", match.size('v')};
+  match.require(logits, kAtLeast, match.attribute("vocabulary"));
+  match.require(logits, kMultipleOf, match.attribute("grains"));
 }
 
 void has_room_for_logits(Match& match) {
@@ -456,6 +471,28 @@ Signatures loss_kernels() {
   };
 }
 
+Signatures sampling_kernels() {
+  return {
+    {"cached_attention", {
+      {{"query", kSameFloat, "rTq"}, {"key", kSameFloat, "rTk"}, {"value", kSameFloat, "rTk"},
+       {.name = "places", .elements = kInt32, .shape = "rT4", .part_of = batch_names::kCachePlaces}},
+      {{"result", kSameFloat, "rTq"}, updated("cache", kSameFloat, "pc")},
+      {kHeadSize, optional("scale", kPositive), optional("window", kCount), optional("cap", kPositive)},
+      {has_a_cache_for_its_heads}}},
+    {"sample", {
+      {{"logits", kFloat32, "rtv"}, {"words", kInt32, "rt2"}},
+      {{"ids", kInt32, "rt"}, {"numbers", kFloat32, "rt"}, {"weights", kFloat32, "rtv"}},
+      {{"vocabulary", kCount}, optional("cap", kPositive), optional("temperature", kPositive),
+       {"top_k", kIndex}, {"top_p", kPositive}},
+      {has_all_logits}}},
+    {"logit_statistics", {
+      {{"logits", kFloat32, "rtv"}, {"labels", kInt32, "rt"}},
+      {{"statistics", kFloat32, "rts"}},
+      {{"vocabulary", kCount}, kGrains, optional("cap", kPositive), optional("temperature", kPositive)},
+      {has_all_logits, has_statistics_for_each_grain}}},
+  };
+}
+
 Signatures routing_kernels() {
   return {
     {"top_k", {
@@ -548,8 +585,9 @@ Signatures communications() {
 const Signatures& kernel_signatures() {
   static const Signatures kAll = [] {
     Signatures all;
-    for (const auto family : {named_kernels, layer_kernels, attention_kernels, loss_kernels,
-                              routing_kernels, update_kernels, movement_kernels}) {
+    for (const auto family :
+         {named_kernels, layer_kernels, attention_kernels, loss_kernels, sampling_kernels,
+          routing_kernels, update_kernels, movement_kernels}) {
       all.merge(family());
     }
     return all;

@@ -86,6 +86,9 @@ absl::StatusOr<RunState> starting_state(const Program& program, const JobData& d
     state.identity["order"] =
         absl::StrCat(job.dataloader_shuffle ? job.seed : -1, " ", job.dataloader_drop_last);
   }
+  if (job.do_train && program.job.row_form() == RowForm::kGroups) {
+    state.identity["iterations"] = absl::StrCat(program.job.num_iterations);
+  }
   return state;
 }
 
@@ -97,6 +100,7 @@ absl::Status check_can_resume(const GivenKeys& job, const RunState& starting, co
       {"config", "model's config.json"},
       {"task", "task"},
       {"adapter", "LoRA (lora, lora_rank, lora_alpha, rslora)"},
+      {"iterations", "num_iterations"},
       {"starting_weights", "model's starting weights"},
       {"data", "training data, or how that is cut into rows"},
       {"order", "order of rows (seed, dataloader_shuffle, dataloader_drop_last)"}};

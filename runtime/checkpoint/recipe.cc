@@ -31,12 +31,19 @@ std::map<std::string, std::string> recipe_of(const Program& program) {
     return {};
   }
   std::map<std::string, std::string> recipe;
-  for (const std::string& key : training_key_names()) {
+  std::vector<std::string> keys = training_key_names();
+  if (job.row_form() == RowForm::kGroups) {
+    for (const auto names : {sampling_key_names, group_key_names}) {
+      std::ranges::copy(names(), std::back_inserter(keys));
+    }
+  }
+  for (const std::string& key : keys) {
     recipe[key] = value_in(job, key).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   // A resumed run has the checkpoint's loss scale, whatever this key says.
   recipe.erase("scale_loss");
-  // This only decides whether the run goes on.
+  // These only decide whether the run goes on.
+  recipe.erase("reward_timeout");
   recipe.erase("skip_nonfinite_steps");
   if (program.adapter) {
     recipe["lora_dropout"] = absl::StrCat(program.adapter->dropout);

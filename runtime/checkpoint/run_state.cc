@@ -38,7 +38,8 @@ RunState from_json(const Json& json) {
           .product_path = json.value("product_path", ""),
           .recipe = json.value("recipe", Json::object()),
           .identity = json.at("identity"),
-          .digests = json.at("digests")};
+          .digests = json.at("digests"),
+          .replies = json.value("replies", "")};
 }
 
 }  // namespace
@@ -66,6 +67,9 @@ std::string to_text(const RunState& state) {
                {"recipe", state.recipe},
                {"identity", state.identity},
                {"digests", state.digests}};
+  if (!state.replies.empty()) {
+    json["replies"] = state.replies;
+  }
   state.arithmetic.record_in(json);
   return with_checksum(std::move(json));
 }

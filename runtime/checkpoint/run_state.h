@@ -27,6 +27,8 @@ struct RunState {
   // What a run must have in common with this one to go on from it.
   std::map<std::string, std::string> identity;
   std::map<std::string, Digests> digests;  // By file.
+  // GRPO's replies, if further steps are to train on them. Empty otherwise.
+  std::string replies;
 };
 
 // The text of an object, with its member `checksum` set.

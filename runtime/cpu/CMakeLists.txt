@@ -12,7 +12,7 @@ lockstep_library(cpu
           matrix_product.cc operands.cc strip_program.cc thread_pool.cc workers.cc
           kernels/attention.cc kernels/elementwise.cc kernels/experts.cc kernels/head.cc kernels/linear.cc
           kernels/lookup.cc kernels/movement.cc kernels/optimizer.cc
-          kernels/rotary.cc kernels/rowwise.cc
+          kernels/rotary.cc kernels/rowwise.cc kernels/sampling.cc
   PUBLIC lockstep_device Threads::Threads)
 # Lets sqrt and rint vectorize. It changes no result.
 target_compile_options(lockstep_cpu PRIVATE -fno-math-errno)

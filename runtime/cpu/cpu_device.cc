@@ -104,9 +104,9 @@ class CpuDevice final : public Device {
 
 KernelTable all_kernels() {
   KernelTable table;
-  for (const auto family :
-       {attention_kernels, elementwise_kernels, expert_kernels, head_kernels, linear_kernels,
-        lookup_kernels, movement_kernels, optimizer_kernels, rotary_kernels, rowwise_kernels}) {
+  for (const auto family : {attention_kernels, elementwise_kernels, expert_kernels, head_kernels,
+                            linear_kernels, lookup_kernels, movement_kernels, optimizer_kernels,
+                            rotary_kernels, rowwise_kernels, sampling_kernels}) {
     table.merge(family());
   }
   return table;

@@ -35,7 +35,7 @@ target_link_options(lockstep_cuda_host INTERFACE
 
 lockstep_compile_kernels(objects
   attention elementwise experts head lookup movement optimizer reference_attention
-  reference_attention_backward reference_product rotary slabs)
+  reference_attention_backward reference_product rotary sampling slabs)
 if(LOCKSTEP_CUTLASS_INCLUDE)
   target_sources(lockstep_cuda_host PRIVATE kernels/hopper/dispatch.cc kernels/hopper/variants.cc)
   lockstep_compile_kernels(objects hopper/attention_backward hopper/attention_forward

@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Device>> CudaDevice::create(const GpuOptions& opt
 CudaDevice::CudaDevice(int gpu, std::string name) : gpu_(gpu), name_(std::move(name)) {
   for (const auto family :
        {attention_kernels, elementwise_kernels, expert_kernels, head_kernels, linear_kernels,
-        lookup_kernels, movement_kernels, optimizer_kernels, rotary_kernels}) {
+        lookup_kernels, movement_kernels, optimizer_kernels, rotary_kernels, sampling_kernels}) {
     kernels_.merge(family());
   }
 }

@@ -144,6 +144,9 @@ absl::StatusOr<Passage> BuiltinTemplate::render(const ParsedRow& row) const {
           "write.\n  Set chat_template to the file of one, or use a model that has one.");
     }
   }
+  if (row.is_prompt()) {
+    return Passage{.pieces = write(row.messages, nullptr, true)};
+  }
   if (!row.is_pair()) {
     return Passage{.pieces = write(row.messages, &row, false)};
   }

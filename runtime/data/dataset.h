@@ -38,10 +38,37 @@ struct Example {
   int64_t positions() const { return std::ssize(ids) - 1; }
 };
 
-// DPO has pairs, and the other tasks have examples.
+struct Reply {
+  std::vector<int32_t> ids;      // At least one, with the token that ended it if one did.
+  std::vector<float> log_probs;  // Of each, as it was sampled.
+  double reward = 0;
+  double advantage = 0;
+};
+
+// A data set gives it no replies, and the sampler adds them.
+struct ReplyGroup {
+  std::vector<int32_t> prompt;  // Not empty.
+  std::vector<Reply> replies;
+  std::string record;  // The user's row as JSON, for the rewards.
+  std::string place;
+  // Where a step hands back the log-probabilities of the replies' tokens, in order. Or -1.
+  int64_t first_record = -1;
+
+  int64_t reply_tokens() const {
+    int64_t count = 0;
+    for (const Reply& reply : replies) {
+      count += std::ssize(reply.ids);
+    }
+    return count;
+  }
+  int64_t positions() const { return std::ssize(prompt) - 1 + reply_tokens(); }
+};
+
+// DPO has pairs, GRPO has one group, and the other tasks have examples.
 struct Row {
   std::vector<PreferencePair> pairs;
   std::vector<Example> examples;
+  std::vector<ReplyGroup> groups;
 };
 
 struct TextFacts {
@@ -117,6 +144,10 @@ absl::StatusOr<std::unique_ptr<Dataset>> load_preference_dataset(const std::file
                                                                  const DataOptions& options);
 absl::StatusOr<std::unique_ptr<Dataset>> load_instruction_dataset(const std::filesystem::path& file,
                                                                   const DataOptions& options);
+
+// A prompt past the limit loses its front.
+absl::StatusOr<std::unique_ptr<Dataset>> load_prompt_dataset(const RowSource& source,
+                                                             const DataOptions& options);
 
 // A folder of `.bin` + `.idx` pairs or of text files, the prefix or either file of one pair, plain
 // text, or rows of `text`.

@@ -25,6 +25,9 @@ std::vector<Stretch> stretches_of(const Row& item) {
     const auto& [prompt, chosen, rejected] = item.pairs.front();
     return {{"prompt", prompt, {}}, {"chosen", chosen, chosen}, {"rejected", rejected, rejected}};
   }
+  if (!item.groups.empty()) {
+    return {{"prompt", item.groups.front().prompt, {}}};
+  }
   const auto& [ids, labels] = item.examples.front();
   std::vector<Stretch> stretches;
   for (size_t index = 0; index < ids.size(); ++index) {

@@ -10,7 +10,7 @@ namespace lockstep {
 
 struct TextTools;
 
-// Both take a row of one pair or one example, and give whole lines. Without tools they show ids.
+// Both take a row of one pair, group or example, and give whole lines. Without tools they show ids.
 
 // A line for each stretch, and no more than a screen.
 std::string show_briefly(const Row& item, const TextTools* tools);

@@ -23,6 +23,8 @@ Json request_for(const ParsedRow& row) {
   }
   if (row.is_pair()) {
     request["replies"] = Json::array({row.chosen, row.rejected});
+  } else if (row.is_prompt()) {
+    request["replies"] = Json::array();
   } else if (!row.labels_everything) {
     Json& learned = request["learned"] = Json::array();
     for (size_t index = 0; index < row.messages.size(); ++index) {

@@ -34,6 +34,8 @@ struct ParsedRow {
   Json variables;      // For the template.
   size_t context = 0;  // This many of the first messages get no labels, whoever says them.
   bool labels_everything = false;
+  // Set only in a prompt that waits for its replies: the whole record. Its ids go to `example`.
+  Json record;
 
   // The result, which is one of these two.
   PreferencePair pair;
@@ -41,6 +43,7 @@ struct ParsedRow {
   bool has_template = false;  // Whether one was applied.
 
   bool is_pair() const { return !chosen.is_null(); }
+  bool is_prompt() const { return !record.is_null(); }
   // Whether that message of an example is a reply that gets labels.
   bool learns(size_t index) const;
   bool learns_anything() const;

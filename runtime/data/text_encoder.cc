@@ -123,7 +123,8 @@ absl::Status encode_texts(const std::vector<ParsedRow*>& rows, const TextTools& 
 absl::Status TextEncoder::encode(std::span<ParsedRow> rows) {
   std::vector<ParsedRow*> texts;
   for (ParsedRow& row : rows) {
-    if (row.form != RecordForm::kIds && (row.is_pair() || row.learns_anything())) {
+    if (row.form != RecordForm::kIds &&
+        (row.is_pair() || row.is_prompt() || row.learns_anything())) {
       texts.push_back(&row);
     }
   }

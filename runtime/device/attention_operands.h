@@ -28,6 +28,12 @@ struct Segment {
   }
 };
 
+// A token of a sampler, for which the cache stands in for the row.
+struct CachePlace {
+  Segment segment;
+  int32_t place = 0;
+};
+
 // A score is query · key × scale, and with a cap, cap × tanh(that / cap). A query sees a key only
 // if their positions differ by less than `window`.
 struct ScoreRule {

@@ -103,6 +103,10 @@ Cost cost_of(const std::string& kernel, const KernelExtents& extents) {
   if (kernel.starts_with("grouped_")) {
     return cost_of_groups(kernel, extents);
   }
+  // With all slots in use, a step reads about half of the cache.
+  if (kernel == "cached_attention") {
+    return {0, extents.outputs[1].bytes() / 2, extents.outputs[0].bytes()};
+  }
   // These two touch only their tokens' entries of the table.
   if (kernel == "embedding") {
     return {0, extents.outputs[0].bytes(), extents.outputs[0].bytes()};

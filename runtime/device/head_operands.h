@@ -46,35 +46,46 @@ struct LogitRule {
         inverse_temperature(
             call.has("temperature") ? static_cast<float>(1 / call.number("temperature")) : 1) {}
 
+  // What is left to multiply a product by, once any cap's tanh is taken of it.
+  LOCKSTEP_EVERYWHERE float scale() const { return (cap > 0 ? cap : 1) * inverse_temperature; }
+
   float cap;  // Zero if there is none.
   float inverse_temperature;
 };
 
-struct Head {
-  explicit Head(const KernelCall& call)
-      : hidden(call.inputs[0]),
-        weight(call.inputs[1]),
-        labels(call.inputs[2]),
-        width(hidden.width()),
-        grains(call.integer("grains")),
-        grain_size(weight.shape[0] / grains),
-        first_entry(call.shard_index * weight.shape[0]),
+// The part of the vocabulary that a call has `entries` for.
+struct VocabularyShard {
+  VocabularyShard(const KernelCall& call, int64_t entries)
+      : grains(call.integer("grains")),
+        grain_size(entries / grains),
+        first_entry(call.shard_index * entries),
         real_entries(call.integer("vocabulary") - first_entry) {}
 
   // Where the grain's entries end in this shard, without the padding.
   int64_t grain_end(int64_t grain) const {
     return std::min((grain + 1) * grain_size, real_entries);
   }
+
+  int64_t grains;
+  int64_t grain_size;
+  int64_t first_entry;
+  int64_t real_entries;
+};
+
+struct Head : VocabularyShard {
+  explicit Head(const KernelCall& call)
+      : VocabularyShard(call, call.inputs[1].shape[0]),
+        hidden(call.inputs[0]),
+        weight(call.inputs[1]),
+        labels(call.inputs[2]),
+        width(hidden.width()) {}
+
   Operand entries_from(int64_t index) const { return weight_rows(weight).from(index, 0); }
 
   const TensorView& hidden;
   const TensorView& weight;
   const TensorView& labels;
   int64_t width;
-  int64_t grains;
-  int64_t grain_size;
-  int64_t first_entry;
-  int64_t real_entries;
 };
 
 // Each block makes one contribution to the weight's gradient.

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "common/check.h"
 #include "common/step_names.h"
 #include "runtime/engine/random.h"
 
@@ -18,6 +17,8 @@ struct RowTensors {
   std::vector<int32_t> token_ids, positions, key_limits, example_ends;
   std::vector<int32_t> label_places, label_ids;
   std::vector<int32_t> chosen_ranges, rejected_ranges;
+  std::vector<float> advantages, sampled_log_probs;
+  std::vector<int32_t> label_records;
 
   void add(const PreferencePair& pair) {
     const auto shared = static_cast<int32_t>(pair.prompt.size()) - 1;
@@ -27,6 +28,25 @@ struct RowTensors {
     }
     add_reply(pair.prompt.back(), shared, pair.chosen, chosen_ranges);
     add_reply(pair.prompt.back(), shared, pair.rejected, rejected_ranges);
+    example_ends.resize(end, end);
+  }
+
+  void add(const ReplyGroup& group) {
+    const auto shared = static_cast<int32_t>(group.prompt.size()) - 1;
+    const auto end = static_cast<int32_t>(std::ssize(token_ids) + group.positions());
+    for (int32_t position = 0; position < shared; ++position) {
+      add_token(group.prompt[position], position, end);
+    }
+    std::vector<int32_t> unused_ranges;
+    for (const Reply& reply : group.replies) {
+      add_reply(group.prompt.back(), shared, reply.ids, unused_ranges);
+      advantages.resize(label_ids.size(), static_cast<float>(reply.advantage));
+      std::ranges::copy(reply.log_probs, std::back_inserter(sampled_log_probs));
+    }
+    for (int64_t index = 0; index < group.reply_tokens(); ++index) {
+      label_records.push_back(
+          static_cast<int32_t>(group.first_record < 0 ? -1 : group.first_record + index));
+    }
     example_ends.resize(end, end);
   }
 
@@ -77,14 +97,6 @@ struct RowTensors {
     ranges.push_back(static_cast<int32_t>(label_ids.size()));
   }
 };
-
-template <typename Element>
-void append(std::vector<std::byte>& tensor, const std::vector<Element>& values, int64_t bound) {
-  LOCKSTEP_CHECK(std::ssize(values) <= bound);
-  const size_t end = tensor.size() + bound * sizeof(Element);
-  std::ranges::copy(std::as_bytes(std::span(values)), std::back_inserter(tensor));
-  tensor.resize(end);
-}
 
 void append_count(std::vector<std::byte>& tensor, size_t count) {
   append<int32_t>(tensor, {static_cast<int32_t>(count)}, 1);
@@ -154,6 +166,24 @@ BatchShape batch_shape(const RowKeys& job, const Layout& layout) {
           job.block_tokens(), length - job.max_seq_len};
 }
 
+// There are spare slots for prompts, as the last reply of a group holds one all by itself.
+SamplerShape sampler_shape(const SamplingKeys& job, const Layout& layout) {
+  constexpr int64_t kUsualReplies = 16;
+  constexpr int64_t kMostRepliesOfGroups = 64;
+  const int64_t group = job.replies_a_prompt();
+  const int64_t own_prompts = layout.global_batch() / layout.data;
+  const int64_t usual =
+      group > 1 ? std::min(own_prompts * group, kMostRepliesOfGroups) : kUsualReplies;
+  const int64_t replies = job.max_concurrent_replies > 0 ? job.max_concurrent_replies : usual;
+  return {.replies = replies,
+          .prompts =
+              std::min({replies, 2 * divide_up(replies, group), group > 1 ? own_prompts : replies}),
+          .reply_room = std::min(job.max_completion_length, job.longest_sequence()),
+          .prompt_room = std::min(job.max_prompt_len, job.longest_sequence()),
+          .positions = job.longest_sequence(),
+          .micro_batches = std::min(layout.pipeline, replies)};
+}
+
 void StepCounts::add(const Row& row, int64_t block) {
   const int64_t earlier_tokens = tokens;
   int64_t in_row = 0;
@@ -167,8 +197,12 @@ void StepCounts::add(const Row& row, int64_t block) {
     in_row += example.positions() -
               std::count(example.labels.begin() + 1, example.labels.end(), kNoLabel);
   }
+  for (const ReplyGroup& group : row.groups) {
+    tokens += group.positions();
+    in_row += group.reply_tokens();
+  }
   pairs += std::ssize(row.pairs);
-  examples += std::ssize(row.examples);
+  examples += std::ssize(row.examples) + std::ssize(row.groups);
   labels += in_row;
   rows += in_row > 0 ? 1 : 0;
   head_chunks += divide_up(in_row, kHeadChunkTokens);
@@ -204,10 +238,18 @@ absl::StatusOr<std::vector<Row>> read_rows(const Dataset& dataset,
 
 MicroBatch make_micro_batch(RowList rows, const BatchShape& shape, const StepCounts& counts) {
   MicroBatch batch;
+  const bool has_groups =
+      std::ranges::any_of(rows, [](const Row& row) { return !row.groups.empty(); });
   for (const Row& row : rows) {
     RowTensors tensors;
     std::ranges::for_each(row.pairs, [&](const PreferencePair& pair) { tensors.add(pair); });
     std::ranges::for_each(row.examples, [&](const Example& example) { tensors.add(example); });
+    std::ranges::for_each(row.groups, [&](const ReplyGroup& group) { tensors.add(group); });
+    if (has_groups) {
+      append(batch[names::kAdvantages], tensors.advantages, shape.row_length);
+      append(batch[names::kSampledLogProbs], tensors.sampled_log_probs, shape.row_length);
+      append(batch[names::kLabelRecords], tensors.label_records, shape.row_length);
+    }
     append_count(batch[names::kFilledCounts], row.pairs.empty() ? 0 : 1);
     append<int32_t>(batch[names::kPairRange], {0, static_cast<int32_t>(row.pairs.size())}, 2);
     append_count(batch[names::kTokenCounts], tensors.token_ids.size());
@@ -283,7 +325,7 @@ MicroBatch micro_batch_of(const Program& program, RowList rows, const StepCounts
         !task_named(program.job.task).disables_dropout || !program.job.disable_dropout;
     append_noise(batch, program.job, shape, has_dropout ? step.number : 0, place);
   }
-  if (!program.job.reference_free) {
+  if (!program.job.reference_free && program.job.row_form() == RowForm::kPairs) {
     add_reference_inputs(batch, shape, references);
   }
   return batch;

@@ -3,13 +3,24 @@
 
 #include <span>
 
+#include "common/check.h"
 #include "runtime/abi/batch_inputs.h"
 #include "runtime/data/dataset.h"
 #include "runtime/engine/engine.h"
 
 namespace lockstep {
 
+// Adds a row to an input, filled up with zeros to `bound` elements.
+template <typename Element>
+void append(std::vector<std::byte>& tensor, const std::vector<Element>& values, int64_t bound) {
+  LOCKSTEP_CHECK(std::ssize(values) <= bound);
+  const size_t end = tensor.size() + bound * sizeof(Element);
+  std::ranges::copy(std::as_bytes(std::span(values)), std::back_inserter(tensor));
+  tensor.resize(end);
+}
+
 BatchShape batch_shape(const RowKeys& job, const Layout& layout);
+SamplerShape sampler_shape(const SamplingKeys& job, const Layout& layout);
 
 // Of a whole step, whatever its layout.
 struct StepCounts {

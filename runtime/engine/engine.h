@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 
+#include "runtime/abi/sampler_shape.h"
 #include "runtime/device/wide_sum.h"
 #include "runtime/engine/memory_use.h"
 #include "runtime/job/adapter.h"
@@ -91,6 +92,15 @@ class Engine {
 
   // Reduces, clips, applies and clears the gradients. `number` counts from 1.
   virtual absl::StatusOr<UpdateResult> update(float learning_rate, int32_t number) = 0;
+
+  // Both give every rank all that the ranks recorded. The first is the whole step of a program that
+  // trains nothing, and the second one step of a program's sampler.
+  virtual absl::StatusOr<std::vector<PairOfFloats>> score(MicroBatchSource /*micro_batch*/) {
+    return failure("this engine cannot score.");
+  }
+  virtual absl::StatusOr<std::vector<PairOfFloats>> sample(MicroBatchSource /*micro_batch*/) {
+    return failure("this engine has no sampler.");
+  }
 };
 
 // Names and shapes, in the order of first use.
@@ -134,6 +144,7 @@ struct Program {
   // By the name of a weight that is a stack of experts, the matrices of one.
   std::map<std::string, WeightList> stacks;
   double balance_weight = 0;  // The share of the experts' balance loss in the loss.
+  std::optional<SamplerShape> sampler;
 
   // A stack has one gradient and one scale, but files and an engine's state have its matrices.
   WeightList unstacked(const WeightList& list) const {

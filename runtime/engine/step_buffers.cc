@@ -94,14 +94,26 @@ absl::Status StepInputs::upload(Device& device, const std::string& name,
   return device.upload(Stream::kCompute, bytes, view->second.data);
 }
 
+absl::Status StepOutputs::clear_other_sums(Device& device) const {
+  for (const TensorView& sum : other_sums) {
+    RETURN_IF_ERROR(device.launch(Stream::kCompute, {"clear", {}, {sum}}));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<PairOfFloats>> StepOutputs::download_recorded(Device& device) const {
+  std::vector<PairOfFloats> pairs(recorded.elements());
+  RETURN_IF_ERROR(download_into(device, recorded, std::span(pairs)));
+  return pairs;
+}
+
 absl::StatusOr<UpdateResult> StepOutputs::download(Device& device) const {
   UpdateResult result;
   RETURN_IF_ERROR(download_into(device, gradient_norm, std::span(&result.gradient_norm, 1)));
   result.faults.resize(faults.elements());
   RETURN_IF_ERROR(download_into(device, faults, std::span(result.faults)));
   if (recorded.data != nullptr) {
-    result.recorded.resize(step_names::kRecordedWords);
-    RETURN_IF_ERROR(download_into(device, recorded, std::span(result.recorded)));
+    ASSIGN_OR_RETURN(result.recorded, download_recorded(device));
   }
   for (int64_t layer = 0; expert_loads.data != nullptr && layer < expert_loads.rows(); ++layer) {
     std::vector<int64_t>& loads = result.expert_loads.emplace_back(expert_loads.shape[1]);

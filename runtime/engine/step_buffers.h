@@ -69,7 +69,10 @@ struct StepOutputs {
   TensorView expert_loads;
   std::vector<Metric> metrics;
   std::vector<MetricPart> parts;
+  std::vector<TensorView> other_sums;
 
+  absl::Status clear_other_sums(Device& device) const;
+  absl::StatusOr<std::vector<PairOfFloats>> download_recorded(Device& device) const;
   absl::StatusOr<UpdateResult> download(Device& device) const;
   // Reads the parts, in the order of the metrics, and clears them.
   absl::StatusOr<std::vector<MetricSum>> take_parts(Device& device) const;

@@ -1,5 +1,6 @@
 // The keys of transformers, TRL, LLaMA-Factory and PaddleNLP that have no row of their own.
 // test/outside/make_keys_case.py lists those tools' keys, for a test of these lists.
+#include "runtime/job/generation_keys.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/lora_keys.h"
 
@@ -39,6 +40,9 @@ constexpr std::pair<const char*, const char*> kAliases[] = {
   {"dataset_config_name", "dataset_config"},
   {"text_column", "dataset_text_field"},
   {"test_split_size", "val_size"},
+  {"max_new_tokens", "max_completion_length"},
+  {"predict_with_generate", "eval_with_do_generation"},
+  {"generate_during_eval", "eval_with_do_generation"},
   {"use_peft", "lora"},
   {"lora_r", "lora_rank"},
   {"use_rslora", "rslora"},
@@ -139,16 +143,22 @@ std::vector<IdleKeys> make_idle_keys() {
      {"data_seed", "shuffle_dataset"}},
     {"A long example is cut by Lockstep's own rule, and counted in the report on the data.",
      {"truncation_mode", "truncation_side"}},
-    {"Generation is off.",
-     {"do_sample", "temperature", "top_p", "top_k", "num_beams", "max_new_tokens", "*_penalty",
-      "skip_special_tokens", "generation_*", "eval_num_beams", "save_generation_output", "infer_*",
-      "use_kv_cache", "vllm_*", "sglang_*"}},
+    {kGenerationIsOff,
+     {"do_sample", "temperature", "top_p", "top_k", "min_p", "num_beams", "max_completion_length",
+      "max_concurrent_replies", "*_penalty", "skip_special_tokens", "generation_*",
+      "eval_num_beams"}},
+    {"Lockstep samples by itself, and writes every sample into output_dir.",
+     {"use_vllm", "vllm_*", "sglang_*", "infer_*", "use_kv_cache", "cache_implementation",
+      "use_transformers_*", "transformers_continuous_batching_config", "ds3_gather_for_generation",
+      "save_generation_output", "log_completions*", "num_completions_to_print",
+      "log_unique_prompts"}},
     {"The model reads only text.",
      {"image_*", "video_*", "audio_sampling_rate", "use_audio_in_video", "crop_to_patches",
       "media_dir", "freeze_vision_tower", "freeze_multi_modal_projector"}},
     {"The loss or the method that this tunes is off.",
      {"discopop_tau", "f_alpha_divergence_coef", "ref_model_mixup_alpha", "ref_model_sync_steps",
-      "kto_*", "ppo_*", "reward_model_type", "asft_alpha", "eaft_alpha", "ssa_group_size_ratio",
+      "kto_*", "ppo_*", "sapo_*", "vespo_*",
+      "reward_model_type", "asft_alpha", "eaft_alpha", "ssa_group_size_ratio",
       "expert_max_capacity", "expert_min_capacity", "strategy_type", "strategy_name"}},
   };
 }
@@ -188,17 +198,20 @@ std::vector<LackingGroup> lacking_layouts_and_methods() {
     {"quantization", unset,
      {"quantization_bit", "ref_model_quantization_bit", "weight_quantize_algo",
       "export_quantization_bit"}},
-    {"GRPO", unset,
-     {"num_generations", "reward_funcs", "reward_weights", "num_iterations", "epsilon",
-      "epsilon_high", "scale_rewards"}},
-    {"GRPO", off, {"use_vllm"}},
+    {"another scaling of advantages", {"group", true}, {"scale_rewards"}},
+    {"another scaling of advantages", {"sum_then_normalize"}, {"multi_objective_aggregation"}},
+    {"a variant of GRPO's loss", {"token"}, {"importance_sampling_level"}},
+    {"a variant of GRPO's loss", off,
+     {"mask_truncated_completions", "use_bias_correction_kl", "cast_lm_head_to_fp32"}},
+    {"a variant of GRPO's loss", {1}, {"top_entropy_quantile"}},
+    {"a variant of GRPO's loss", unset, {"delta", "off_policy_mask_threshold"}},
+    {"another schedule of sampling", unset, {"steps_per_generation", "num_generations_eval"}},
+    {"tools in rollouts", unset, {"max_tool_calling_iterations"}},
     {"KTO", unset, {"desirable_weight", "undesirable_weight"}},
     {"a reward model", unset,
      {"reward_model", "reward_model_adapters", "reward_model_quantization_bit", "normalizer_type",
       "normalizer_momentum", "regularization", "placeholder_token", "reward_tokens"}},
     {"a reward model", off, {"normalize_score_during_training", "process_reward"}},
-    {"generation", off,
-     {"eval_with_do_generation", "predict_with_generate", "generate_during_eval"}},
   };
 }
 
@@ -238,7 +251,7 @@ std::vector<LackingGroup> lacking_training_and_data_options() {
     {"interleaved data sets", unset, {"interleave_probs"}},
     {"batches by length", off, {"group_by_length", "sortish_sampler"}},
     {"packing that splits examples", {"bfd", "ffd"}, {"packing_strategy"}},
-    {"a limit on replies alone", unset, {"max_completion_length", "max_target_length"}},
+    {"a limit on replies alone", unset, {"max_target_length"}},
     {"skipped steps", unset, {"skip_data_intervals"}},
     {"another tool's way of preparing rows", off,
      {"autoregressive", "auto_insert_empty_system_msg"}},

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "common/step_names.h"
+#include "runtime/job/generation_keys.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/lora_keys.h"
@@ -23,6 +24,9 @@ RowForm likely_row_form(const KeyGroups<DataKeys, TextKeys, LossKeys, RunKeys>& 
   const auto has_any = [&](std::initializer_list<const char*> keys) {
     return std::ranges::any_of(keys, [&](const char* key) { return job.settings.has(key); });
   };
+  if (has_any({"reward_funcs"})) {
+    return RowForm::kGroups;
+  }
   if (!job.train_dataset_path.empty()) {
     return RowForm::kPairs;
   }
@@ -186,6 +190,7 @@ absl::StatusOr<Job> make_job(Settings settings) {
   apply_task(job);
   apply_evaluation(job);
   RETURN_IF_ERROR(settle_lora(job));
+  RETURN_IF_ERROR(settle_groups(job));
   RETURN_IF_ERROR(check_task(job));
   RETURN_IF_ERROR(check_evaluation(job));
   RETURN_IF_ERROR(check_combinations(job));
@@ -235,6 +240,10 @@ std::string describe_search(const GivenKeys& job) {
 std::vector<std::string> metric_names(const LossKeys& job) {
   std::vector<std::string> names = task_named(job.task).metrics;
   names.insert(names.begin(), step_names::kLoss);
+  if (task_named(job.task).row_form == RowForm::kGroups) {
+    std::erase(names, job.reference_free ? step_names::kDivergence : "");
+    names.insert(names.end(), {step_names::kReward, step_names::kReplyLength});
+  }
   return names;
 }
 

@@ -180,6 +180,21 @@ struct Job {
   int64_t expert_parallel_degree = 1;
   double router_aux_loss_coef = -1;  // Negative leaves it to the model.
 
+  bool eval_with_do_generation = false;
+  int64_t max_completion_length = 256;
+  int64_t max_concurrent_replies = 0;
+  bool do_sample = true;
+  double temperature = 1;
+  int64_t top_k = 0;
+  double top_p = 1;
+  int64_t num_generations = 8;
+  int64_t num_iterations = 1;
+  double epsilon = 0.2;
+  double epsilon_high = 0;
+  std::vector<std::string> reward_funcs;
+  std::vector<double> reward_weights;
+  double reward_timeout = 600;
+
   RowForm row_form() const { return task_named(task).row_form; }
   bool is_exact() const { return group<NumericsKeys>().is_exact(); }
   // One that a program registered, which the runtime knows only by name.
@@ -203,6 +218,8 @@ struct Job {
   operator DeviceKeys() const;
   operator RunKeys() const;
   operator OutputKeys() const;
+  operator SamplingKeys() const;
+  operator RewardKeys() const;
   template <typename... Groups>
   operator KeyGroups<Groups...>() const {
     return {group<Groups>()..., settings};

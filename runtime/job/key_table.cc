@@ -217,7 +217,7 @@ std::vector<SupportedKey> training_keys() {
      "One of DPO's losses, or one that your own program registers."},
     {"simpo_gamma", &Job::simpo_gamma, kCompile, "The margin of `simpo`."},
     {"dpop_lambda", &Job::dpop_lambda, kCompile, "The penalty of `dpop`."},
-    {"beta", &Job::beta, kCompile, "DPO's temperature."},
+    {"beta", &Job::beta, kCompile, "DPO's temperature, or GRPO's weight of the KL term, where it is 0 by default."},
     {"label_smoothing", &Job::label_smoothing, kCompile, "The chance of a wrong order.",
      kFraction},
     {"pref_loss_ratio", &Job::pref_loss_ratio, kCompile, "Weight of the preference loss."},
@@ -226,7 +226,7 @@ std::vector<SupportedKey> training_keys() {
      "Weight of the experts' balance loss; by default 0, or the model's if it sets "
      "`output_router_logits`."},
     {"reference_free", &Job::reference_free, kCompile, "Trains without the reference model."},
-    {"disable_dropout", &Job::disable_dropout, kRun, "False leaves dropout on in DPO."},
+    {"disable_dropout", &Job::disable_dropout, kRun, "False leaves dropout on in DPO and GRPO."},
     {"learning_rate", &Job::learning_rate, kRun, "The peak rate."},
     {"min_learning_rate", &Job::min_learning_rate, kRun,
      "Where the decay ends; 1e-5 by default for pretraining."},
@@ -244,6 +244,46 @@ std::vector<SupportedKey> training_keys() {
     {"max_grad_norm", &Job::max_grad_norm, kCompile, "Clips the gradient; 0 turns that off."},
     {"max_steps", &Job::max_steps, kRun, "-1 leaves it to the epochs.", {-1}},
     {"num_train_epochs", &Job::num_train_epochs, kRun, "May be a fraction.", {1e-9, 1e6}},
+  };
+}
+
+std::vector<SupportedKey> sampling_keys() {
+  return {
+    {"max_completion_length", &Job::max_completion_length, kCompile,
+     "The most tokens of a sampled reply.", {1, 1 << 20}},
+    {"do_sample", &Job::do_sample, kCompile, "False takes the likeliest token."},
+    {"temperature", &Job::temperature, kCompile,
+     "Divides the logits. 0 takes the likeliest token.", {0, 1e6}},
+    {"top_k", &Job::top_k, kCompile, "Samples among so many likeliest tokens; 0 is all."},
+    {"top_p", &Job::top_p, kCompile,
+     "Samples among the fewest likeliest tokens that have this probability.", {1e-9, 1}},
+  };
+}
+
+std::vector<SupportedKey> sampler_keys() {
+  return {
+    {"eval_with_do_generation", &Job::eval_with_do_generation, kCompile,
+     "Writes replies to the evaluation's prompts into `samples.jsonl`."},
+    {"max_concurrent_replies", &Job::max_concurrent_replies, kCompile,
+     "That a data rank decodes at once; by default 16, or up to 64 in GRPO. It changes no bit.",
+     {1, 1 << 16}},
+  };
+}
+
+std::vector<SupportedKey> group_keys() {
+  return {
+    {"num_generations", &Job::num_generations, kCompile, "GRPO's replies to each prompt.",
+     {1, 4096}},
+    {"num_iterations", &Job::num_iterations, kCompile, "Steps that train on the same replies.",
+     {1, 4096}},
+    {"epsilon", &Job::epsilon, kCompile, "How far the ratio may fall before it is clipped.",
+     kFraction},
+    {"epsilon_high", &Job::epsilon_high, kCompile, "How far it may rise; by default `epsilon`.",
+     {1e-9}},
+    {"reward_funcs", &Job::reward_funcs, kRun, "Built-in names, or `FILE.py:FUNCTION`."},
+    {"reward_weights", &Job::reward_weights, kRun, "One for each function; by default 1."},
+    {"reward_timeout", &Job::reward_timeout, kRun,
+     "Seconds that a function may take for a step's replies.", {0.001, 1e6}},
   };
 }
 
@@ -285,12 +325,15 @@ std::vector<std::string> names_of(const std::vector<SupportedKey>& keys) {
 
 std::vector<std::string> layout_key_names() { return names_of(layout_keys()); }
 std::vector<std::string> training_key_names() { return names_of(training_keys()); }
+std::vector<std::string> group_key_names() { return names_of(group_keys()); }
+std::vector<std::string> sampling_key_names() { return names_of(sampling_keys()); }
 
 std::span<const SupportedKey> supported_keys() {
   static const std::vector<SupportedKey> keys = [] {
     std::vector<SupportedKey> all;
-    for (const auto group : {execution_keys, layout_keys, division_keys, model_and_data_keys,
-                             lora_keys, text_keys, training_keys, evaluation_and_checkpoint_keys}) {
+    for (const auto group :
+         {execution_keys, layout_keys, division_keys, model_and_data_keys, lora_keys, text_keys,
+          training_keys, sampling_keys, sampler_keys, group_keys, evaluation_and_checkpoint_keys}) {
       std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;

@@ -19,9 +19,10 @@ struct NumberRange {
 };
 
 struct SupportedKey {
-  using Field = std::variant<bool Job::*, int64_t Job::*, double Job::*, std::string Job::*,
-                             ByteCount Job::*, FlagOrPath Job::*, Json Job::*,
-                             std::vector<int64_t> Job::*, std::vector<std::string> Job::*>;
+  using Field =
+      std::variant<bool Job::*, int64_t Job::*, double Job::*, std::string Job::*, ByteCount Job::*,
+                   FlagOrPath Job::*, Json Job::*, std::vector<int64_t> Job::*,
+                   std::vector<std::string> Job::*, std::vector<double> Job::*>;
 
   const char* name;
   Field field;
@@ -75,6 +76,9 @@ std::span<const SupportedKey> supported_keys();
 std::vector<std::string> layout_key_names();
 // Those of the precision, the loss and the optimizer.
 std::vector<std::string> training_key_names();
+// Those that only a task with groups of replies reads, and those that say how a reply is drawn.
+std::vector<std::string> group_key_names();
+std::vector<std::string> sampling_key_names();
 std::span<const LackingKey> lacking_keys();
 // Keys that cannot change our results. One that ends or starts with `*` matches any text there.
 std::span<const char* const> inert_keys();

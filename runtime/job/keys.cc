@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
+#include "runtime/job/generation_keys.h"
 #include "runtime/job/key_table.h"
 #include "runtime/job/lora_keys.h"
 #include "runtime/job/translations.h"
@@ -105,6 +106,11 @@ Expectation read_value(const SupportedKey& key, const Json& value,
     field = as_module_patterns(value);
     return value.is_string() || value.is_array() ? Expectation() : "a list of modules' names";
   }
+  if (key.field == SupportedKey::Field(&Job::reward_funcs)) {
+    const bool is_list = value.is_array() && std::ranges::all_of(value, &Json::is_string);
+    field = is_list ? value.get<std::vector<std::string>>() : as_words(value);
+    return is_list || value.is_string() ? Expectation() : "a list of functions' names";
+  }
   field = as_boolean(value) == false ? std::vector<std::string>() : as_words(value);
   for (std::string& word : field) {
     absl::AsciiStrToLower(&word);
@@ -142,18 +148,32 @@ Expectation read_value(const SupportedKey& key, const Json& value, Json& field) 
 }
 
 // On the command line a list is written as [0, 1] or as 0,1.
-Expectation read_value(const SupportedKey& /*key*/, const Json& value,
-                       std::vector<int64_t>& field) {
-  Json list = value.is_array() ? value : Json::array({value});
+Json as_list(const Json& value) {
   if (value.is_string()) {
-    list = std::vector<std::string>(
+    return std::vector<std::string>(
         absl::StrSplit(value.get<std::string>(), absl::ByAnyChar("[], "), absl::SkipEmpty()));
   }
-  for (const Json& element : list) {
+  return value.is_array() ? value : Json::array({value});
+}
+
+Expectation read_value(const SupportedKey& /*key*/, const Json& value,
+                       std::vector<int64_t>& field) {
+  for (const Json& element : as_list(value)) {
     field.push_back(as_integer(element).value_or(-1));
     if (field.back() < 0) {
       return "a list of whole numbers from 0, such as [0, 1]";
     }
+  }
+  return std::nullopt;
+}
+
+Expectation read_value(const SupportedKey& /*key*/, const Json& value, std::vector<double>& field) {
+  for (const Json& element : as_list(value)) {
+    const std::optional<double> number = as_number(element);
+    if (!number) {
+      return "a list of numbers, such as [1, 0.5]";
+    }
+    field.push_back(*number);
   }
   return std::nullopt;
 }
@@ -325,6 +345,11 @@ absl::Status apply_key(const std::string& key, Job& job) {
                : refusal(job.settings.cite(key), " cannot be used.\n  Set it to true or false.");
   }
   const SupportedKey* supported = find_key(supported_keys(), key);
+  if (why_idle(key) == kGenerationIsOff &&
+      (supported == nullptr || !asks_for_generation(job.settings))) {
+    job.inert_keys.push_back(key);
+    return check_unused_generation_key(key, job.settings);
+  }
   const bool needs_lora = why_idle(key) == kLoraIsOff;
   const bool has_lora = asks_for_lora(job.settings);
   if (supported == nullptr || (needs_lora && !has_lora)) {

@@ -223,4 +223,28 @@ Job::operator OutputKeys() const {
           .resume_from_checkpoint = resume_from_checkpoint};
 }
 
+Job::operator SamplingKeys() const {
+  return {.settings = settings,
+          .row_form = row_form(),
+          .max_seq_len = max_seq_len,
+          .max_prompt_len = max_prompt_len,
+          .max_completion_length = max_completion_length,
+          .max_concurrent_replies = max_concurrent_replies,
+          .eval_with_do_generation = eval_with_do_generation,
+          .do_sample = do_sample,
+          .temperature = temperature,
+          .top_k = top_k,
+          .top_p = top_p,
+          .num_generations = num_generations,
+          .num_iterations = num_iterations,
+          .seed = seed};
+}
+
+Job::operator RewardKeys() const {
+  return {.settings = settings,
+          .reward_funcs = reward_funcs,
+          .reward_weights = reward_weights,
+          .reward_timeout = reward_timeout};
+}
+
 }  // namespace lockstep

@@ -246,6 +246,41 @@ struct OutputKeys {
   const FlagOrPath& resume_from_checkpoint;
 };
 
+// How replies are sampled.
+struct SamplingKeys {
+  const Settings& settings;
+  RowForm row_form;  // The task's.
+  const int64_t& max_seq_len;
+  const int64_t& max_prompt_len;
+  const int64_t& max_completion_length;
+  const int64_t& max_concurrent_replies;
+  const bool& eval_with_do_generation;
+  const bool& do_sample;
+  const double& temperature;
+  const int64_t& top_k;
+  const double& top_p;
+  const int64_t& num_generations;
+  const int64_t& num_iterations;
+  const int64_t& seed;
+
+  bool is_greedy() const { return !do_sample || temperature == 0 || top_k == 1; }
+  // What logits are divided by.
+  double divisor() const { return temperature > 0 ? temperature : 1; }
+  int64_t replies_a_prompt() const { return row_form == RowForm::kGroups ? num_generations : 1; }
+  // The positions that a prompt and one reply may take. A row of a group holds all of its replies.
+  int64_t longest_sequence() const {
+    return row_form == RowForm::kGroups ? max_prompt_len + max_completion_length : max_seq_len;
+  }
+};
+
+// What a reply is worth.
+struct RewardKeys {
+  const Settings& settings;
+  const std::vector<std::string>& reward_funcs;
+  const std::vector<double>& reward_weights;
+  const double& reward_timeout;
+};
+
 // Several groups at once. It converts to each of them, and to any selection of them.
 template <typename... Groups>
 struct KeyGroups : Groups... {

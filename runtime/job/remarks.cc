@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
+#include "runtime/job/generation_keys.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/lora_keys.h"
 #include "runtime/job/rate_curve.h"
@@ -89,7 +90,9 @@ class Remarks {
     std::map<std::string, std::vector<std::string>> by_reason;
     for (const std::string& key : job_.inert_keys) {
       const Json& value = settings_.by_key.at(key).value;
-      const bool needs_no_reason = value == false || (job_.lora && why_idle(key) == kLoraIsOff);
+      const bool needs_no_reason =
+          value == false || (job_.lora && why_idle(key) == kLoraIsOff) ||
+          (asks_for_generation(settings_) && why_idle(key) == kGenerationIsOff);
       by_reason[needs_no_reason ? "" : why_idle(key)].push_back(key);
     }
     for (const auto& [reason, keys] : by_reason) {
@@ -107,7 +110,7 @@ class Remarks {
         " gives plain data parallelism, as sharding is not set.");
     add(job_.label_smoothing != 0 && job_.loss_type != "sigmoid" && job_.loss_type != "simpo",
         "label_smoothing", " has no part in this loss_type.");
-    add(!has_pairs() && !job_.has_own_loss(), "loss_type",
+    add(!has_pairs() && !has_groups() && !job_.has_own_loss(), "loss_type",
         " has no effect, as the task is not DPO.");
     add(has_pairs() && !is_built_in_task(job_.task), "loss_type",
         absl::StrCat(" counts only if the objective ", job_.task, " reads it.",
@@ -119,6 +122,8 @@ class Remarks {
       add(has_no_dropout && value_in(job_, key) > 0, key,
           " has no effect in DPO, unless disable_dropout is false.");
     }
+    add(has_groups(), "per_device_train_batch_size",
+        " counts prompts, each with all of its replies. TRL counts replies.");
     add(!job_.recompute && job_.recompute_granularity != "full", "recompute_granularity",
         " has no effect, as recompute is not set.");
     add(job_.is_exact() && !job_.amp_master_grad, "amp_master_grad",
@@ -224,10 +229,10 @@ class Remarks {
         differing.push_back(absl::StrCat(key, " ", value_in(job_, key).dump(), " (", theirs, ")"));
       }
     };
-    compare(is_trl, "learning_rate", has_pairs() ? "1e-06" : "2e-05");
+    compare(is_trl, "learning_rate", has_pairs() || has_groups() ? "1e-06" : "2e-05");
     compare(job_.max_steps < 0, "num_train_epochs", "3");
     compare(job_.global_batch_size == 0, "per_device_train_batch_size", "8");
-    compare(is_trl, "max_seq_len", "1024");
+    compare(is_trl && !has_groups(), "max_seq_len", "1024");
     compare(is_trl && !job_.fp16, "bf16", "true");
     if (!differing.empty()) {
       lines.push_back(absl::StrCat("these defaults differ from ",
@@ -237,6 +242,7 @@ class Remarks {
   }
 
   bool has_pairs() const { return task_.row_form == RowForm::kPairs; }
+  bool has_groups() const { return task_.row_form == RowForm::kGroups; }
   bool has_warmup() const { return job_.warmup_steps > 0 || job_.warmup_ratio > 0; }
 
   const Job& job_;

@@ -27,7 +27,12 @@ std::deque<TaskTraits>& registry() {
        .metrics = {step_names::kAccuracy},
        .has_perplexity = true,
        .continue_training = false,
-       .min_learning_rate = 1e-5}};
+       .min_learning_rate = 1e-5},
+      {.name = "grpo",
+       .row_form = RowForm::kGroups,
+       .metrics = {step_names::kDivergence, step_names::kClipRatio},
+       .has_reference = true,
+       .disables_dropout = true}};
   return tasks;
 }
 
@@ -44,6 +49,9 @@ absl::Status check_metrics(const TaskTraits& task) {
                                  step_names::kLossScale,
                                  step_names::kFaults,
                                  step_names::kRecorded};
+  if (task.row_form == RowForm::kGroups) {
+    taken.insert({step_names::kReward, step_names::kReplyLength, step_names::kSamplerGap});
+  }
   for (const std::string& metric : task.metrics) {
     if (!taken.insert(metric).second) {
       return refusal("the task ", task.name, " cannot have the metric \"", metric,
@@ -64,9 +72,9 @@ absl::Status register_task(TaskTraits task) {
   if (find_task(task.name) != nullptr) {
     return refusal("the task ", task.name, " is registered already.\n  Choose another name.");
   }
-  if (task.has_reference && task.row_form != RowForm::kPairs) {
+  if (task.has_reference && task.row_form != RowForm::kPairs && task.row_form != RowForm::kGroups) {
     return refusal("the task ", task.name,
-                   " has a reference model, which only rows of pairs go through.\n"
+                   " has a reference model, which only rows of pairs or groups go through.\n"
                    "  Use RowForm::kPairs, or leave has_reference off.");
   }
   RETURN_IF_ERROR(check_metrics(task));

@@ -12,6 +12,7 @@ enum class RowForm {
   kSequences,  // Examples with some of their tokens labelled, as in SFT.
   kPairs,      // A prompt with a chosen and a rejected reply, as in DPO.
   kWindows,    // Equal cuts of a corpus with every token labelled, as in pretraining.
+  kGroups,     // A prompt with replies that the model has just sampled, as in GRPO.
 };
 
 struct TaskTraits {
@@ -19,7 +20,7 @@ struct TaskTraits {
   RowForm row_form = RowForm::kSequences;
   // What a step reports besides "loss".
   std::vector<std::string> metrics;
-  // Pairs also go through the starting model, unless the job sets reference_free.
+  // Pairs or groups also go through the starting model, unless the job sets reference_free.
   bool has_reference = false;
   // The loss is a mean negative log-probability, so that its exponential means something.
   bool has_perplexity = false;
@@ -47,7 +48,7 @@ const TaskTraits& task_named(const std::string& name);
 // In the order of their registration.
 std::vector<std::string> task_names();
 
-// Each form of rows has one: DPO, SFT or pretraining.
+// Each form of rows has one: DPO, SFT, pretraining or GRPO.
 const TaskTraits& built_in_task(RowForm form);
 bool is_built_in_task(const std::string& name);
 

@@ -63,7 +63,7 @@ Result by_members(const Json& object, const std::map<std::string, std::string>& 
 
 Result task(const Json& value, const fs::path& /*job_folder*/) {
   constexpr std::pair<const char*, const char*> kLacking[] = {
-      {"rm", "a reward model"}, {"ppo", "PPO"}, {"kto", "KTO"}, {"grpo", "GRPO"}};
+      {"rm", "a reward model"}, {"ppo", "PPO"}, {"kto", "KTO"}};
   for (const auto& [name, feature] : kLacking) {
     if (value == name && find_task(name) == nullptr) {
       const std::vector<std::string> names = task_names();

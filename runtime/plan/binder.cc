@@ -143,6 +143,8 @@ void Binder::bind(const plan::Global& global) {
     inputs.add(global.source(), view);
   } else if (is_metric_sum(global)) {
     outputs.parts.push_back({global.source(), view, ranks_of(global.replicas(), rank_).index == 0});
+  } else if (global.role() == plan::Global::SUM) {
+    outputs.other_sums.push_back(view);
   } else if (!global.mean_over().empty()) {
     outputs.metrics.push_back({global.source(), global.mean_over(), view});
   } else if (global.source() == step_names::kGradientNorm) {

@@ -78,6 +78,20 @@ class Executor final : public Engine {
     return binder_.outputs.download(device_);
   }
 
+  // A sampler's sums lie in memory that the passes have used since its last step.
+  absl::StatusOr<std::vector<PairOfFloats>> score(MicroBatchSource micro_batch) override {
+    RETURN_IF_ERROR(binder_.outputs.clear_other_sums(device_));
+    RETURN_IF_ERROR(run(stage_.schedule(), micro_batch));
+    RETURN_IF_ERROR(run(binder_.update(), [] { return MicroBatch(); }));
+    return binder_.outputs.download_recorded(device_);
+  }
+
+  absl::StatusOr<std::vector<PairOfFloats>> sample(MicroBatchSource micro_batch) override {
+    return sampler ? sampler->score(micro_batch) : Engine::sample(micro_batch);
+  }
+
+  std::unique_ptr<Executor> sampler;
+
  private:
   absl::Status run(const google::protobuf::RepeatedPtrField<plan::Task>& tasks,
                    MicroBatchSource micro_batch) {
@@ -155,11 +169,20 @@ class Executor final : public Engine {
 
 absl::StatusOr<std::unique_ptr<Engine>> make_executor(std::shared_ptr<const plan::Plan> plan,
                                                       Device& device, Transport& transport) {
-  const plan::Stage& stage =
-      plan->stages(static_cast<int>(layout_of(*plan).stage_of(transport.rank())));
-  ASSIGN_OR_RETURN(std::byte* const arena, device.allocate_arena(stage.arena_bytes()));
-  auto executor = std::make_unique<Executor>(std::move(plan), stage, device, transport, arena);
+  const auto index = static_cast<int>(layout_of(*plan).stage_of(transport.rank()));
+  const plan::Stage& stage = plan->stages(index);
+  const plan::Stage& sampling = plan->has_sampler() ? plan->sampler().step().stages(index) : stage;
+  ASSIGN_OR_RETURN(std::byte* const arena,
+                   device.allocate_arena(std::max(stage.arena_bytes(), sampling.arena_bytes())));
+  auto executor = std::make_unique<Executor>(plan, stage, device, transport, arena);
   RETURN_IF_ERROR(executor->prepare_kernels());
+  if (plan->has_sampler()) {
+    const plan::Plan* step = &plan->sampler().step();
+    executor->sampler =
+        std::make_unique<Executor>(std::shared_ptr<const plan::Plan>(std::move(plan), step),
+                                   sampling, device, transport, arena);
+    RETURN_IF_ERROR(executor->sampler->prepare_kernels());
+  }
   return executor;
 }
 

@@ -83,6 +83,9 @@ void adapt_to_device(const KeyGroups<DeviceKeys, NumericsKeys>& job, plan::Plan&
   if (!cuda::keeps_early_receives()) {
     order_transfers(plan);
   }
+  if (plan.has_sampler()) {
+    adapt_to_device(job, *plan.mutable_sampler()->mutable_step());
+  }
 }
 
 std::vector<MemoryUse> memory_on_device(const KeyGroups<DeviceKeys, NumericsKeys>& job,
@@ -90,15 +93,25 @@ std::vector<MemoryUse> memory_on_device(const KeyGroups<DeviceKeys, NumericsKeys
   std::vector<MemoryUse> stages = memory_by_stage(plan);
   for (int stage = 0; uses_gpu(job) && stage < plan.stages_size(); ++stage) {
     stages[stage].total = Rooms(job, plan.stages(stage)).arena_bytes;
+    if (plan.has_sampler()) {
+      stages[stage].total = std::max(stages[stage].total,
+                                     Rooms(job, plan.sampler().step().stages(stage)).arena_bytes);
+    }
   }
   return with_scratch(job, std::move(stages));
 }
 
 int64_t estimate_nccl_bytes(const NumericsKeys& job, const plan::Plan& plan, int stage) {
   Communicators communicators;
-  for_each_route(plan, static_cast<int>(stage * layout_of(plan).ranks_per_stage()),
-                 adds_up_for(job),
-                 [&](const Route& route, RouteUse use) { communicators.add(route, use); });
+  const auto add_routes_of = [&](const plan::Plan& step) {
+    for_each_route(step, static_cast<int>(stage * layout_of(plan).ranks_per_stage()),
+                   adds_up_for(job),
+                   [&](const Route& route, RouteUse use) { communicators.add(route, use); });
+  };
+  add_routes_of(plan);
+  if (plan.has_sampler()) {
+    add_routes_of(plan.sampler().step());
+  }
   return communicators.estimate_bytes();
 }
 

@@ -174,6 +174,12 @@ absl::StatusOr<std::string> inspect(const plan::Plan& plan,
     absl::StrAppendFormat(&text, "Idle: %.1f%% of a step, if F = B = W and transfers are free\n",
                           100 * idle / (idle + 3.0 * layout.accumulation));
   }
+  if (plan.has_sampler()) {
+    const SamplerShape shape = sampler_shape_of(plan);
+    absl::StrAppend(&text, "Sampler: ", shape.replies, " replies of ", shape.reply_room,
+                    " tokens and ", shape.prompts, " prompts of ", shape.prompt_room,
+                    " on each data rank, in the memory of the activations\n");
+  }
   const std::vector<MemoryUse> memory = memory_on_device(job, plan);
   for (int index = 0; index < plan.stages_size(); ++index) {
     const plan::Stage& stage = plan.stages(index);

@@ -173,6 +173,21 @@ void set_layout(const Layout& layout, plan::Plan& plan) {
   stored.set_expert(layout.expert);
 }
 
+SamplerShape sampler_shape_of(const plan::Plan& plan) {
+  const plan::Sampler& stored = plan.sampler();
+  return {stored.replies(),     stored.prompts(),   stored.reply_room(),
+          stored.prompt_room(), stored.positions(), stored.step().layout().accumulation()};
+}
+
+void set_sampler_shape(const SamplerShape& shape, plan::Plan& plan) {
+  plan::Sampler& stored = *plan.mutable_sampler();
+  stored.set_replies(shape.replies);
+  stored.set_prompts(shape.prompts);
+  stored.set_reply_room(shape.reply_room);
+  stored.set_prompt_room(shape.prompt_room);
+  stored.set_positions(shape.positions);
+}
+
 MemoryUse memory_of(const plan::Stage& stage) {
   std::map<plan::Global::Role, int64_t> bytes;
   for (const plan::Global& global : stage.globals()) {

@@ -73,6 +73,10 @@ std::map<std::string, WeightList> stacks_of(const plan::Plan& plan);
 Layout layout_of(const plan::Plan& plan);
 void set_layout(const Layout& layout, plan::Plan& plan);
 
+// The plan must have a sampler.
+SamplerShape sampler_shape_of(const plan::Plan& plan);
+void set_sampler_shape(const SamplerShape& shape, plan::Plan& plan);
+
 MemoryUse memory_of(const plan::Stage& stage);
 std::vector<MemoryUse> memory_by_stage(const plan::Plan& plan);
 

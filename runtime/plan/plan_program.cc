@@ -133,7 +133,8 @@ absl::StatusOr<Job> job_of_plan(const plan::Plan& plan, const std::vector<std::s
   }
   ASSIGN_OR_RETURN(Job job, make_job(settings));
   for (const auto& [key, setting] : overrides) {
-    if (shapes_the_plan(key) && value_in(job, key) != value_in(given, key) &&
+    const bool sizes_the_cache = key == "max_prompt_len" && plan.has_sampler();
+    if ((shapes_the_plan(key) || sizes_the_cache) && value_in(job, key) != value_in(given, key) &&
         value_in(job, key) != value_in(resolved, key)) {
       return refusal(settings.cite(key), " would change the compiled plan.\n",
                      "  Give it to `lockstep compile` instead.");
@@ -175,6 +176,9 @@ absl::StatusOr<Program> load_program(plan::Plan plan, Job job) {
   program.is_imported = plan.is_imported();
   program.stacks = stacks_of(plan);
   program.balance_weight = plan.balance_weight();
+  if (plan.has_sampler()) {
+    program.sampler = sampler_shape_of(plan);
+  }
   program.memory = memory_on_device(program.job, plan);
   adapt_to_device(program.job, plan);
   program.make_engine =

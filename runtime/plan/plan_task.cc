@@ -9,7 +9,8 @@ using StoredForm = std::pair<RowForm, plan::OwnTask::RowForm>;
 
 constexpr StoredForm kForms[] = {{RowForm::kSequences, plan::OwnTask::SEQUENCES},
                                  {RowForm::kPairs, plan::OwnTask::PAIRS},
-                                 {RowForm::kWindows, plan::OwnTask::WINDOWS}};
+                                 {RowForm::kWindows, plan::OwnTask::WINDOWS},
+                                 {RowForm::kGroups, plan::OwnTask::GROUPS}};
 
 }  // namespace
 

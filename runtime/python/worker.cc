@@ -2,11 +2,14 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
+#include <cmath>
 #include <csignal>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -71,6 +74,20 @@ std::optional<std::string> receive_line(int socket) {
   return line;
 }
 
+// False if nothing has come by then.
+bool wait_for_answer(int socket, double seconds) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  for (double left = seconds; left > 0;
+       left = seconds - std::chrono::duration<double>(Clock::now() - start).count()) {
+    pollfd request = {.fd = socket, .events = POLLIN, .revents = 0};
+    if (poll(&request, 1, static_cast<int>(std::min(left, 60.0) * 1000) + 1) > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 int wait_for(pid_t process) {
   int status = 0;
   while (waitpid(process, &status, 0) < 0 && errno == EINTR) {
@@ -106,10 +123,20 @@ PythonWorker::~PythonWorker() {
 }
 
 absl::StatusOr<Json> PythonWorker::call(const std::string& function, Json arguments) {
+  return call(function, std::move(arguments), INFINITY);
+}
+
+absl::StatusOr<Json> PythonWorker::call(const std::string& function, Json arguments,
+                                        double seconds) {
   const Json request = {{"function", function}, {"arguments", std::move(arguments)}};
   const std::string text = request.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-  const std::optional<std::string> line =
-      send_all(socket_, text) ? receive_line(socket_) : std::nullopt;
+  const bool is_sent = send_all(socket_, text);
+  if (is_sent && process_ != 0 && !wait_for_answer(socket_, seconds)) {
+    kill(process_, SIGKILL);
+    wait_for(std::exchange(process_, 0));
+    return absl::DeadlineExceededError(absl::StrCat(need_, " gave no answer in ", seconds, " s."));
+  }
+  const std::optional<std::string> line = is_sent ? receive_line(socket_) : std::nullopt;
   if (!line) {
     return explain_its_end();
   }

@@ -25,6 +25,8 @@ class PythonWorker {
 
   // `arguments` is an object of keyword arguments. Python's Refusal becomes ours.
   absl::StatusOr<Json> call(const std::string& function, Json arguments);
+  // The same, but after `seconds` it kills the process and gives a DeadlineExceededError.
+  absl::StatusOr<Json> call(const std::string& function, Json arguments, double seconds);
 
  private:
   PythonWorker(std::string need, int process, int socket)

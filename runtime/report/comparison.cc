@@ -13,6 +13,7 @@
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/job/adapter.h"
+#include "runtime/report/run_folder.h"
 
 namespace lockstep {
 namespace {
@@ -62,6 +63,18 @@ Difference compare_digests(const FinishedRun& first, const FinishedRun& second, 
   return "";
 }
 
+Difference compare_samples(const FinishedRun& first, const FinishedRun& second, int64_t step,
+                           const char* file) {
+  const auto one = first.samples.find({step, file});
+  const auto other = second.samples.find({step, file});
+  if (one == first.samples.end() || other == second.samples.end() || one->second == other->second) {
+    return "";
+  }
+  const auto place = std::ranges::mismatch(one->second, other->second).in1;
+  return absl::StrCat("At step ", step, ", its sample ", place - one->second.begin() + 1, " in ",
+                      file, " differs.");
+}
+
 Difference compare_steps(const FinishedRun& first, const FinishedRun& second) {
   std::set<int64_t> steps;
   for (const FinishedRun* run : {&first, &second}) {
@@ -71,13 +84,24 @@ Difference compare_steps(const FinishedRun& first, const FinishedRun& second) {
     for (const auto& [key, line] : run->digests) {
       steps.insert(key.first);
     }
+    for (const auto& [key, hashes] : run->samples) {
+      steps.insert(key.first);
+    }
   }
   for (const int64_t step : steps) {
+    if (Difference sample = compare_samples(first, second, step, run_files::kRollouts);
+        !sample.empty()) {
+      return sample;
+    }
     const Difference tensor = compare_digests(first, second, step);
     const Difference metric = compare_metrics(first, second, step);
     if (!tensor.empty() || !metric.empty()) {
       return absl::StrCat("At step ", step, ", ", tensor,
                           tensor.empty() || metric.empty() ? "" : ", and ", metric, ".");
+    }
+    if (Difference sample = compare_samples(first, second, step, run_files::kSamples);
+        !sample.empty()) {
+      return sample;
     }
   }
   return "";

@@ -13,8 +13,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Besides the metrics. Only some runs have them.
+constexpr std::array kOtherLogs = {run_files::kDigests, run_files::kRollouts, run_files::kSamples};
+
 bool is_log(const fs::path& file) {
-  return file.filename() == run_files::kMetrics || file.filename() == run_files::kDigests;
+  return file.filename() == run_files::kMetrics ||
+         std::ranges::count(kOtherLogs, file.filename().string()) != 0;
 }
 
 // What a killed run was in the middle of writing or deleting.
@@ -40,7 +44,7 @@ absl::Status cut_log(const fs::path& file, Resumption resumed) {
     if (line.ok() && member(line->object, "step").is_number_integer() &&
         line->object["step"] <= resumed.step && !line->object.contains("test_loss") &&
         !(resumed.is_at_end && line->object["step"] == resumed.step &&
-          line->object.contains("eval_loss"))) {
+          (line->object.contains("eval_loss") || file.filename() == run_files::kSamples))) {
       kept += text + "\n";
     }
   }
@@ -94,15 +98,11 @@ std::vector<fs::path> find_replaced(const RunKeys& job, const fs::path& folder,
 
 // The summary comes first, so that a folder stops counting as a whole run before it changes.
 std::vector<const char*> output_names() {
-  std::vector<const char*> names = {run_files::kSummary,
-                                    run_files::kMetrics,
-                                    run_files::kDigests,
-                                    run_files::kTrace,
-                                    run_files::kConfig,
-                                    run_files::kWeights,
-                                    "model.safetensors.index.json",
-                                    kAdapterConfigFile,
-                                    kAdapterWeightsFile};
+  std::vector<const char*> names = {
+      run_files::kSummary,  run_files::kMetrics, run_files::kDigests,
+      run_files::kRollouts, run_files::kSamples, run_files::kTrace,
+      run_files::kConfig,   run_files::kWeights, "model.safetensors.index.json",
+      kAdapterConfigFile,   kAdapterWeightsFile};
   names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
   return names;
 }
@@ -130,8 +130,8 @@ absl::Status clear_earlier_run(const KeyGroups<OutputKeys, RunKeys>& job, const 
       fs::remove(path);
     }
   }
-  if (fs::exists(folder / run_files::kDigests)) {
-    RETURN_IF_ERROR(cut_log(folder / run_files::kDigests, resumed));
+  for (const char* name : kOtherLogs) {
+    RETURN_IF_ERROR(fs::exists(folder / name) ? cut_log(folder / name, resumed) : absl::OkStatus());
   }
   return cut_log(folder / run_files::kMetrics, resumed);
 }

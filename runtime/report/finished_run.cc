@@ -65,6 +65,16 @@ absl::StatusOr<FinishedRun> read_folder(const std::string& label,
   if (std::filesystem::exists(folder / run_files::kDigests, ignored)) {
     RETURN_IF_ERROR(for_each_record(folder / run_files::kDigests, read_line));
   }
+  for (const char* name : {run_files::kRollouts, run_files::kSamples}) {
+    const auto read_sample = [&](const Record& record) {
+      const Json& step = member(record.object, "step");
+      run.samples[{step.is_number_integer() ? step.get<int64_t>() : 0, name}].push_back(
+          std::hash<Json>()(record.object));
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(is_file(folder / name) ? for_each_record(folder / name, read_sample)
+                                           : absl::OkStatus());
+  }
   return run;
 }
 

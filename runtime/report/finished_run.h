@@ -17,6 +17,8 @@ struct FinishedRun {
   std::map<std::pair<int64_t, std::string>, Json> digests;
   // From a trainer_state.json. Each loss is then the mean since the one before.
   bool is_foreign = false;
+  // By step and file, a hash of each sample.
+  std::map<std::pair<int64_t, std::string>, std::vector<size_t>> samples;
 
   // `path` is an output_dir, or a trainer_state.json of PaddleNLP or transformers, or its folder.
   static absl::StatusOr<FinishedRun> read(const std::string& label,

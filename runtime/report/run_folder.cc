@@ -99,8 +99,16 @@ absl::Status RunFolder::prepare(const KeyGroups<OutputKeys, RunKeys>& job, const
 }
 
 absl::Status RunFolder::append(const char* file, const Json& line) const {
+  return append_all(file, {&line, 1});
+}
+
+absl::Status RunFolder::append_all(const char* file, std::span<const Json> lines) const {
   return on_first_process([&] {
-    return std::ofstream(path_ / file, std::ios::app) << to_text(line, -1) << std::flush
+    std::ofstream out(path_ / file, std::ios::app);
+    for (const Json& line : lines) {
+      out << to_text(line, -1);
+    }
+    return out.flush()
                ? absl::OkStatus()
                : failure((path_ / file).string(), ": could not add a line. Is the disk full?");
   });

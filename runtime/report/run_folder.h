@@ -17,6 +17,8 @@ namespace run_files {
 
 inline constexpr char kMetrics[] = "metrics.jsonl";
 inline constexpr char kDigests[] = "digests.jsonl";
+inline constexpr char kRollouts[] = "rollouts.jsonl";
+inline constexpr char kSamples[] = "samples.jsonl";
 inline constexpr char kSummary[] = "summary.json";
 inline constexpr char kTrace[] = "trace.json";
 inline constexpr char kEvents[] = "runs";
@@ -47,6 +49,7 @@ class RunFolder {
 
   // Appends one line to a JSON Lines file, and flushes it.
   absl::Status append(const char* file, const Json& line) const;
+  absl::Status append_all(const char* file, std::span<const Json> lines) const;
   // To metrics.jsonl, and for TensorBoard.
   absl::Status log_metrics(const Json& line) const;
   absl::Status write(const char* file, const Json& object) const;

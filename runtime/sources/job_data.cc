@@ -19,6 +19,10 @@ absl::Status load_rows(const KeyGroups<DataKeys, RunKeys>& job, const DataOption
                        const Use& use, JobData& data) {
   ASSIGN_OR_RETURN(const RowSource source, find_rows(job, use.part));
   data.files.insert(data.files.end(), source.files.begin(), source.files.end());
+  if (job.row_form == RowForm::kGroups) {
+    ASSIGN_OR_RETURN(use.dataset, load_prompt_dataset(source, options));
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(use.dataset, job.row_form == RowForm::kPairs
                                     ? load_preference_dataset(source, options)
                                     : load_instruction_dataset(source, options));

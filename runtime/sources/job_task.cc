@@ -36,6 +36,7 @@ std::optional<Record> read_first_row(Job job) {
 
 absl::StatusOr<Job> with_task_of_rows(Job job, std::ostream& log) {
   if (job.settings.has("task") || job.row_form() == RowForm::kWindows ||
+      job.row_form() == RowForm::kGroups ||
       (job.row_form() == RowForm::kPairs && has_keys_of_dpo(job))) {
     return job;
   }

@@ -22,6 +22,11 @@ Json as_ids(const Row& item, bool is_document) {
     const auto& [prompt, chosen, rejected] = item.pairs.front();
     return {{"prompt_ids", prompt}, {"chosen_ids", chosen}, {"rejected_ids", rejected}};
   }
+  if (!item.groups.empty()) {
+    Json row = Json::parse(item.groups.front().record);
+    row["prompt_ids"] = item.groups.front().prompt;
+    return row;
+  }
   const auto& [ids, labels] = item.examples.front();
   return is_document ? Json{{"input_ids", ids}} : Json{{"input_ids", ids}, {"labels", labels}};
 }
@@ -132,6 +137,9 @@ absl::Status commit_files(const KeyGroups<DataKeys, LossKeys>& job, const JobDat
 }
 
 std::vector<Row> items_of(const Row& row) {
+  if (!row.groups.empty()) {
+    return {row};
+  }
   std::vector<Row> items;
   items.reserve(row.pairs.size() + row.examples.size());
   for (const PreferencePair& pair : row.pairs) {

@@ -63,6 +63,11 @@ class LibraryTokenizer final : public Tokenizer {
                       : std::vector<std::string>(ids.size());
   }
 
+  // A character may take several tokens, and the library gives no bytes for one alone.
+  std::string decode(const TokenIds& ids) const override {
+    return workers_.call("decode", {{"ids", ids}}).value_or("").get<std::string>();
+  }
+
   const SpecialTokens& special_tokens() const override { return special_; }
 
  private:

@@ -1,6 +1,7 @@
 #include "runtime/text/tokenizer.h"
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 
 #include "runtime/io/file.h"
@@ -72,6 +73,10 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem
   }
   ASSIGN_OR_RETURN(const SortedJson definition, read_sorted_json(path));
   return load_json_tokenizer(definition, path.string(), settings);
+}
+
+std::string Tokenizer::decode(const TokenIds& ids) const {
+  return absl::StrJoin(decode_each(ids), "");
 }
 
 absl::StatusOr<TokenIds> Tokenizer::encode_prompt(std::string_view text) const {

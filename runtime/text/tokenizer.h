@@ -49,6 +49,9 @@ class Tokenizer {
     return std::vector<std::string>(ids.size());
   }
 
+  // The text of tokens that follow others.
+  virtual std::string decode(const TokenIds& ids) const;
+
   virtual const SpecialTokens& special_tokens() const = 0;
 
   // The added tokens by id, such as "<|im_end|>". No other token reaches across one.

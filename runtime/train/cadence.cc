@@ -54,13 +54,20 @@ Job with_intervals_in_steps(Job job, int64_t steps) {
 
 absl::StatusOr<RowOrder> RowOrder::create(const KeyGroups<DataKeys, RunKeys>& job, int64_t batch,
                                           int64_t count) {
+  return create(job, batch, count, 1);
+}
+
+absl::StatusOr<RowOrder> RowOrder::create(const KeyGroups<DataKeys, RunKeys>& job, int64_t batch,
+                                          int64_t count, int64_t repeats) {
   RowOrder order;
+  order.repeats_ = repeats;
   order.rows_ = count;
   order.batch_ = batch;
   if (job.dataloader_shuffle) {
     order.shuffle_seed_ = job.seed;
   }
-  order.steps_per_epoch_ = job.dataloader_drop_last ? count / batch : divide_up(count, batch);
+  order.steps_per_epoch_ =
+      repeats * (job.dataloader_drop_last ? count / batch : divide_up(count, batch));
   if (order.steps_per_epoch_ == 0) {
     return refusal(job.settings.cite("dataloader_drop_last"), " leaves no step: the data has ",
                    count, " rows, and a step takes ", batch,
@@ -74,7 +81,7 @@ absl::StatusOr<RowOrder> RowOrder::create(const KeyGroups<DataKeys, RunKeys>& jo
 std::vector<int64_t> RowOrder::rows_of(int64_t step) const {
   const RandomStream random(shuffle_seed_.value_or(0),
                             absl::StrCat("epoch ", step / steps_per_epoch_));
-  const int64_t first = step % steps_per_epoch_ * batch_;
+  const int64_t first = step % steps_per_epoch_ / repeats_ * batch_;
   std::vector<int64_t> chosen(batch_, -1);
   for (int64_t index = first; index < std::min(first + batch_, rows_); ++index) {
     chosen[index - first] = shuffle_seed_ ? permuted(index, rows_, random) : index;

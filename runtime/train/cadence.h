@@ -16,6 +16,10 @@ class RowOrder {
   static absl::StatusOr<RowOrder> create(const KeyGroups<DataKeys, RunKeys>& job, int64_t batch,
                                          int64_t count);
 
+  // The same where each batch serves so many steps in a row.
+  static absl::StatusOr<RowOrder> create(const KeyGroups<DataKeys, RunKeys>& job, int64_t batch,
+                                         int64_t count, int64_t repeats);
+
   int64_t steps() const { return steps_; }
 
   // Whether an epoch, or the run, is over after this many steps.
@@ -32,6 +36,7 @@ class RowOrder {
   int64_t rows_ = 0;
   std::optional<uint64_t> shuffle_seed_;
   int64_t batch_ = 0;
+  int64_t repeats_ = 1;
   int64_t steps_per_epoch_ = 0;
   int64_t steps_ = 0;
 };

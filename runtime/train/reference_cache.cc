@@ -22,8 +22,9 @@ std::vector<RowReference> ReferenceCache::look_up(std::span<const int64_t> indic
 void ReferenceCache::keep(std::span<const int64_t> indices, RowList rows,
                           std::span<const RowReference> asked,
                           std::span<const PairOfFloats> recorded) {
-  for (size_t row = 0; row < rows.size() && !recorded.empty(); ++row) {
-    if (asked[row].first_place >= 0) {
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (asked[row].first_place >= 0 &&
+        asked[row].first_place + rows[row].pairs.size() <= recorded.size()) {
       const std::span own = recorded.subspan(asked[row].first_place, rows[row].pairs.size());
       by_row_[indices[row]].assign(own.begin(), own.end());
     }

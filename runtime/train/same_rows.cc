@@ -22,6 +22,9 @@ std::string hashes_of(const std::vector<Row>& rows) {
       fingerprint.add_list(example.ids);
       fingerprint.add_list(example.labels);
     }
+    for (const ReplyGroup& group : row.groups) {
+      fingerprint.add_list(group.prompt);
+    }
     const uint64_t hash = fingerprint.value();
     hashes.append(reinterpret_cast<const char*>(&hash), kHashBytes);
   }

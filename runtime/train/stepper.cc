@@ -19,17 +19,22 @@ constexpr int64_t kMostFaultsInARow = 20;
 absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data, const RowOrder& row_order,
                                                     double rate, RunState& state) {
   const std::vector<int64_t> indices = row_order.rows_of(state.step);
-  const absl::StatusOr<std::vector<Row>> read = read_same_rows(data, indices);
+  absl::StatusOr<std::vector<Row>> read = read_same_rows(data, indices);
   if (!read.ok()) {
     return Outcome{.halt = read.status()};
   }
-  const std::vector<Row>& rows = *read;
+  std::vector<Row>& rows = *read;
+  double seconds = 0;
+  RETURN_IF_ERROR(add_replies(rows, state, seconds));
+  const absl::StatusOr<Json> rewards = add_rewards(rows, state, row_order.steps(), seconds);
+  if (!rewards.ok()) {
+    return Outcome{.halt = failure("step ", state.step + 1, ": ", rewards.status().message())};
+  }
   const std::vector<RowReference> references =
       references_.look_up(indices, rows, !row_order.is_in_last_epoch(state.step));
   const std::vector<int64_t> order =
       deal_rows(rows, program_.layout.data, program_.layout.micro_batch);
   const StepCounts counts = count_step(rows, job_.block_tokens());
-  double seconds = 0;
   GradientScales scales = state.gradient_scales;
   ScaleSearch search(program_, scales);
   std::vector<int32_t> bits;
@@ -57,6 +62,8 @@ absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data, const R
     return outcome;
   }
 
+  RETURN_IF_ERROR(log_replies(rows, result, outcome.line, state));
+  outcome.line.update(*rewards);
   state.step = inputs.number;
   state.updates += is_skipped ? 0 : 1;
   state.gradient_scales = scales;
@@ -75,6 +82,48 @@ absl::StatusOr<Stepper::Outcome> Stepper::take_step(const Dataset& data, const R
   // Which contributions were dropped after an overflow depends on the layout.
   RETURN_IF_ERROR(log_digests(state.step, is_skipped ? Json() : gradients));
   return outcome;
+}
+
+absl::Status Stepper::add_replies(std::span<Row> rows, const RunState& state, double& seconds) {
+  if (rollouts_ == nullptr) {
+    return absl::OkStatus();
+  }
+  const auto concert = [&](Cluster::Work work) { return timed(seconds, work); };
+  RETURN_IF_ERROR(samples_anew(state)
+                      ? rollouts_->sample(concert, rows, absl::StrCat("step ", state.step + 1))
+                      : restore_replies(state.replies, program_.job, rows));
+  sampling_seconds_ += seconds;
+  number_records(rows);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Json> Stepper::add_rewards(std::span<Row> rows, const RunState& state, int64_t steps,
+                                          double& seconds) {
+  if (rollouts_ == nullptr || !samples_anew(state)) {
+    return Json::object();
+  }
+  const auto start = std::chrono::steady_clock::now();
+  absl::StatusOr<Json> metrics = rollouts_->judge(rows, {state.step, steps});
+  seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return metrics;
+}
+
+absl::Status Stepper::log_replies(RowList rows, const UpdateResult& result, Json& line,
+                                  RunState& state) const {
+  if (rollouts_ == nullptr) {
+    return absl::OkStatus();
+  }
+  if (program_.job.reference_free) {
+    line.erase(step_names::kDivergence);
+  }
+  line.update(reply_metrics(rows));
+  state.replies = (state.step + 1) % program_.job.num_iterations == 0 ? "" : store_replies(rows);
+  // In a later iteration the weights are no longer those that sampled.
+  if (!samples_anew(state)) {
+    return absl::OkStatus();
+  }
+  line[step_names::kSamplerGap] = sampler_gap(rows, result.recorded);
+  return folder_.append_all(run_files::kRollouts, rollouts_->describe(rows, state.step + 1));
 }
 
 bool Stepper::has_diverged() const { return faults_in_a_row_ == kMostFaultsInARow; }
@@ -203,9 +252,13 @@ Json Stepper::speeds() const {
   const auto rate = [&](int64_t count) {
     return seconds_ > 0 ? static_cast<double>(count) / seconds_ : 0;
   };
-  return {{"train_runtime", seconds_},
-          {"train_samples_per_second", rate(totals_.pairs + totals_.examples)},
-          {"effective_tokens_per_second", rate(totals_.tokens)}};
+  Json speeds = {{"train_runtime", seconds_},
+                 {"train_samples_per_second", rate(totals_.pairs + totals_.examples)},
+                 {"effective_tokens_per_second", rate(totals_.tokens)}};
+  if (rollouts_ != nullptr) {
+    speeds["sampling_runtime"] = sampling_seconds_;
+  }
+  return speeds;
 }
 
 }  // namespace lockstep

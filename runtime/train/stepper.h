@@ -3,6 +3,7 @@
 
 #include "runtime/checkpoint/run_state.h"
 #include "runtime/engine/batch.h"
+#include "runtime/generation/rollouts.h"
 #include "runtime/report/run_folder.h"
 #include "runtime/train/cadence.h"
 #include "runtime/train/reference_cache.h"
@@ -14,12 +15,13 @@ namespace lockstep {
 class Stepper {
  public:
   Stepper(const Program& program, const TrainingOptions& options, Cluster& cluster,
-          const RunFolder& folder)
+          const RunFolder& folder, Rollouts* rollouts = nullptr)
       : program_(program),
         job_(program.job),
         options_(options),
         cluster_(cluster),
-        folder_(folder) {}
+        folder_(folder),
+        rollouts_(program.job.row_form() == RowForm::kGroups ? rollouts : nullptr) {}
 
   struct Outcome {
     Json line;           // Of metrics. Null if the step was not taken, and `state` is as it was.
@@ -51,6 +53,17 @@ class Stepper {
     Json gradient_digests;
   };
 
+  bool samples_anew(const RunState& state) const {
+    return state.step % program_.job.num_iterations == 0;
+  }
+  absl::Status add_replies(std::span<Row> rows, const RunState& state, double& seconds);
+  // Gives the rewards' metrics, for replies that are new.
+  absl::StatusOr<Json> add_rewards(std::span<Row> rows, const RunState& state, int64_t steps,
+                                   double& seconds);
+  // Before `state` goes on to the step.
+  absl::Status log_replies(RowList rows, const UpdateResult& result, Json& line,
+                           RunState& state) const;
+
   absl::StatusOr<Attempt> attempt(RowList rows, const StepCounts& counts, const TrainingStep& step,
                                   double rate, int64_t update_number, double& seconds);
   // `seconds` is zero at the start of a step.
@@ -68,7 +81,9 @@ class Stepper {
   const TrainingOptions& options_;
   Cluster& cluster_;
   const RunFolder& folder_;
+  Rollouts* const rollouts_;  // Null unless the rows are groups.
   double seconds_ = 0;
+  double sampling_seconds_ = 0;
   StepCounts totals_;
   ReferenceCache references_;
   std::string repetition_;

@@ -18,6 +18,7 @@
 #include "runtime/train/cadence.h"
 #include "runtime/train/evaluation.h"
 #include "runtime/train/probe.h"
+#include "runtime/train/sampled_evaluation.h"
 #include "runtime/train/stepper.h"
 #include "runtime/train/stop_signal.h"
 #include "runtime/transport/exceptions.h"
@@ -34,7 +35,7 @@ namespace fs = std::filesystem;
 class Run {
  public:
   Run(const Program& program, const TrainingOptions& options, const JobData& data, Cluster& cluster,
-      const RunFolder& folder, LoadedCheckpoint start, int64_t steps)
+      const RunFolder& folder, Rollouts* rollouts, LoadedCheckpoint start, int64_t steps)
       : program_(program),
         job_(with_intervals_in_steps(program.job, steps)),
         options_(options),
@@ -42,7 +43,9 @@ class Run {
         cluster_(cluster),
         folder_(folder),
         wandb_(job_, folder.path(), options.log),
-        stepper_(program, options, cluster, folder),
+        rollouts_(rollouts),
+        steps_(steps),
+        stepper_(program, options, cluster, folder, rollouts),
         state_(std::move(start.state)),
         first_step_(state_.step),
         best_(checkpoint_path(start.path.parent_path(), state_.best_step)) {
@@ -200,9 +203,23 @@ class Run {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<Json> metrics_on(const Dataset& dataset, int64_t most_batches,
+                                  const char* prefix) {
+    const bool writes_samples = job_.eval_with_do_generation && &dataset == data_.evaluation.get();
+    if (rollouts_ == nullptr || (!writes_samples && job_.row_form() != RowForm::kGroups)) {
+      return evaluate(program_, cluster_, dataset, most_batches, prefix);
+    }
+    ASSIGN_OR_RETURN(SampledEvaluation result,
+                     evaluate_with_samples(program_, cluster_, *rollouts_, dataset, most_batches,
+                                           prefix, {state_.step, steps_}));
+    RETURN_IF_ERROR(writes_samples ? folder_.append_all(run_files::kSamples, result.samples)
+                                   : absl::OkStatus());
+    return std::move(result.metrics);
+  }
+
   absl::StatusOr<Json> measure(const Dataset& dataset, int64_t most_batches, const char* prefix,
                                Progress& progress) {
-    ASSIGN_OR_RETURN(Json values, evaluate(program_, cluster_, dataset, most_batches, prefix));
+    ASSIGN_OR_RETURN(Json values, metrics_on(dataset, most_batches, prefix));
     Json line = {{"step", state_.step}};
     line.update(values);
     RETURN_IF_ERROR(log_metrics(line));
@@ -237,7 +254,9 @@ class Run {
   absl::Status save_now(Progress& progress) {
     const fs::path checkpoint = checkpoint_path(folder_.path(), state_.step);
     // A resumed run relies on the lines up to its checkpoint.
-    flush_to_disk(folder_.path() / run_files::kMetrics);
+    for (const char* log : {run_files::kMetrics, run_files::kRollouts, run_files::kSamples}) {
+      flush_to_disk(folder_.path() / log);
+    }
     RETURN_IF_ERROR(save_checkpoint(program_, cluster_, state_, checkpoint));
     progress.say("Saved " + checkpoint.string());
     saved_step_ = state_.step;
@@ -278,6 +297,8 @@ class Run {
   Cluster& cluster_;
   const RunFolder& folder_;
   WandbRun wandb_;
+  Rollouts* const rollouts_;  // Null unless the job samples.
+  const int64_t steps_;
   Stepper stepper_;
   RunState state_;
   const int64_t first_step_;
@@ -343,6 +364,7 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
                       const JobData& data, const RowOrder& row_order,
                       const std::vector<fs::path>& checkpoints) {
   const KeyGroups<ModelKeys, DeviceKeys, OutputKeys, RunKeys> job = program.job;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Rollouts> rollouts, Rollouts::load(program, data));
   RETURN_IF_ERROR(initialize_weights(program, cluster, must_stay_tied(program), options.log));
   RETURN_IF_ERROR(check_probe(program, cluster, options.log));
   ASSIGN_OR_RETURN(const CarriedFiles carried, find_carried_files(job, options.log));
@@ -363,7 +385,8 @@ absl::Status train_on(Cluster& cluster, const Program& program, const TrainingOp
               << (program.layout.pipeline > 1 ? ", up to " : ", ")
               << format_bytes(peak_bytes(program.memory)) << " a rank.\n"
               << note_on_binding(job);
-  Run run(program, options, data, cluster, folder, std::move(start), row_order.steps());
+  Run run(program, options, data, cluster, folder, rollouts.get(), std::move(start),
+          row_order.steps());
   RETURN_IF_ERROR(ending_all_on_error([&] {
     RETURN_IF_ERROR(job.do_train ? run.take_steps(row_order) : absl::OkStatus());
     return run.finish();
@@ -386,8 +409,8 @@ absl::Status train(const Program& program, const TrainingOptions& options) {
   ASSIGN_OR_RETURN(const JobData data, load_resumed_data(program, checkpoints, options.log));
   RowOrder row_order;
   if (job.do_train) {
-    ASSIGN_OR_RETURN(row_order,
-                     RowOrder::create(job, program.layout.global_batch(), data.train->size()));
+    ASSIGN_OR_RETURN(row_order, RowOrder::create(job, program.layout.global_batch(),
+                                                 data.train->size(), program.job.num_iterations));
   }
   RETURN_IF_ERROR(check_processes_agree(program, data, checkpoints));
   ASSIGN_OR_RETURN(Cluster cluster, Cluster::start(program));

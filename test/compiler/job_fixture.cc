@@ -30,6 +30,9 @@ Outcome Outcome::read(const std::filesystem::path& folder) {
   Outcome outcome = {read_lines(folder / "metrics.jsonl"),
                      read_file(is_file(adapter) ? adapter : folder / "model.safetensors").value(),
                      read_json_document(folder / "summary.json").value().object["state_digest"]};
+  for (const char* name : {"rollouts.jsonl", "samples.jsonl"}) {
+    outcome.samples += read_file(folder / name).value_or("");
+  }
   EXPECT_FALSE(outcome.metrics.empty());
   for (Json& line : outcome.metrics) {
     line.erase("step_seconds");
@@ -38,6 +41,9 @@ Outcome Outcome::read(const std::filesystem::path& folder) {
 }
 
 ::testing::AssertionResult same_bits(const Outcome& first, const Outcome& second) {
+  if (first.samples != second.samples) {
+    return ::testing::AssertionFailure() << "the samples differ";
+  }
   if (first.metrics != second.metrics) {
     return ::testing::AssertionFailure()
            << "metrics differ: " << Json::diff(first.metrics, second.metrics)[0];

@@ -17,6 +17,7 @@ struct Outcome {
   std::vector<Json> metrics;  // Without the times.
   std::string weights;
   std::string state_digest;
+  std::string samples;  // The rollouts, and those of evaluations.
 
   static Outcome read(const std::filesystem::path& folder);
 };

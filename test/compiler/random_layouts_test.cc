@@ -3,7 +3,7 @@
 #include "absl/strings/str_replace.h"
 
 #include "test/compiler/layout_draw.h"
-#include "test/compiler/plain_fixture.h"
+#include "test/compiler/sampled_draw.h"
 
 namespace lockstep::testing {
 namespace {
@@ -217,6 +217,22 @@ TEST_P(RandomFamilyLayoutsTest, GivesTheBitsOfOneDevice) {
   expect_bits_of_one_device(draw, small_job(draw.model));
 }
 
+class RandomGrpoLayoutsTest : public RandomLayoutsTest {};
+
+TEST_P(RandomGrpoLayoutsTest, GivesTheRolloutsOfOneDevice) {
+  Draw draw(GetParam());
+  const bool is_gpt2 = GetParam() % 6 == 5;
+  is_gpt2 ? draw.turn_into_gpt2() : draw.turn_into_family();
+  if (GetParam() % 4 == 2) {
+    draw.add_lora();
+  }
+  SCOPED_TRACE(absl::StrCat("model ", draw.model.dump()));
+  const std::filesystem::path file = is_gpt2 ? small_gpt2_job(draw.model) : small_job(draw.model);
+  expect_rollouts_of_one_device(
+      draw, GetParam(), [&](const Json& keys) { return run_plain(file, keys); },
+      [&](const Json& keys) { return run(file, keys); });
+}
+
 auto context_seeds(int rarity) {
   return ::testing::Range(kContextSeeds, kContextSeeds + draw_count() / rarity);
 }
@@ -227,6 +243,8 @@ INSTANTIATE_TEST_SUITE_P(Draws, RandomLayoutsTest, ::testing::Range(0, draw_coun
 INSTANTIATE_TEST_SUITE_P(WithContext, RandomFamilyLayoutsTest, context_seeds(2));
 INSTANTIATE_TEST_SUITE_P(WithContext, RandomGpt2LayoutsTest, context_seeds(8));
 INSTANTIATE_TEST_SUITE_P(WithContext, RandomLayoutsTest, context_seeds(4));
+INSTANTIATE_TEST_SUITE_P(Draws, RandomGrpoLayoutsTest, ::testing::Range(0, draw_count() / 3));
+INSTANTIATE_TEST_SUITE_P(WithContext, RandomGrpoLayoutsTest, context_seeds(8));
 // Rows split by two axes where an op can use only one, and a shared weight on inner stages.
 INSTANTIATE_TEST_SUITE_P(RareCases, RandomLayoutsTest, ::testing::Values(560, 718, 762, 911));
 

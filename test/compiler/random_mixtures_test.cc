@@ -2,6 +2,7 @@
 #include "runtime/plan/plan_file.h"
 #include "test/compiler/mixture_draw.h"
 #include "test/compiler/mpirun.h"
+#include "test/compiler/sampled_draw.h"
 
 namespace lockstep::testing {
 namespace {
@@ -22,6 +23,17 @@ TEST_P(RandomMixturesTest, GivesTheBitsOfOneDevice) {
         draw.model["num_experts"].get<double>() / draw.model["num_experts_per_tok"].get<int>());
   }
   EXPECT_TRUE(same_bits(one_device, run(file, keys)));
+}
+
+class RandomGrpoMixturesTest : public RandomMixturesTest {};
+
+TEST_P(RandomGrpoMixturesTest, GivesTheRolloutsOfOneDevice) {
+  const MixtureDraw draw(GetParam());
+  SCOPED_TRACE(absl::StrCat("model ", draw.model.dump()));
+  const std::filesystem::path file = mixture_job(draw.model, draw.routers);
+  expect_rollouts_of_one_device(
+      draw, GetParam(), [&](const Json& keys) { return run_plain(file, keys); },
+      [&](const Json& keys) { return run(file, keys); });
 }
 
 class RandomMixturesUnderMpiTest : public RandomMixturesTest {};
@@ -50,6 +62,7 @@ TEST_P(RandomMixturesUnderMpiTest, GivesTheBitsOfOneDevice) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Draws, RandomMixturesTest, ::testing::Range(0, draw_count()));
+INSTANTIATE_TEST_SUITE_P(Draws, RandomGrpoMixturesTest, ::testing::Range(0, draw_count() / 8));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomMixturesUnderMpiTest, ::testing::Range(0, draw_count() / 10));
 
 }  // namespace

@@ -1,7 +1,7 @@
 // The promise for users' own models: a random one, with random annotations on a random layout,
 // has the bits of one device with no plan and no fusion.
 #include "test/compiler/model_draw.h"
-#include "test/compiler/plain_fixture.h"
+#include "test/compiler/sampled_draw.h"
 
 namespace lockstep::testing {
 namespace {
@@ -19,6 +19,18 @@ TEST_P(RandomModelsTest, GivesTheBitsOfAPlainStepOnOneDevice) {
   EXPECT_TRUE(same_bits(plain, run(file, keys)));
 }
 
+class RandomGrpoModelsTest : public RandomModelsTest {};
+
+TEST_P(RandomGrpoModelsTest, GivesTheRolloutsOfOneDevice) {
+  const ModelDraw draw(GetParam());
+  SCOPED_TRACE(absl::StrCat("model ", draw.model.dump()));
+  const std::filesystem::path file = small_job(draw.model);
+  expect_rollouts_of_one_device(
+      draw, GetParam(), [&](const Json& keys) { return run_plain(file, keys); },
+      [&](const Json& keys) { return run(file, keys); });
+}
+
+INSTANTIATE_TEST_SUITE_P(Draws, RandomGrpoModelsTest, ::testing::Range(0, draw_count() / 8));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomModelsTest, ::testing::Range(0, draw_count()));
 INSTANTIATE_TEST_SUITE_P(WithContext, RandomModelsTest,
                          ::testing::Range(kContextSeeds, kContextSeeds + draw_count() / 4));

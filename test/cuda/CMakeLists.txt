@@ -82,7 +82,8 @@ endif()
 
 if(LOCKSTEP_BUILD_COMPILER)
   lockstep_test(cuda_training SOURCES custom_model_test.cc gpu_plan_test.cc nccl_test.cc
-                random_models_test.cc training_test.cc LIBRARIES lockstep_draws)
+                random_models_test.cc sampling_test.cc training_test.cc
+                LIBRARIES lockstep_draws)
   target_compile_definitions(cuda_training_test PRIVATE
                              LOCKSTEP_EMULATOR="$<TARGET_FILE:emulated_cuda>"
                              LOCKSTEP_MPIRUN="${MPIEXEC_EXECUTABLE}")

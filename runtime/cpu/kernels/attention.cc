@@ -1,41 +1,24 @@
 // Tiled attention, which never stores more than one tile of scores.
 //
-// A task owns one tile of tokens, of queries or of keys, and holds it transposed, a token to a
-// lane. The other side passes by in tiles that are read in place. So every sum runs down a lane in
-// ascending position, and no two tasks write one element. The forward pass anchors the keys' tiles
-// at position 0, and the backward pass in the row. On bfloat16 units, probabilities and score
+// A task owns one tile of tokens, of queries or of keys. So every sum runs down a lane in ascending
+// position, and no two tasks write one element. The forward pass anchors the keys' tiles at
+// position 0, and the backward pass in the row. On bfloat16 units, probabilities and score
 // gradients are rounded before they enter a product.
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <limits>
 #include <ranges>
 #include <vector>
 
 #include "common/check.h"
+#include "runtime/cpu/kernels/attention_tile.h"
 #include "runtime/cpu/kernels/kernels.h"
-#include "runtime/cpu/operands.h"
 #include "runtime/cpu/sum_tree.h"
-#include "runtime/device/attention_operands.h"
 #include "runtime/device/dropout.h"
 
 namespace lockstep::cpu {
 namespace {
 
-constexpr int64_t kTile = kMaxTileColumns;
-constexpr float kMasked = -std::numeric_limits<float>::infinity();
-
-// Room for [head size, kTile] or [kTile, kTile] floats.
-constexpr int64_t kSlotFloats = kMaxHeadSize * kTile;
-static_assert(7 * kSlotFloats * sizeof(float) <= sizeof(Scratch::tiles));
-static_assert(2 * kSlotFloats * sizeof(float) <= sizeof(Scratch::levels[0]));
-
-struct Span {
-  int64_t first;
-  int64_t count;
-
-  int64_t end() const { return first + count; }
-};
+using Span = AttentionTile::Span;
 
 // The segment of each of a row's live keys.
 std::vector<Segment> find_segments(const KernelCall& call, int64_t row) {
@@ -56,13 +39,11 @@ std::vector<Segment> find_segments(const KernelCall& call, int64_t row) {
 
 // One task. All three kernels take query, key, value and key limits as their first operands. Tokens
 // are counted in the row, whichever part of it a tensor has.
-class TileTask {
+class TileTask : AttentionTile {
  public:
   TileTask(const Primitives& primitives, Scratch& scratch, const KernelCall& call, int64_t row,
            std::span<const Segment> segments, Span owned)
-      : primitives_(primitives),
-        scratch_(scratch),
-        form_(primitives, call.inputs[0].type, call.inputs[0].type),
+      : AttentionTile(primitives, scratch, call, owned.count, primitives.tile_columns),
         call_(call),
         query_(call.inputs[0]),
         key_(call.inputs[1]),
@@ -71,46 +52,33 @@ class TileTask {
         dropout_(DropoutRule(call).from(call.inputs[3].offset_of(row))),
         row_(row),
         tokens_(std::ssize(segments)),
-        head_size_(call.integer("head_size")),
         group_size_(query_.width() / key_.width()),
-        rule_(call),
         segments_(segments),
-        owned_(owned),
-        lanes_(round_up(owned_.count, primitives.tile_columns)) {}
+        owned_(owned) {}
 
   // The queries are all of one segment.
   void attend(int64_t head) {
     const auto first_token = static_cast<int>(owned_.first);
     const Segment& segment = segments_[first_token];
     const Span positions = {segment.position_of(first_token), owned_.count};
-    const float* queries = load_owned(query_, head, slot(0));
-    float* scores = slot(1);
-    float* output = zeroed(slot(2));
-    RunningSoftmax softmax{};
-    std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
-    const int64_t earliest = std::max<int64_t>(positions.first - rule_.window + 1, 0);
-    for (int64_t first = earliest / kTile * kTile; first < positions.end(); first += kTile) {
-      const Span keys = {first, std::min(kTile, positions.end() - first)};
-      dot(by_position(key_, head / group_size_, segment, keys), keys.count, queries, scores);
-      cap(scores, keys.count, nullptr);
-      mask_by_position(keys, positions, scores);
-      primitives_.softmax_step(score_tile(scores, keys), softmax);
-      primitives_.scale_lanes({output, kTile}, head_size_, lanes_, softmax.correction);
-      const int64_t shared = std::clamp<int64_t>(segment.prompt_size - first, 0, keys.count);
-      for (const Span part : {Span{first, shared}, Span{first + shared, keys.count - shared}}) {
-        drop(head, {segment.token_at(static_cast<int>(part.first)), part.count},
-             {first_token, owned_.count}, scores + (part.first - first) * kTile, kTile, 1);
+    load_owned(query_, head, slot(0));
+    const auto drop_probabilities = [&](Span keys, float* scores) {
+      const int64_t shared = std::clamp<int64_t>(segment.prompt_size - keys.first, 0, keys.count);
+      for (const Span part :
+           {Span{keys.first, shared}, Span{keys.first + shared, keys.count - shared}}) {
+        drop(head, {segment.token_at(static_cast<int>(part.first)), part.count}, owned_,
+             scores + (part.first - keys.first) * kTile, kTile, 1);
       }
-      add_weighted(by_position(value_, head / group_size_, segment, keys), keys.count, scores,
-                   output);
-    }
+    };
+    const RunningSoftmax softmax = attend_to(
+        {head_at(key_, head / group_size_, 0), head_at(value_, head / group_size_, 0), segment},
+        positions, [&](int64_t position) { return position - positions.first; },
+        drop_probabilities);
     for (int64_t lane = 0; lane < owned_.count; ++lane) {
       scalars_of(call_.outputs[1], owned_.first + lane)[head] =
           softmax.maximum[lane] + static_cast<float>(std::log(double{softmax.total[lane]}));
-      softmax.total[lane] = 1 / softmax.total[lane];
     }
-    primitives_.scale_lanes({output, kTile}, head_size_, owned_.count, softmax.total);
-    store_owned(output, call_.outputs[0], head);
+    store_owned(slot(2), call_.outputs[0], head);
   }
 
   void find_query_gradient(int64_t head) {
@@ -210,30 +178,12 @@ class TileTask {
     }
   }
 
-  float* slot(int index) const { return scratch_.tiles + index * kSlotFloats; }
   float* slopes() const { return slot(6); }
-  ScoreTile score_tile(float* scores, Span others) const {
-    return {{scores, kTile}, others.count, lanes_, rule_.cap > 0 ? rule_.cap : rule_.scale};
-  }
-
-  // Takes the tanh of a cap, which leaves the cap itself as the tile's scale.
-  void cap(float* scores, int64_t rows, float* slopes) const {
-    const float factor = rule_.cap > 0 ? rule_.scale / rule_.cap : 0;
-    for (int64_t at = 0; rule_.cap > 0 && at < rows * kTile; at += kTile) {
-      primitives_.squash(scores + at, lanes_, factor, factor,
-                         slopes != nullptr ? slopes + at : nullptr);
-    }
-  }
 
   void pass_through_cap(float* gradients, int64_t rows) const {
     for (int64_t at = 0; rule_.cap > 0 && at < rows * kTile; at += kTile) {
       primitives_.multiply_by(gradients + at, slopes() + at, lanes_);
     }
-  }
-
-  float* zeroed(float* tile) const {
-    std::fill_n(tile, head_size_ * kTile, 0.0F);
-    return tile;
   }
 
   // The first query that sees none of `keys`.
@@ -280,16 +230,6 @@ class TileTask {
     }
   }
 
-  void mask_by_position(Span keys, Span queries, float* scores) const {
-    const auto lane_at = [&](int64_t position) {
-      return std::clamp<int64_t>(position - queries.first, 0, queries.count);
-    };
-    for (int64_t key = keys.first; key < keys.end(); ++key, scores += kTile) {
-      std::fill(scores, scores + lane_at(key), kMasked);
-      std::fill(scores + lane_at(key + rule_.window), scores + queries.count, kMasked);
-    }
-  }
-
   void drop(int64_t head, Span keys, Span queries, float* tile, int64_t key_stride,
             int64_t query_stride) const {
     const int64_t global_head = call_.shard_index * (query_.width() / head_size_) + head;
@@ -310,28 +250,6 @@ class TileTask {
     return tensor.at(row_, token - offset_in_row(call_, tensor, row_));
   }
 
-  // A tile that straddles the end of a shared prompt is copied, and valid until the next call.
-  Operand by_position(const TensorView& tensor, int64_t head, const Segment& segment,
-                      Span positions) const {
-    const auto at = [&](int64_t position) {
-      return head_at(tensor, head, segment.token_at(static_cast<int>(position)));
-    };
-    if (positions.first >= segment.prompt_size || positions.end() <= segment.prompt_size) {
-      return at(positions.first);
-    }
-    const Operand copy = {reinterpret_cast<std::byte*>(slot(3)), tensor.type, head_size_};
-    for (int64_t index = 0; index < positions.count; ++index) {
-      std::memcpy(copy.from(index, 0).data, at(positions.first + index).data,
-                  head_size_ * element_bytes(tensor.type));
-    }
-    return copy;
-  }
-
-  // Valid until the next call.
-  Matrix read_head(const Operand& tokens, int64_t count) const {
-    return form_.read(tokens, count, head_size_, scratch_.staged);
-  }
-
   std::array<float, kTile> per_query(const TensorView& tensor, int64_t head, Span queries) const {
     std::array<float, kTile> values{};
     const float* first = scalars_of(tensor, queries.first) + head;
@@ -342,56 +260,14 @@ class TileTask {
     return values;
   }
 
-  // Lanes past the row's end hold zeros. What they compute is never stored.
   const float* load_owned(const TensorView& tensor, int64_t head, float* tile) const {
-    if (owned_.count < kTile) {
-      zeroed(tile);
-    }
-    primitives_.transpose(read_head(head_at(tensor, head, owned_.first), owned_.count),
-                          owned_.count, form_.steps(head_size_), {tile, kTile});
-    return tile;
+    return load_lanes(head_at(tensor, head, owned_.first), tile);
   }
 
   void store_owned(const float* tile, const TensorView& tensor, int64_t head) const {
-    primitives_.transpose({tile, kTile}, head_size_, owned_.count, {scratch_.staged, head_size_});
-    for (int64_t lane = 0; lane < owned_.count; ++lane) {
-      primitives_.narrow(scratch_.staged + lane * head_size_, head_size_, tensor.type,
-                         head_at(tensor, head, owned_.first + lane).data);
-    }
+    store_lanes(tile, [&](int64_t lane) { return head_at(tensor, head, owned_.first + lane); });
   }
 
-  // result[other, lane] = others[other] · owned[lane]
-  void dot(const Operand& others, int64_t count, const float* owned, float* result) const {
-    multiply_tiles(read_head(others, count), count, head_size_, owned, {}, result);
-  }
-
-  // sums[lane] += the sum over others of weights[other, lane] × others[other]
-  void add_weighted(const Operand& others, int64_t count, float* weights, float* sums) const {
-    if (form_.is_paired()) {
-      primitives_.round_and_pair_rows({weights, kTile}, count, lanes_, {scratch_.panels, kTile});
-    }
-    const Matrix features = form_.read(others.transposed(), head_size_, count, scratch_.staged);
-    multiply_tiles(features, head_size_, count, form_.is_paired() ? scratch_.panels : weights,
-                   {sums, kTile}, sums);
-  }
-
-  void multiply_tiles(Matrix left, int64_t rows, int64_t depth, const float* right, Rows initial,
-                      float* result) const {
-    form_.multiply({.rows = rows,
-                    .columns = lanes_,
-                    .depth = form_.steps(depth),
-                    .left = left,
-                    .right = right,
-                    .right_depth_stride = kTile,
-                    .right_panel_stride = primitives_.tile_columns,
-                    .initial = initial,
-                    .result = {result, kTile},
-                    .is_in_cache = true});
-  }
-
-  const Primitives& primitives_;
-  Scratch& scratch_;
-  const OperandForm form_;
   const KernelCall& call_;
   const TensorView& query_;
   const TensorView& key_;
@@ -400,12 +276,9 @@ class TileTask {
   const DropoutRule dropout_;
   const int64_t row_;
   const int64_t tokens_;
-  const int64_t head_size_;
   const int64_t group_size_;
-  const ScoreRule rule_;
   const std::span<const Segment> segments_;
   const Span owned_;
-  const int64_t lanes_;
 };
 
 enum class Owned { kQueriesOfASegment, kQueries, kKeys };
@@ -414,7 +287,7 @@ enum class Owned { kQueriesOfASegment, kQueries, kKeys };
 std::vector<Span> cut_into_tiles(Owned owned, std::span<const Segment> segments, Span tokens) {
   std::vector<Span> tiles;
   for (int64_t token = tokens.first; token < tokens.end(); ++token) {
-    if (tiles.empty() || tiles.back().count == kTile ||
+    if (tiles.empty() || tiles.back().count == AttentionTile::kTile ||
         (owned == Owned::kQueriesOfASegment &&
          segments[token].begin != segments[token - 1].begin)) {
       tiles.push_back({token, 0});
@@ -435,8 +308,9 @@ void for_each_tile(Workers& workers, const KernelCall& call) {
   const int64_t heads = result.width() / call.integer("head_size");
   for (int64_t row = 0; row < result.rows(); ++row) {
     const Span owned = {offset_in_row(call, result, row), result.live_tokens(row)};
-    LOCKSTEP_CHECK(owned.count == 0 || (owned.first >= 0 && (owned.first % kTile == 0 ||
-                                                             kOwned == Owned::kQueriesOfASegment)));
+    LOCKSTEP_CHECK(owned.count == 0 ||
+                   (owned.first >= 0 && (owned.first % AttentionTile::kTile == 0 ||
+                                         kOwned == Owned::kQueriesOfASegment)));
     const std::vector<Segment> segments = find_segments(call, row);
     const std::vector<Span> tiles = cut_into_tiles(kOwned, segments, owned);
     workers.for_each_task(std::ssize(tiles) * heads, [&](int64_t index, Scratch& scratch) {

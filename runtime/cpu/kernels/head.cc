@@ -23,69 +23,89 @@ int64_t local_label(const Head& head, int64_t row, int64_t token) {
   return *head.labels.at<int32_t>(row, token) - head.first_entry;
 }
 
-// What is left to multiply a product by, once any cap's tanh is taken of it.
-float logit_scale(const LogitRule& rule) {
-  return (rule.cap > 0 ? rule.cap : 1) * rule.inverse_temperature;
-}
-
-// Tokens lie in the lanes, so the weights are read as they are and never packed.
-void grain_statistics(const Primitives& primitives, Scratch& scratch, const Head& head,
-                      const LogitRule& rule, TokenSpan tokens, int64_t grain,
-                      HeadStatistics* statistics) {
+// find_products(first, entries, rows) gives a row for each entry, with a token in each lane.
+template <typename FindProducts>
+void grain_statistics(const Primitives& primitives, Scratch& scratch, const KernelCall& call,
+                      const VocabularyShard& shard, TokenSpan tokens, int64_t grain,
+                      FindProducts find_products) {
+  const LogitRule rule(call);
+  const int32_t* labels = call.inputs.back().at<int32_t>(tokens.row, tokens.first);
   RunningSoftmax softmax{};
   std::ranges::fill(softmax.maximum, std::numeric_limits<float>::lowest());
   std::array<float, kMaxBlockColumns> label_logits{};
   const Rows logits = {scratch.tiles, kMaxBlockColumns};
-  const int64_t end = head.grain_end(grain);
-  for (int64_t first = grain * head.grain_size; first < end; first += kForwardBlock) {
+  const int64_t end = shard.grain_end(grain);
+  for (int64_t first = grain * shard.grain_size; first < end; first += kForwardBlock) {
     const int64_t entries = std::min(kForwardBlock, end - first);
-    const ProductTerm term = {
-        head.entries_from(first),
-        token_rows(head.hidden, tokens.row).from(tokens.first, 0).transposed(), head.width};
-    multiply_on_this_thread(primitives, scratch,
-                            {.rows = entries,
-                             .columns = tokens.count,
-                             .terms = {&term, 1},
-                             .result = rows_of(logits.data, logits.stride)});
+    find_products(first, entries, logits);
     for (int64_t entry = 0; rule.cap > 0 && entry < entries; ++entry) {
       primitives.squash(logits.data + entry * logits.stride, tokens.count, 1 / rule.cap, 0,
                         nullptr);
     }
     for (int64_t lane = 0; lane < tokens.count; ++lane) {
-      const int64_t label = local_label(head, tokens.row, tokens.first + lane) - first;
+      const int64_t label = labels[lane] - shard.first_entry - first;
       if (label >= 0 && label < entries) {
-        label_logits[lane] = logits.data[label * logits.stride + lane] * logit_scale(rule);
+        label_logits[lane] = logits.data[label * logits.stride + lane] * rule.scale();
       }
     }
-    primitives.softmax_step({logits, entries, tokens.count, logit_scale(rule)}, softmax);
+    primitives.softmax_step({logits, entries, tokens.count, rule.scale()}, softmax);
   }
+  auto* statistics =
+      reinterpret_cast<HeadStatistics*>(call.outputs[0].at(tokens.row, tokens.first));
   for (int64_t lane = 0; lane < tokens.count; ++lane) {
-    statistics[lane * head.grains + grain] = {softmax.maximum[lane], softmax.total[lane],
-                                              label_logits[lane]};
+    statistics[lane * shard.grains + grain] = {softmax.maximum[lane], softmax.total[lane],
+                                               label_logits[lane]};
   }
 }
 
-void head_statistics(Workers& workers, const KernelCall& call) {
-  const Head head(call);
-  const LogitRule rule(call);
-  for (int64_t row = 0; row < head.hidden.rows(); ++row) {
-    const int64_t tokens = head.hidden.live_tokens(row);
+// Shares out the tokens of the first input, each part with each grain.
+void for_each_part_and_grain(Workers& workers, const KernelCall& call,
+                             absl::FunctionRef<void(TokenSpan, int64_t grain, Scratch&)> task) {
+  const int64_t grains = call.integer("grains");
+  for (int64_t row = 0; row < call.inputs[0].rows(); ++row) {
+    const int64_t tokens = call.inputs[0].live_tokens(row);
     if (tokens == 0) {
       continue;
     }
     int64_t parts = divide_up(tokens, kMaxBlockColumns);
-    while (parts * head.grains % workers.threads() != 0) {
+    while (parts * grains % workers.threads() != 0) {
       ++parts;
     }
     const int64_t size = round_up(divide_up(tokens, parts), workers.primitives().tile_columns);
-    workers.for_each_task(
-        divide_up(tokens, size) * head.grains, [&](int64_t task, Scratch& scratch) {
-          const int64_t first = task / head.grains * size;
-          grain_statistics(workers.primitives(), scratch, head, rule,
-                           {row, first, std::min(size, tokens - first)}, task % head.grains,
-                           reinterpret_cast<HeadStatistics*>(call.outputs[0].at(row, first)));
-        });
+    workers.for_each_task(divide_up(tokens, size) * grains, [&](int64_t index, Scratch& scratch) {
+      const int64_t first = index / grains * size;
+      task({row, first, std::min(size, tokens - first)}, index % grains, scratch);
+    });
   }
+}
+
+// Tokens lie in the lanes, so the weights are read as they are and never packed.
+void head_statistics(Workers& workers, const KernelCall& call) {
+  const Head head(call);
+  for_each_part_and_grain(workers, call, [&](TokenSpan tokens, int64_t grain, Scratch& scratch) {
+    const Operand hidden = token_rows(head.hidden, tokens.row).from(tokens.first, 0).transposed();
+    const auto multiply_entries = [&](int64_t first, int64_t entries, Rows logits) {
+      const ProductTerm term = {head.entries_from(first), hidden, head.width};
+      multiply_on_this_thread(workers.primitives(), scratch,
+                              {.rows = entries,
+                               .columns = tokens.count,
+                               .terms = {&term, 1},
+                               .result = rows_of(logits.data, logits.stride)});
+    };
+    grain_statistics(workers.primitives(), scratch, call, head, tokens, grain, multiply_entries);
+  });
+}
+
+void logit_statistics(Workers& workers, const KernelCall& call) {
+  const TensorView& stored = call.inputs[0];
+  const VocabularyShard shard(call, stored.width());
+  for_each_part_and_grain(workers, call, [&](TokenSpan tokens, int64_t grain, Scratch& scratch) {
+    const auto read_entries = [&](int64_t first, int64_t entries, Rows logits) {
+      workers.primitives().transpose({stored.at(tokens.row, tokens.first) + first, stored.width()},
+                                     tokens.count, entries, logits);
+    };
+    grain_statistics(workers.primitives(), scratch, call, shard, tokens, grain, read_entries);
+  });
 }
 
 void head_log_probs(Workers& workers, const KernelCall& call) {
@@ -172,7 +192,7 @@ class HeadBackward {
       if (rule_.cap > 0) {
         primitives.squash(logits, entries, 1 / rule_.cap, 1, slopes.data());
       }
-      primitives.scaled_exponentials(logits, entries, logit_scale(rule_), normalizer, -gradient);
+      primitives.scaled_exponentials(logits, entries, rule_.scale(), normalizer, -gradient);
       const int64_t label = local_label(head_, tokens_.row, token) - first;
       if (label >= 0 && label < entries) {
         logits[label] += gradient;
@@ -233,6 +253,7 @@ void head_grad(Workers& workers, const KernelCall& call) {
 
 KernelTable head_kernels() {
   return {{"head_statistics", head_statistics},
+          {"logit_statistics", logit_statistics},
           {"head_log_probs", head_log_probs},
           {"head_grad", head_grad<true>},
           {"head_input_grad", head_grad<false>}};

@@ -23,6 +23,7 @@ KernelTable movement_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
 KernelTable rowwise_kernels();
+KernelTable sampling_kernels();
 KernelTable all_kernels();
 
 // The last inputs and the last two outputs of a kernel that adds to a weight gradient.

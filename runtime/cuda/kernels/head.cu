@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/sum_tree.h"
 #include "runtime/cuda/kernels/packs.cuh"
-#include "runtime/cuda/kernels/product.h"
+#include "runtime/cuda/kernels/product_ends.cuh"
 
 namespace lockstep::cuda {
 namespace {
@@ -33,9 +33,9 @@ LogitWork logit_work(const KernelCall& call, LogitWork::Kind kind, TokenSpan tok
 }
 
 // A thread joins the spans of one token and grain, in their order.
-void join_spans(Queue& queue, const Head& head, TokenSpan tokens, HeadStatistics* statistics) {
+void join_spans(Queue& queue, const VocabularyShard& head, const int32_t* labels, TokenSpan tokens,
+                HeadStatistics* statistics) {
   const auto* all_spans = queue.passing<SpanStatistics>();
-  const int32_t* labels = head.labels.at<int32_t>(tokens.row, tokens.first);
   const int64_t grains = head.grains;
   const int64_t grain_size = head.grain_size;
   const int64_t real_entries = head.real_entries;
@@ -63,30 +63,76 @@ void join_spans(Queue& queue, const Head& head, TokenSpan tokens, HeadStatistics
   });
 }
 
-void head_statistics(Queue& queue, const KernelCall& call) {
-  const Head head(call);
-  const int64_t spans = divide_up(head.grain_size, kSpanEntries);
+// Calls find_spans(tokens, a LogitWork for each grain), for as many tokens as there is room for.
+template <typename FindSpans>
+void find_statistics(Queue& queue, const KernelCall& call, const VocabularyShard& shard,
+                     FindSpans find_spans) {
+  const LogitRule rule(call);
+  const int64_t spans = divide_up(shard.grain_size, kSpanEntries);
   const int64_t most_tokens =
-      in_whole_tiles(kPassingScratchBytes / (head.grains * spans * sizeof(SpanStatistics)));
-  for_each_span(head.hidden, std::max<int64_t>(most_tokens, 1), [&](TokenSpan tokens) {
+      in_whole_tiles(kPassingScratchBytes / (shard.grains * spans * sizeof(SpanStatistics)));
+  for_each_span(call.inputs[0], std::max<int64_t>(most_tokens, 1), [&](TokenSpan tokens) {
+    const int32_t* labels = call.inputs.back().at<int32_t>(tokens.row, tokens.first);
     auto* statistics =
         reinterpret_cast<HeadStatistics*>(call.outputs[0].at(tokens.row, tokens.first));
+    std::vector<LogitWork> works;
+    for (int64_t grain = 0; grain < shard.grains; ++grain) {
+      works.push_back({LogitWork::kStatistics, rule.cap, rule.inverse_temperature,
+                       static_cast<int32_t>(shard.first_entry + grain * shard.grain_size), labels,
+                       queue.passing<SpanStatistics>() + grain * spans * tokens.count,
+                       statistics + grain, shard.grains});
+    }
+    find_spans(tokens, works);
+    join_spans(queue, shard, labels, tokens, statistics);
+  });
+}
+
+int64_t entries_of(const VocabularyShard& shard, int64_t grain) {
+  return std::max<int64_t>(shard.grain_end(grain) - grain * shard.grain_size, 0);
+}
+
+void head_statistics(Queue& queue, const KernelCall& call) {
+  const Head head(call);
+  find_statistics(queue, call, head, [&](TokenSpan tokens, std::span<const LogitWork> works) {
     std::vector<ProductTerm> terms(head.grains);
     std::vector<Product> products;
     for (int64_t grain = 0; grain < head.grains; ++grain) {
-      const int64_t first = grain * head.grain_size;
-      terms[grain] = {hidden_of(head, tokens), head.entries_from(first).transposed(), head.width};
-      LogitWork work = logit_work(call, LogitWork::kStatistics, tokens, first);
-      work.spans = queue.passing<SpanStatistics>() + grain * spans * tokens.count;
-      work.statistics = statistics + grain;
-      work.statistics_stride = head.grains;
+      terms[grain] = {hidden_of(head, tokens),
+                      head.entries_from(grain * head.grain_size).transposed(), head.width};
       products.push_back({.rows = tokens.count,
-                          .columns = std::max<int64_t>(head.grain_end(grain) - first, 0),
+                          .columns = entries_of(head, grain),
                           .terms = {&terms[grain], 1},
-                          .logits = work});
+                          .logits = works[grain]});
     }
     multiply(queue, products);
-    join_spans(queue, head, tokens, statistics);
+  });
+}
+
+// A warp reads a span of eight tokens into the lanes that a product would have left it in.
+void read_spans(Queue& queue, const float* products, int64_t stride, int tokens, int entries,
+                const LogitWork& work) {
+  const int64_t spans = divide_up(entries, kSpanEntries);
+  launch_warps(queue, spans * divide_up(tokens, 8), [=] __device__(int64_t item) {
+    const Corner at = {static_cast<int>(item / spans) * 8 + lane_index() / 4,
+                       static_cast<int>(item % spans) * kSpanEntries, tokens, entries};
+    LogitSpan span;
+    span.for_each([&](int distance, float& value) {
+      const int column = at.column + Place::first_column() + distance;
+      value = at.row < tokens && column < entries ? products[at.row * stride + column] : 0;
+    });
+    span.find_statistics(work, at);
+  });
+}
+
+void logit_statistics(Queue& queue, const KernelCall& call) {
+  const TensorView& stored = call.inputs[0];
+  const VocabularyShard shard(call, stored.width());
+  find_statistics(queue, call, shard, [&](TokenSpan tokens, std::span<const LogitWork> works) {
+    for (int64_t grain = 0; grain < shard.grains; ++grain) {
+      read_spans(queue, stored.at(tokens.row, tokens.first) + grain * shard.grain_size,
+                 stored.width(), static_cast<int>(tokens.count),
+                 static_cast<int>(entries_of(shard, grain)), works[grain]);
+    }
   });
 }
 
@@ -199,6 +245,7 @@ void head_grad(Queue& queue, const KernelCall& call) {
 
 KernelTable head_kernels() {
   return {{"head_statistics", head_statistics},
+          {"logit_statistics", logit_statistics},
           {"head_log_probs", head_log_probs},
           {"head_grad", head_grad},
           {"head_input_grad", head_grad}};

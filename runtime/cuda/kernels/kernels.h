@@ -76,6 +76,7 @@ KernelTable lookup_kernels();
 KernelTable movement_kernels();
 KernelTable optimizer_kernels();
 KernelTable rotary_kernels();
+KernelTable sampling_kernels();
 
 // The live parts of a tensor. Rows that touch are joined, so that they take one launch.
 using Runs = absl::InlinedVector<LiveRun, 8>;

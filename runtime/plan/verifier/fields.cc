@@ -111,8 +111,9 @@ absl::Status check_stage(const plan::Plan& plan, int index) {
 }  // namespace
 
 absl::Status check_fields(const plan::Plan& plan) {
-  if (FieldCheck check; check.has_fault_in(plan, plan.layout(), plan.weights(),
-                                           plan.frozen_weights(), plan.own_task())) {
+  if (FieldCheck check;
+      check.has_fault_in(plan, plan.layout(), plan.weights(), plan.frozen_weights(),
+                         plan.own_task(), plan.sampler())) {
     return refusal("it ", check.fault());
   }
   if (!schedule_named(plan.layout().schedule())) {

@@ -15,7 +15,7 @@ namespace names = batch_names;
 int64_t bound_of(absl::string_view counts, const BatchShape& batch) {
   absl::ConsumePrefix(&counts, names::kOfReference);
   if (counts == names::kTokenCounts || counts == names::kLabelCounts) {
-    return batch.row_length;
+    return counts == names::kTokenCounts ? batch.row_length : batch.label_room();
   }
   if (counts == names::kPairCounts) {
     return batch.most_pairs;

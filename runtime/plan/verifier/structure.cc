@@ -138,7 +138,8 @@ class StageCheck {
   static std::string fault_of(const plan::Global& global) {
     const plan::Buffer& buffer = global.buffer();
     const plan::Global::Role role = global.role();
-    if (role == plan::Global::INPUT || role == plan::Global::OUTPUT || role == plan::Global::SUM) {
+    if (role == plan::Global::INPUT || role == plan::Global::OUTPUT || role == plan::Global::SUM ||
+        role == plan::Global::CACHE) {
       return "";
     }
     if (buffer.shape_size() < 1 || buffer.shape_size() > 2 || !buffer.live().empty()) {

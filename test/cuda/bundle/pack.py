@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 MOST_BYTES = 60 << 20
 PROGRAMS = ["bin/lockstep-run", "test/cuda_test", "test/train_manually"]
 CASES = ["llama_dpo.json", "llama_dpo.expected.jsonl", "llama_pretrain.json", "pairs.jsonl"]
+CASES += ["llama_grpo.json", "rewards.py"]
 NVIDIA = re.compile(r"lib(cublas|nccl|nvrtc)")
 # The driver, and whatever `rebuild` compiles, need the machine's own C and C++ libraries.
 SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.so")

@@ -11,5 +11,6 @@
 #include "runtime/cuda/kernels/reference_attention_backward.cu"
 #include "runtime/cuda/kernels/reference_product.cu"
 #include "runtime/cuda/kernels/rotary.cu"
+#include "runtime/cuda/kernels/sampling.cu"
 #include "runtime/cuda/kernels/slabs.cu"
 // NOLINTEND(bugprone-suspicious-include)

@@ -78,7 +78,7 @@ TEST_F(JobTest, RefusesABadValueWithWhatWouldDo) {
 
 TEST_F(JobTest, NeverIgnoresAFeatureThatItLacks) {
   for (const char* line :
-       {R"("prefix_tuning": true)", R"("eval_with_do_generation": 1)",
+       {R"("prefix_tuning": true)", R"("scale_rewards": "batch")",
         R"("sharding": "stage1 offload")", R"("use_galore": true)", R"("task": "ppo")"}) {
     EXPECT_THAT(refusal_message(read(line)), has_all("job.json:3", "this version")) << line;
   }

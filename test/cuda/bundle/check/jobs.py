@@ -77,16 +77,24 @@ def write_corpus(prefix: Path, model: Model) -> None:
     prefix.with_suffix(".idx").write_bytes(header + struct.pack("<iqqq", count, 0, 0, 1))
 
 
+def write_prompts(file: Path, model: Model) -> None:
+    generator = random.Random(0)
+    rows = [generator.choices(range(model.vocabulary), k=model.tokens // 16) for _ in range(2)]
+    file.write_text("".join(json.dumps({"prompt_ids": ids}) + "\n" for ids in rows))
+
+
 def model_keys(context: Context, model: Model, task: str, is_ragged: bool = False) -> Command:
     """Writes random data for the model, and returns the keys that name both."""
     data = context.folder / f"{task}-data"
     if task == "dpo":
         write_pairs(data, model, is_ragged)
+    elif task == "grpo":
+        write_prompts(data, model)
     else:
         write_corpus(data, model)
     return [
         *("--model_name_or_path", str(context.settings.bundle / "models" / model.name)),
-        *("--train_dataset_path" if task == "dpo" else "--input_dir", str(data)),
+        *("--input_dir" if task == "pretrain" else "--train_dataset_path", str(data)),
         *("--learning_rate", 1e-6, "--min_learning_rate", 0, "--warmup_steps", 0),
     ]
 

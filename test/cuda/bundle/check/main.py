@@ -28,6 +28,7 @@ STAGES = [
     Stage("nccl", 40, UNTIMED, layout_stages.nccl, "NCCL between processes on one GPU"),
     Stage("speed", 50, TIMED, speed_stages.speed, "Steps of a 1.1B model, exact and fast"),
     Stage("pytorch", 65, TIMED, speed_stages.pytorch, "The same in PyTorch, and the ratios"),
+    Stage("sampling", 30, TIMED, speed_stages.sampling, "Decoding, and a step of GRPO"),
     Stage("profiles", 35, TIMED, speed_stages.profiles, "Those steps by op"),
     Stage("variants", 75, TIMED, kernel_stages.variants, "Each tile variant's bits and speed"),
     Stage("sanitizer", 45, UNTIMED, tool_stages.sanitizer, "memcheck, racecheck and synccheck"),

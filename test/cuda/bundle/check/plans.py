@@ -63,6 +63,14 @@ class Model:
             f"--continue_training false --max_seq_len {self.tokens} --global_batch_size {self.rows}"
         )
 
+    def grpo_job(self) -> str:
+        """16 replies at once, to two prompts."""
+        return (
+            f"cases/llama_grpo.json --model_name_or_path models/{self.name} --bf16 "
+            "--continue_training false --global_batch_size 2 --num_generations 8 "
+            f"--max_prompt_len {self.tokens // 16} --max_completion_length {self.tokens // 32}"
+        )
+
 
 # By `is_small`. A tied head lets two wide jobs share a GPU.
 WIDE_MODELS = {
@@ -85,6 +93,7 @@ def all_plans() -> dict[str, str]:
         for layout, keys in WIDE_LAYOUTS.items():
             plans[f"{model.name}-{layout}"] = f"{model.job('dpo')} {keys}"
     for model in SPEED_MODELS.values():
+        plans[f"{model.name}-grpo"] = model.grpo_job()
         for task in TASKS:
             for numerics in NUMERICS:
                 keys = f"--numerics {numerics} --per_device_train_batch_size 2"

@@ -70,6 +70,24 @@ def speed(context: Context) -> None:
             context.note(f"RATIO {task}, exact/fast", f"{ratio:.3f}× the time; the goal is 1.1×")
 
 
+def sampling(context: Context) -> None:
+    """No token stops a reply, so each step decodes the same number."""
+    model = SPEED_MODELS[context.settings.is_small]
+    plan = f"{model.name}-grpo"
+    reward = f"{context.settings.bundle / 'cases/rewards.py'}:mean_id"
+    keys = [*model_keys(context, model, "grpo"), "--reward_funcs", reward, "--max_steps", 3]
+    environment = {"LOCKSTEP_PYTHON": sys.executable}
+    run = train(context, plan, [*plan_command(context, plan), *keys], 60, environment)
+    if run.finished.is_ok:
+        gap = max(step["sampler_gap"] for step in run.metrics)
+        context.check("sampler_gap", gap == 0, f"{gap}")
+        decoding_steps = sum(step["completion_length"] for step in run.metrics)
+        each = run.summary["sampling_runtime"] / decoding_steps
+        context.note("decoding", f"{1000 * each:.2f} ms for a token of 16 replies", seconds=each)
+        seconds = run.metrics[-1]["step_seconds"]
+        context.note("grpo", f"{seconds:.3f} s a step", seconds=seconds)
+
+
 def profiles(context: Context) -> None:
     """A profile waits for each kernel, so its steps are not the ones that are timed."""
     model = SPEED_MODELS[context.settings.is_small]
