@@ -116,8 +116,8 @@ absl::Status compile_command(const Invocation& given) {
 }
 
 absl::StatusOr<RowFiles> row_files_of(const Invocation& given, const Job& job) {
-  const RowFiles files = {find_input(job, given.value("--rows")).value_or(given.value("--rows")),
-                          with_home_folder(given.value("-o"))};
+  RowFiles files = {find_input(job, given.value("--rows")).value_or(given.value("--rows")),
+                    with_home_folder(given.value("-o"))};
   if (files.rows.empty() || files.output.empty()) {
     return refusal("command line: ", files.rows.empty() ? "--rows" : "-o",
                    " is missing.\n  Name both files, as in --rows prompts.jsonl -o replies.jsonl.");

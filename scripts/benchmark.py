@@ -17,7 +17,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmark_job import LOCKSTEP, MIXTURE, ROOT, run_measured, write_default_job, write_pretraining_job
+from benchmark_job import (
+    LOCKSTEP,
+    MIXTURE,
+    ROOT,
+    run_measured,
+    write_default_job,
+    write_pretraining_job,
+)
 
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 MIXTURE_TRIALS = [
@@ -146,8 +153,10 @@ class Bench:
         speed = self.race(min(trials, key=Contestant.median), min(ours, key=Contestant.median))
         print(f"  Lockstep is {speed:.2f}x as fast.")
         table, _ = run_measured(min(ours, key=Contestant.median).command)
-        print(f"  Expert products have {rate_of('grouped_', table) / rate_of('linear', table):.0%}"
-              " of the dense ones' speed.")
+        print(
+            f"  Expert products have {rate_of('grouped_', table) / rate_of('linear', table):.0%}"
+            " of the dense ones' speed."
+        )
 
     def against_other_build(self) -> None:
         if not self.options.other_build:

@@ -76,7 +76,10 @@ def write_default_job(folder: Path) -> Path:
 
 
 def write_pretraining_job(
-    folder: Path, config: Mapping[str, object] = CONFIG, row_length: int = 512, vocabulary: int = 49152
+    folder: Path,
+    config: Mapping[str, object] = CONFIG,
+    row_length: int = 512,
+    vocabulary: int = 49152,
 ) -> Path:
     """Pretraining on one document of random tokens, in Megatron's format."""
     count = 100_000

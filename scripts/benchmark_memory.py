@@ -11,7 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark_job import CONFIG, LOCKSTEP, MIXTURE, run_measured, write_default_job, write_pretraining_job
+from benchmark_job import (
+    CONFIG,
+    LOCKSTEP,
+    MIXTURE,
+    run_measured,
+    write_default_job,
+    write_pretraining_job,
+)
 
 LAYOUTS = [
     "",

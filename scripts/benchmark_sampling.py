@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import random
 import re
 import statistics
@@ -57,7 +58,7 @@ class Bench:
     def llama_cpp(self, model: Path) -> float:
         sizes = ["-npp", PROMPT_TOKENS, "-ntg", REPLY_TOKENS, "-npl", REPLIES, "-c", 4096]
         command = [self.options.llama_cpp, "-m", model, *sizes, "--output-format", "jsonl"]
-        output, _ = run_measured([*map(str, command), "-ctk", "f32", "-ctv", "f32"])
+        output, _ = run_measured([*map(str, command), "-t", str(len(os.sched_getaffinity(0)))])
         return float(json.loads(output[output.index("{") : output.rindex("}") + 1])["t"])
 
     def decoding(self) -> None:
@@ -76,7 +77,9 @@ class Bench:
         ours = statistics.median(times["Lockstep"])
         for name, own in filter(lambda item: item[1], times.items()):
             print(f"  {name}: {statistics.median(own):.2f} s, {statistics.median(own) / ours:.2f}x")
-        print(f"  Reading the weights once a token takes {reading * REPLY_TOKENS / ours:.0%} of ours.")
+        print(
+            f"  Reading the weights once a token takes {reading * REPLY_TOKENS / ours:.0%} of ours."
+        )
 
     def grpo(self) -> None:
         job = {

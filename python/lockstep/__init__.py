@@ -9,7 +9,20 @@ override its keys:
 
 from lockstep._errors import Error, Failure, Refusal
 from lockstep._results import Prepared, Run, Verdict
-from lockstep._verbs import (Job, compare, compile, generate, inspect, merge, parity, plan, prepare, run, score, train,)
+from lockstep._verbs import (
+    Job,
+    compare,
+    compile,
+    generate,
+    inspect,
+    merge,
+    parity,
+    plan,
+    prepare,
+    run,
+    score,
+    train,
+)
 
 __all__ = [
     "Error",

@@ -87,7 +87,7 @@ std::span<const BuiltInReward> built_in_rewards() { return kRewards; }
 std::optional<std::string> expected_answer(const Json& row) {
   for (const char* key : {"answer", "solution", "ground_truth"}) {
     if (const Json& value = member(row, key);
-        value.is_number() || (value.is_string() && value != "")) {
+        value.is_number() || (value.is_string() && !value.get<std::string>().empty())) {
       return value.is_string() ? value.get<std::string>() : value.dump();
     }
   }

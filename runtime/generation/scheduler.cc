@@ -97,7 +97,10 @@ void ReplyScheduler::add_prompt_tokens(Lane& lane) const {
   for (PromptSlot& prompt : lane.prompts) {
     const auto start = static_cast<int32_t>(shape_.prompt_start(&prompt - lane.prompts.data()));
     for (; prompt.request != kFree && prompt.cached < to_cache(prompt); ++prompt.cached) {
-      if (std::ssize(tokens->ids) == room && ++tokens == lane.micro_batches.end()) {
+      if (std::ssize(tokens->ids) == room) {
+        ++tokens;
+      }
+      if (tokens == lane.micro_batches.end()) {
         return;
       }
       tokens->add(requests_[prompt.request].prompt[prompt.cached], {start, start, 0},

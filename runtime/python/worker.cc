@@ -78,12 +78,13 @@ std::optional<std::string> receive_line(int socket) {
 bool wait_for_answer(int socket, double seconds) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
-  for (double left = seconds; left > 0;
-       left = seconds - std::chrono::duration<double>(Clock::now() - start).count()) {
+  double left = seconds;
+  while (left > 0) {
     pollfd request = {.fd = socket, .events = POLLIN, .revents = 0};
     if (poll(&request, 1, static_cast<int>(std::min(left, 60.0) * 1000) + 1) > 0) {
       return true;
     }
+    left = seconds - std::chrono::duration<double>(Clock::now() - start).count();
   }
   return false;
 }

@@ -90,7 +90,7 @@ void MixtureDraw::draw_plan() {
 }
 
 std::filesystem::path MixtureFixture::mixture_job(const Json& model, Routers routers) {
-  const std::filesystem::path random = small_job(model);
+  std::filesystem::path random = small_job(model);
   if (routers == Routers::kRandom) {
     return random;
   }

@@ -111,7 +111,7 @@ TEST_F(ObjectiveTest, AJobThatDoesNotFitItIsRefused) {
     return refusal_message(read_job(kDpoCase, arguments));
   };
   EXPECT_THAT(refused({"--task", "hinge"}),
-              has_all("task hinge", R"("dpo", "sft", "pretrain", "own_hinge", "own_sft")"));
+              has_all("task hinge", R"("dpo", "sft", "pretrain", "grpo", "own_hinge", "own_sft")"));
   EXPECT_THAT(refused({"--task=own_hinge", "--do_eval", "--metric_for_best_model=ppl"}),
               has_all("not a metric of own_hinge", "loss, margin, chosen_tokens."));
   EXPECT_THAT(train_into("manual", kDpoCase, with(hinge_, {{"engine", "manual"}})).ToString(),
@@ -164,7 +164,7 @@ TEST_F(ObjectiveTest, AnIncompleteOneIsRefusedWhenItIsCompiled) {
   };
   EXPECT_THAT(refused("idle"), has_all("idle has no loss"));
   EXPECT_THAT(refused("other"), has_all("reports accuracy", "lists entropy"));
-  EXPECT_THAT(refused("bare"), has_all("not an objective", "dpo, sft, pretrain, own_hinge"));
+  EXPECT_THAT(refused("bare"), has_all("not an objective", "dpo, sft, pretrain, grpo, own_hinge"));
 }
 
 }  // namespace

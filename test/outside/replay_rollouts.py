@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Trains PyTorch on the replies that a GRPO run sampled, and prints each step's gradient norm.
 
-    replay_rollouts.py JOB.json --rollouts RUN/rollouts.jsonl [--key value ...] > expected.jsonl
+replay_rollouts.py JOB.json --rollouts RUN/rollouts.jsonl [--key value ...] > expected.jsonl
 """
 
 import copy

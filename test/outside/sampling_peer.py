@@ -30,14 +30,23 @@ def greedy(name, file):
     tokenizer.padding_side = "left"
     rows = read_rows(file)
     batch = tokenizer.apply_chat_template(
-        [row["prompt"] for row in rows], add_generation_prompt=True, padding=True, return_tensors="pt"
+        [row["prompt"] for row in rows],
+        add_generation_prompt=True,
+        padding=True,
+        return_tensors="pt",
     )
     result = model.generate(
-        **batch, do_sample=False, max_new_tokens=64, output_logits=True, return_dict_in_generate=True
+        **batch,
+        do_sample=False,
+        max_new_tokens=64,
+        output_logits=True,
+        return_dict_in_generate=True,
     )
     partings = []
     for index, row in enumerate(rows):
-        assert batch.input_ids[index][batch.attention_mask[index] == 1].tolist() == row["prompt_ids"]
+        assert (
+            batch.input_ids[index][batch.attention_mask[index] == 1].tolist() == row["prompt_ids"]
+        )
         theirs = result.sequences[index, batch.input_ids.shape[1] :].tolist()
         ours = row["completion_ids"]
         at = next((at for at, id in enumerate(ours) if id != theirs[at]), None)

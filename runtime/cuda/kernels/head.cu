@@ -76,6 +76,7 @@ void find_statistics(Queue& queue, const KernelCall& call, const VocabularyShard
     auto* statistics =
         reinterpret_cast<HeadStatistics*>(call.outputs[0].at(tokens.row, tokens.first));
     std::vector<LogitWork> works;
+    works.reserve(shard.grains);
     for (int64_t grain = 0; grain < shard.grains; ++grain) {
       works.push_back({LogitWork::kStatistics, rule.cap, rule.inverse_temperature,
                        static_cast<int32_t>(shard.first_entry + grain * shard.grain_size), labels,
