@@ -3,6 +3,7 @@
 #include "compiler/export.h"
 #include "frontend/graph_ir.h"
 #include "models/objectives/token_inputs.h"
+#include "passes/arithmetic/unpadded.h"
 #include "runtime/engine/batch.h"
 #include "runtime/plan/shared_arena.h"
 
@@ -24,19 +25,33 @@ void trace(Graph& graph, const LanguageModel& model, const SamplerShape& shape,
                data_ranks * shape.replies);
 }
 
+std::vector<int64_t> unpadded_dimensions(const plan::Global& weight) {
+  std::vector<int64_t> dimensions;
+  for (int dimension = 0; dimension < weight.real_shape_size(); ++dimension) {
+    if (weight.padded_shape(dimension) == weight.real_shape(dimension)) {
+      dimensions.push_back(dimension);
+    }
+  }
+  return dimensions;
+}
+
 // Only the tensor axis is copied. The passes add the others as they did for the plan.
 void split_weights_as_in(const plan::Plan& plan, GraphIr& ir) {
-  std::map<std::string, const plan::Global*> weights;
+  // By name, and by whether it is the reference's, which a model may read too.
+  std::map<std::pair<std::string, bool>, const plan::Global*> weights;
   for (const plan::Stage& stage : plan.stages()) {
     for (const plan::Global& global : stage.globals()) {
-      if (global.role() == plan::Global::PARAMETER || global.role() == plan::Global::FROZEN) {
-        weights[global.source()] = &global;
+      const plan::Global::Role role = global.role();
+      const bool is_reference = role == plan::Global::REFERENCE;
+      if (is_reference || role == plan::Global::PARAMETER || role == plan::Global::FROZEN) {
+        weights[{global.source(), is_reference}] = &global;
       }
     }
   }
   const mlir::StringAttr name = ir.micro_batch.getStringAttr(step_names::kTensorAxis);
   for (ls::GlobalOp global : ir.module->getOps<ls::GlobalOp>()) {
-    const auto weight = weights.find(global.getSource().value_or("").str());
+    const auto weight = weights.find(
+        {global.getSource().value_or("").str(), global.getRole() == ls::Role::Reference});
     if (!ls::is_weight(global.getRole()) || weight == weights.end()) {
       continue;
     }
@@ -51,6 +66,8 @@ void split_weights_as_in(const plan::Plan& plan, GraphIr& ir) {
       }
     }
     global.setSharding(sharding);
+    global->setAttr(kUnpaddedName,
+                    ir.micro_batch.getDenseI64ArrayAttr(unpadded_dimensions(*weight->second)));
   }
 }
 

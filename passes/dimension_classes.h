@@ -3,6 +3,7 @@
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/IntEqClasses.h"
 
+#include "passes/arithmetic/unpadded.h"
 #include "passes/tensor_nodes.h"
 
 namespace lockstep {
@@ -31,6 +32,11 @@ class DimensionClasses {
       if (global.getRole() == ls::Role::Input || global.getRole() == ls::Role::Output) {
         const unsigned first = first_dimension_[nodes_.of(global)];
         fixed_size_.set(first, first + global.getTensorType().getRank());
+      }
+      if (const auto unpadded = global->getAttrOfType<mlir::DenseI64ArrayAttr>(kUnpaddedName)) {
+        for (const int64_t dimension : unpadded.asArrayRef()) {
+          fixed_size_.set(first_dimension_[nodes_.of(global)] + dimension);
+        }
       }
       if (const std::optional<uint64_t> dimension = global.getWholeDimension()) {
         whole_.set(first_dimension_[nodes_.of(global)] + *dimension);

@@ -11,7 +11,7 @@ using Weights = std::map<std::pair<plan::Global::Role, std::string>, const plan:
 
 bool is_weight(const plan::Global& global) {
   return global.role() == plan::Global::PARAMETER || global.role() == plan::Global::ROUNDED ||
-         global.role() == plan::Global::FROZEN;
+         global.role() == plan::Global::FROZEN || global.role() == plan::Global::REFERENCE;
 }
 
 Weights weights_of(const plan::Stage& stage) {

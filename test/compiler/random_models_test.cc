@@ -31,6 +31,8 @@ TEST_P(RandomGrpoModelsTest, GivesTheRolloutsOfOneDevice) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Draws, RandomGrpoModelsTest, ::testing::Range(0, draw_count() / 8));
+INSTANTIATE_TEST_SUITE_P(ReadingTheReference, RandomGrpoModelsTest, ::testing::Values(9, 11));
+INSTANTIATE_TEST_SUITE_P(UnpaddedByTheBackwardPass, RandomGrpoModelsTest, ::testing::Values(5, 24));
 INSTANTIATE_TEST_SUITE_P(Draws, RandomModelsTest, ::testing::Range(0, draw_count()));
 INSTANTIATE_TEST_SUITE_P(WithContext, RandomModelsTest,
                          ::testing::Range(kContextSeeds, kContextSeeds + draw_count() / 4));
