@@ -3,7 +3,7 @@
 #include "compiler/export.h"
 #include "frontend/graph_ir.h"
 #include "models/objectives/token_inputs.h"
-#include "passes/arithmetic/unpadded.h"
+#include "passes/unpadded.h"
 #include "runtime/engine/batch.h"
 #include "runtime/plan/shared_arena.h"
 

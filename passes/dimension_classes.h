@@ -3,8 +3,8 @@
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/IntEqClasses.h"
 
-#include "passes/arithmetic/unpadded.h"
 #include "passes/tensor_nodes.h"
+#include "passes/unpadded.h"
 
 namespace lockstep {
 
